@@ -1,0 +1,16 @@
+"""The ops: small objects that name a computation and hold its parameters.
+
+    add = ops.Elemwise("add")
+    y = add(a, b)
+
+The built-in types are made from megaops/schema/ops.yaml when the package is built.
+"""
+
+from typing import TYPE_CHECKING
+
+from megaops import _opdef
+from megaops._opdef import *  # noqa: F403
+
+# Type checkers cannot follow a computed __all__. Without one, they export what is imported above.
+if not TYPE_CHECKING:
+    __all__ = ["OpDef", *_opdef.PUBLIC_OPS]

@@ -1,0 +1,297 @@
+# The one list of built-in ops. The build makes their types, docstrings and stub from it.
+# Check it with `python -m tools.generate_ops`.
+#
+# An enum has `doc` and `members`, whose values count from 0, or are 1, 2, 4, ... with
+# `bit_combined: true`. Add members at the end. The enum is an attribute of each op that uses it, under
+# `name` if it has one, and its repr names the first of those ops.
+#
+# An op has `doc`, `inputs` and `outputs`, and may have `params`, `differs_from_numpy`, and
+# `internal: true`, which keeps it out of megaops.ops.__all__.
+#
+# A parameter has `type` and `doc`, and is required unless it has a `default`. Its type is an enum, int,
+# uint64, float, bool, dtype, comp_node, ufunc, "list[int]", or "list[tuple[...]]" of ints and bools.
+# int and "list[int]" may have `min` and `max`. Parameters are positional too, so add them at the end.
+
+enums:
+  ElemwiseMode:
+    name: Mode
+    doc: The function that Elemwise applies.
+    members: [
+      RELU, ABS, ACOS, ASIN, CEIL, COS, EXP, EXPM1, FLOOR, LOG, LOG1P, NEGATE, SIGMOID, SIN, TANH, ABS_GRAD,
+      ADD, FLOOR_DIV, MAX, MIN, MOD, MUL, POW, SIGMOID_GRAD, SUB, SWITCH_GT0, TANH_GRAD, TRUE_DIV,
+      LOG_SUM_EXP, LT, LEQ, EQ, SHL, SHR, COND_LEQ_MOV, FUSE_MUL_ADD3, FUSE_MUL_ADD4, FUSE_ADD_RELU,
+      FUSE_ADD_SIGMOID, FUSE_ADD_TANH, FAST_TANH, FAST_TANH_GRAD, ROUND, RMULH, ATAN2, ERF, ERFINV, ERFC,
+      ERFCINV, H_SWISH, H_SWISH_GRAD, FUSE_ADD_H_SWISH, NOT, AND, OR, XOR, SILU, SILU_GRAD, GELU, GELU_GRAD,
+      COND_LT_MOV, NEQ, ISNAN, ISINF, SINH, COSH, ASINH, ACOSH, ATANH, TAN, ASINH_GRAD, ACOSH_GRAD,
+      ATANH_GRAD, PRELU, CLIP, PRELU_GRAD, SOFTPLUS, SOFTPLUS_GRAD, RELU6, RELU6_GRAD, HSIGMOID,
+      HSIGMOID_GRAD, LOGSIGMOID, SQRT, SQUARE, SIGN,
+    ]
+  MultiTypeMode:
+    name: Mode
+    doc: The function that ElemwiseMultiType applies. Only EQ, NEQ, LT, LEQ, ISNAN and ISINF run.
+    members: [
+      FUSE_MUL_ADD3_INT16x32x32x32, FUSE_MUL_ADD3_IXxF32xF32xI8, ROUND_SHR_SATURATE_IXxI8xI8,
+      FUSE_ADD_RMULH_ROUND_SHR_SATURATE_INT16x16x16x8, FUSE_ADD_RMULH_ROUND_SHR_SATURATE_INT32x32x32x8,
+      ROUND_SHR_SATURATE_IXxI8xI16, QADD, QFUSE_ADD_RELU, QMUL, QMIN, QMAX, QSUB, QTRUE_DIV,
+      QFUSE_ADD_SIGMOID, QFUSE_ADD_TANH, QRELU, QABS, QSIGMOID, QEXP, QTANH, QFUSE_MUL_ADD3, QFAST_TANH,
+      QNEGATE, QACOS, QASIN, QCEIL, QCOS, QEXPM1, QFLOOR, QLOG, QLOG1P, QSIN, QROUND, QERF, QERFINV, QERFC,
+      QERFCINV, QABS_GRAD, QFLOOR_DIV, QMOD, QSIGMOID_GRAD, QSWITCH_GT0, QTANH_GRAD, QLT, QLEQ, QEQ, QPOW,
+      QLOG_SUM_EXP, QFAST_TANH_GRAD, QATAN2, QCOND_LEQ_MOV, QH_SWISH, QFUSE_ADD_H_SWISH, QH_SWISH_GRAD,
+      FUSE_MUL_ADD3_INT16xF32xF32xF32, MUL_INT16xF32xF32, FUSE_MUL_ADD3_UINT8xF32xF32xF32, QCOND_LT_MOV, EQ,
+      NEQ, LT, LEQ, ISNAN, ISINF,
+    ]
+  ReduceMode:
+    name: Mode
+    doc: How Reduce combines elements. SUM_SQR adds up their squares.
+    members: [SUM, SUM_SQR, PRODUCT, MIN, MAX, MEAN]
+  ReduceDataType:
+    name: DataType
+    doc: >-
+      The dtypes of a reduction. In a name, I stands for the input, O for the output and C for the
+      computation, followed by the width in bits. The two quantised members do not run.
+    members: [DEFAULT, FLOAT_IO16xC32, FLOAT_O32xC32, FLOAT_O16xC32, QUINT_I8xO32, QINT_I8xO32]
+  ComputeMode:
+    doc: The precision of running sums. FLOAT32 asks for at least float32.
+    members: [DEFAULT, FLOAT32]
+  MatrixFormat:
+    name: Format
+    doc: The layout of a matrix. Every member but DEFAULT is a packed layout, and does not run.
+    members: [DEFAULT, MK4, MK8, MK4_DOT, N32K4_DOT]
+  Strategy:
+    doc: Hints for choosing an algorithm, which combine with |. They have no effect in megaops.
+    bit_combined: true
+    members: [HEURISTIC, PROFILE, REPRODUCIBLE, OPTIMIZED]
+
+ops:
+  # Elementwise
+
+  Ufunc:
+    doc: Applies an elementwise NumPy or SciPy ufunc, with NumPy's own type rules.
+    params:
+      ufunc: {type: ufunc, doc: "The function, such as np.hypot or scipy.special.erf."}
+    inputs: As many arrays as the ufunc takes. They broadcast together.
+    outputs: As many arrays as the ufunc gives.
+
+  Elemwise:
+    doc: Applies a function to each element.
+    params:
+      mode: {type: ElemwiseMode, default: RELU, doc: "The function."}
+    inputs: >-
+      From one to four arrays, depending on the mode, which broadcast together. The logical modes (NOT, AND,
+      OR, XOR) need bools, and SHL, SHR and RMULH need integers. A mode ending in _GRAD takes the forward
+      input and the incoming gradient; SIGMOID_GRAD and TANH_GRAD take the forward output instead of the input.
+    outputs: One array of the broadcast shape, in the promoted dtype.
+    differs_from_numpy: >-
+      LT, LEQ and EQ give 0 or 1 in the inputs' dtype; ElemwiseMultiType gives bools. Unless an operand is
+      64-bit, dtypes promote as in MegEngine, and modes such as TRUE_DIV, POW and EXP turn integers into float32.
+
+  ElemwiseMultiType:
+    doc: Compares or tests each element.
+    params:
+      mode: {type: MultiTypeMode, default: FUSE_MUL_ADD3_INT16x32x32x32, doc: "EQ, NEQ, LT, LEQ, ISNAN or ISINF. The default does not run."}
+      dtype: {type: dtype, default: null, doc: "The dtype of the output, which is bool for these modes."}
+    inputs: Two arrays that broadcast together for a comparison, or one for ISNAN and ISINF.
+    outputs: One bool array.
+
+  TypeCvt:
+    doc: Converts an array to another dtype. A float loses its fraction on becoming an integer.
+    params:
+      dtype: {type: dtype, default: null, doc: "The dtype of the output."}
+    inputs: One array.
+    outputs: One array of the same shape.
+
+  Identity:
+    doc: Passes values through unchanged.
+    inputs: One array.
+    outputs: A new array that equals it.
+
+  Copy:
+    doc: Copies an array.
+    params:
+      comp_node: {type: comp_node, default: null, doc: "The device of the copy, which is always this CPU."}
+    inputs: One array.
+    outputs: A new array that equals it.
+
+  # Reductions
+
+  Reduce:
+    doc: Combines elements along one axis, along all of them, or down to a given shape.
+    params:
+      mode: {type: ReduceMode, default: SUM, doc: "How elements combine."}
+      axis: {type: int, default: 2147483647, doc: "The axis, which may be negative. The default means every axis."}
+      data_type: {type: ReduceDataType, default: DEFAULT, doc: "The dtypes of the computation and the output."}
+      keepdim: {type: bool, default: true, doc: "Whether a single reduced axis stays, with length 1."}
+    inputs: >-
+      x, and optionally a 1-d integer array with the shape wanted, in which case axis stays at its default.
+      That shape lines up with the last axes of x, and each axis that it lacks or sets to 1 is reduced.
+    outputs: One array. Reducing every axis gives a 0-d array, regardless of keepdim.
+    differs_from_numpy: keepdim is on by default, and small integers are not widened to 64 bits.
+
+  Softmax:
+    doc: Computes exp(x) / sum(exp(x)) along an axis, without overflow.
+    params:
+      axis: {type: int, default: -1, doc: "The axis, which may be negative."}
+    inputs: One float array.
+    outputs: One array of the same shape and dtype.
+
+  LayerNorm:
+    doc: Shifts and scales the last axes of an array to mean 0 and variance 1.
+    params:
+      affine: {type: bool, default: true, doc: "Whether to multiply by a weight and add a bias afterwards."}
+      eps: {type: float, default: 1.0e-5, doc: "Added to the variance before its square root is taken."}
+      normalized_dim: {type: int, default: 1, min: 0, doc: "How many of the last axes are normalised together."}
+      normalized_size: {type: int, default: 1, min: 0, doc: "The number of elements in those axes."}
+    inputs: x, followed by the weight and the bias if affine is set.
+    outputs: >-
+      The result, the mean, and 1 / sqrt(variance + eps), where the variance divides by the element count.
+      The mean and the scale lack the normalised axes.
+
+  # Shapes
+
+  GetVarShape:
+    doc: Gives the shape of an array, or one length from it.
+    params:
+      axis: {type: int, default: 7, doc: "The axis to measure, which may be negative. 7 means all of them."}
+    inputs: One array.
+    outputs: A 1-d int32 array, with one element if an axis is chosen.
+
+  Reshape:
+    doc: Arranges the same elements, in C order, in another shape.
+    params:
+      axis: {type: int, default: 7, doc: "Where the shape has a -1, whose length is worked out. 7 means nowhere."}
+      shape: {type: "list[int]", default: [], doc: "The new shape, unless it comes as an input."}
+    inputs: x, and optionally the new shape as a 1-d integer array.
+    outputs: One array of that shape.
+
+  Broadcast:
+    doc: Repeats an array to fill a shape, as np.broadcast_to does.
+    params:
+      shape: {type: "list[int]", default: [], doc: "The new shape, unless it comes as an input."}
+    inputs: x, and optionally the new shape as a 1-d integer array.
+    outputs: One array of that shape.
+
+  Dimshuffle:
+    doc: Reorders axes, and adds or drops axes of length 1.
+    params:
+      pattern: {type: "list[int]", default: [], doc: "For each output axis, the input axis that it comes from, or -1 for a new one."}
+    inputs: One array. Any axis that the pattern omits must have length 1.
+    outputs: One array with an axis for each item of the pattern.
+    differs_from_numpy: In np.transpose, -1 means the last axis.
+
+  AddAxis:
+    doc: Inserts axes of length 1.
+    params:
+      axis: {type: "list[int]", default: [], doc: "The positions to insert at, one after another."}
+    inputs: One array.
+    outputs: One array with the same elements.
+    differs_from_numpy: Each position refers to the array as the earlier insertions left it.
+
+  RemoveAxis:
+    doc: Drops axes of length 1.
+    params:
+      axis: {type: "list[int]", default: [], doc: "The axes to drop, one after another."}
+    inputs: One array.
+    outputs: One array with the same elements.
+    differs_from_numpy: Each position refers to the array as the earlier removals left it.
+
+  Concat:
+    doc: Joins arrays end to end.
+    params:
+      axis: {type: int, default: 0, doc: "The axis to join along, which may be negative."}
+      comp_node: {type: comp_node, default: null, doc: "The device of the output, which is always this CPU."}
+    inputs: At least one array. Their shapes must agree on the other axes.
+    outputs: One array, in the promoted dtype.
+
+  Split:
+    doc: Cuts an array into consecutive pieces.
+    params:
+      axis: {type: int, default: 0, doc: "The axis to cut along."}
+      nsections: {type: int, default: 0, min: 0, doc: "The number of pieces, sized as by np.array_split, or 0 if the lengths come as inputs."}
+    inputs: x, followed, if nsections is 0, by the length of each piece as an integer array of one element.
+    outputs: The pieces, in order.
+    differs_from_numpy: The extra inputs are lengths, whereas np.split takes the positions of the cuts.
+
+  # Indexing
+
+  Subtensor:
+    doc: Selects by slices and single indices, like x[1:5, 2].
+    params:
+      items: {type: "list[tuple[int, bool, bool, bool, bool]]", default: [], doc: "(axis, has_begin, has_end, has_step, has_index) for each indexed axis, lowest axis first."}
+      slice_items: {type: "list[tuple[int, int, int, int]]", default: [], doc: "(begin, end, step, index) for each item, if these do not come as inputs. An unused begin is -2147483648, and any other unused number is 2147483647."}
+    inputs: >-
+      x, followed, unless slice_items is given, by an integer array of one element for each flag that is set,
+      in the order of the flags. A negative position counts back from the end.
+    outputs: The selection. An axis picked by an index is gone.
+
+  SetSubtensor:
+    doc: Replaces the elements that Subtensor would select.
+    params:
+      items: {type: "list[tuple[int, bool, bool, bool, bool]]", default: [], doc: "The indexed axes, as for Subtensor."}
+    inputs: x, the new values in the shape of the selection, then an integer for each flag that is set.
+    outputs: A changed copy of x.
+
+  IncrSubtensor:
+    doc: Adds to the elements that Subtensor would select.
+    params:
+      items: {type: "list[tuple[int, bool, bool, bool, bool]]", default: [], doc: "The indexed axes, as for Subtensor."}
+    inputs: x, the values to add, which broadcast to the selection, then an integer for each flag that is set.
+    outputs: A changed copy of x.
+
+  IndexingMultiAxisVec:
+    doc: Selects by integer arrays and slices, like x[rows, :, columns].
+    params:
+      items: {type: "list[tuple[int, bool, bool, bool, bool]]", default: [], doc: "The indexed axes, as for Subtensor."}
+    inputs: >-
+      x, followed by an integer array for each flag that is set. Slice bounds have one element. Indices may
+      have any shapes that broadcast together, and may be negative.
+    outputs: The selection, with its axes in NumPy's order.
+
+  IndexingSetMultiAxisVec:
+    doc: Replaces the elements that IndexingMultiAxisVec would select.
+    params:
+      items: {type: "list[tuple[int, bool, bool, bool, bool]]", default: [], doc: "The indexed axes, as for Subtensor."}
+    inputs: x, the new values in the shape of the selection, then an integer array for each flag that is set.
+    outputs: A changed copy of x.
+
+  IndexingIncrMultiAxisVec:
+    doc: Adds to the elements that IndexingMultiAxisVec would select.
+    params:
+      items: {type: "list[tuple[int, bool, bool, bool, bool]]", default: [], doc: "The indexed axes, as for Subtensor."}
+    inputs: x, the values to add, then an integer array for each flag that is set.
+    outputs: A changed copy of x.
+    differs_from_numpy: An index that repeats adds each time, as with np.add.at and unlike x[i] += v.
+
+  # Products
+
+  MatrixMul:
+    doc: Multiplies two matrices.
+    params:
+      transposeA: {type: bool, default: false, doc: "Whether to swap the last two axes of A first."}
+      transposeB: {type: bool, default: false, doc: "Whether to swap the last two axes of B first."}
+      compute_mode: {type: ComputeMode, default: DEFAULT, doc: "The precision of the running sums."}
+      format: {type: MatrixFormat, default: DEFAULT, doc: "The layout of the matrices. Only DEFAULT runs."}
+      strategy: {type: Strategy, default: HEURISTIC, doc: "Accepted for compatibility; it has no effect."}
+      workspace_limit: {type: uint64, default: 18446744073709551615, doc: "Accepted for compatibility; it has no effect."}
+      dimA: {type: int, default: 0, min: 0, doc: "The rank of A, or 0 to leave it unstated."}
+      dimB: {type: int, default: 0, min: 0, doc: "The rank of B, or 0 to leave it unstated."}
+    inputs: A and B. Any axes of A before its last two carry over to the output.
+    outputs: The product.
+
+  BatchedMatrixMul:
+    doc: Multiplies two stacks of matrices, pair by pair.
+    params:
+      transposeA: {type: bool, default: false, doc: "Whether to swap the last two axes of A first."}
+      transposeB: {type: bool, default: false, doc: "Whether to swap the last two axes of B first."}
+      compute_mode: {type: ComputeMode, default: DEFAULT, doc: "The precision of the running sums."}
+      format: {type: MatrixFormat, default: DEFAULT, doc: "The layout of the matrices. Only DEFAULT runs."}
+      strategy: {type: Strategy, default: HEURISTIC, doc: "Accepted for compatibility; it has no effect."}
+      workspace_limit: {type: uint64, default: 18446744073709551615, doc: "Accepted for compatibility; it has no effect."}
+      dimA: {type: int, default: 0, min: 0, doc: "The rank of A, or 0 to leave it unstated."}
+      dimB: {type: int, default: 0, min: 0, doc: "The rank of B, or 0 to leave it unstated."}
+    inputs: A and B, with the matrices in their last two axes. The one of lower rank is reused along the axes it lacks.
+    outputs: The stack of products.
+
+  Dot:
+    doc: Computes the inner product of two vectors.
+    inputs: Two 1-d arrays of the same length.
+    outputs: One 0-d array.

@@ -1,0 +1,1 @@
+"""Programs that build and measure megaops. They are not installed with it."""
