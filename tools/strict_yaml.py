@@ -15,7 +15,7 @@ import yaml
 
 _TAG_PREFIX = "tag:yaml.org,2002:"
 _PLAIN_SPELLINGS = {
-    "bool": "true|false",
+    "bool": "true|True|TRUE|false|False|FALSE",
     "null": "null",
     "int": "-?(0|[1-9][0-9]*)",
     "float": r"-?[0-9]+\.[0-9]+([eE][-+][0-9]+)?",

@@ -13,4 +13,4 @@ from megaops._opdef import *  # noqa: F403
 
 # Type checkers cannot follow a computed __all__. Without one, they export what is imported above.
 if not TYPE_CHECKING:
-    __all__ = ["OpDef", *_opdef.PUBLIC_OPS]
+    __all__ = ["OpDef", *_opdef.PUBLIC_OPS]  # noqa: F405
