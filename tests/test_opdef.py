@@ -91,7 +91,9 @@ def test_each_type_is_public_and_documented(name):
     assert name in ops.__all__
     assert issubclass(op_type, ops.OpDef)
     assert (op_type.__module__, op_type.__qualname__) == ("megaops.ops", name)
-    assert f"{name}{inspect.signature(op_type)}" in pydoc.plain(pydoc.render_doc(op_type))
+    # From Python 3.13, help() spreads a long signature over several lines.
+    help_text = re.sub(r"[\s|]", "", pydoc.plain(pydoc.render_doc(op_type)))
+    assert f"{name}{inspect.signature(op_type)}".replace(" ", "") in help_text
     assert all(getattr(op_type, field).__doc__ for field in op_type._fields)
 
 
