@@ -36,9 +36,25 @@ FITS = [
     expm1_fit("EXPM1_F32", np.float32, 5),
     expm1_fit("EXPM1_F64", np.float64, 10),
     # log1p(f) = f + f^2 P(f)
-    Fit("LOG1P_F32", np.float32, 8, -0.2929, 0.4143, lambda f: (mp.log1p(f) - f) / f**2, lambda f: f**2 / mp.log1p(f)),
+    Fit(
+        "LOG1P_F32",
+        np.float32,
+        8,
+        -0.2929,
+        0.4143,
+        lambda f: (mp.log1p(f) - f) / f**2,
+        lambda f: f**2 / mp.log1p(f),
+    ),
     # log(erfc(x)) = -x + x P(x)
-    Fit("LOG_ERFC_F32", np.float32, 9, 0, 4, lambda x: mp.log(mp.erfc(x)) / x + 1, lambda x: x * mp.erfc(x) / mp.erf(x)),
+    Fit(
+        "LOG_ERFC_F32",
+        np.float32,
+        9,
+        0,
+        4,
+        lambda x: mp.log(mp.erfc(x)) / x + 1,
+        lambda x: x * mp.erfc(x) / mp.erf(x),
+    ),
 ]
 
 

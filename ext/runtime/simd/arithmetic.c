@@ -2,34 +2,34 @@
 #include "map.h"
 
 /* Integers come here as unsigned vectors, which wrap. */
-#define RING(X, dtype, V)                     \
-    X(add, dtype, V, a + b, .arity = 2)       \
-    X(subtract, dtype, V, a - b, .arity = 2)  \
-    X(multiply, dtype, V, a * b, .arity = 2)  \
-    X(negative, dtype, V, -a, .arity = 1)     \
+#define RING(X, dtype, V)                    \
+    X(add, dtype, V, a + b, .arity = 2)      \
+    X(subtract, dtype, V, a - b, .arity = 2) \
+    X(multiply, dtype, V, a * b, .arity = 2) \
+    X(negative, dtype, V, -a, .arity = 1)    \
     X(square, dtype, V, a * a, .arity = 1)
 
-#define ORDER(X, dtype, V)                             \
+#define ORDER(X, dtype, V)                              \
     X(maximum, dtype, V, V##_maximum(a, b), .arity = 2) \
     X(minimum, dtype, V, V##_minimum(a, b), .arity = 2)
 
-#define INTEGER(X, dtype, V, Unsigned)                                      \
-    RING(X, dtype, Unsigned)                                                \
-    ORDER(X, dtype, V)                                                      \
-    X(absolute, dtype, V, V##_maximum(a, (V)-(Unsigned)a), .arity = 1)      \
-    X(sign, dtype, V, (a < 0) - (a > 0), .arity = 1)                        \
-    X(bitwise_and, dtype, V, a & b, .arity = 2)                             \
-    X(bitwise_or, dtype, V, a | b, .arity = 2)                              \
-    X(bitwise_xor, dtype, V, a ^ b, .arity = 2)                             \
+#define INTEGER(X, dtype, V, Unsigned)                                 \
+    RING(X, dtype, Unsigned)                                           \
+    ORDER(X, dtype, V)                                                 \
+    X(absolute, dtype, V, V##_maximum(a, (V)-(Unsigned)a), .arity = 1) \
+    X(sign, dtype, V, (a < 0) - (a > 0), .arity = 1)                   \
+    X(bitwise_and, dtype, V, a & b, .arity = 2)                        \
+    X(bitwise_or, dtype, V, a | b, .arity = 2)                         \
+    X(bitwise_xor, dtype, V, a ^ b, .arity = 2)                        \
     X(invert, dtype, V, ~a, .arity = 1)
 
-#define FLOAT(X, dtype, V)                                           \
-    RING(X, dtype, V)                                                \
-    ORDER(X, dtype, V)                                               \
-    X(absolute, dtype, V, V##_abs(a), .arity = 1)                    \
-    X(sign, dtype, V, V##_sign(a), .arity = 1)                       \
-    X(divide, dtype, V, a / b, .arity = 2, .costly = true)           \
-    X(reciprocal, dtype, V, 1 / a, .arity = 1, .costly = true)       \
+#define FLOAT(X, dtype, V)                                     \
+    RING(X, dtype, V)                                          \
+    ORDER(X, dtype, V)                                         \
+    X(absolute, dtype, V, V##_abs(a), .arity = 1)              \
+    X(sign, dtype, V, V##_sign(a), .arity = 1)                 \
+    X(divide, dtype, V, a / b, .arity = 2, .costly = true)     \
+    X(reciprocal, dtype, V, 1 / a, .arity = 1, .costly = true) \
     X(copysign, dtype, V, V##_copysign(a, b), .arity = 2)
 
 /* Both zeros give +0.0, and NaN gives itself. */
@@ -69,10 +69,10 @@ DEFINE_SIGN(vf64)
 #define ROUNDING(X, dtype, V, x86, neon)
 #endif
 
-#define EACH_LOOP(X)                                                       \
+#define EACH_LOOP(X)                                                             \
     FLOAT(X, f4, vf32) ROOT(X, f4, vf32, ps, f32) ROUNDING(X, f4, vf32, ps, f32) \
     FLOAT(X, f8, vf64) ROOT(X, f8, vf64, pd, f64) ROUNDING(X, f8, vf64, pd, f64) \
-    INTEGER(X, i4, vi32, vu32)                                             \
+    INTEGER(X, i4, vi32, vu32)                                                   \
     INTEGER(X, i8, vi64, vu64)
 
 EACH_LOOP(MO_MAP_DEFINITION)

@@ -12,17 +12,17 @@
     X(f4, b1) X(f4, u1) X(f4, i4) X(f4, i8) X(f4, f8) \
     X(f8, b1) X(f8, u1) X(f8, i4) X(f8, i8) X(f8, f4)
 
-#define DEFINE_CAST(from, to)                                                                  \
-    MO_LOOP(cast_##from##_##to) {                                                              \
-        const mo_##from *in = (const mo_##from *)args[0];                                      \
-        mo_##to *out = (mo_##to *)args[1];                                                     \
-        const intptr_t count = dims[0];                                                        \
-        if (steps[0]) {                                                                        \
+#define DEFINE_CAST(from, to)                                                                      \
+    MO_LOOP(cast_##from##_##to) {                                                                  \
+        const mo_##from *in = (const mo_##from *)args[0];                                          \
+        mo_##to *out = (mo_##to *)args[1];                                                         \
+        const intptr_t count = dims[0];                                                            \
+        if (steps[0]) {                                                                            \
             MO_INDEPENDENT for (intptr_t i = 0; i < count; i++) out[i] = MO_CAST(from, to, in[i]); \
-        } else if (count > 0) {                                                                \
-            const mo_##to value = MO_CAST(from, to, *in);                                      \
-            for (intptr_t i = 0; i < count; i++) out[i] = value;                               \
-        }                                                                                      \
+        } else if (count > 0) {                                                                    \
+            const mo_##to value = MO_CAST(from, to, *in);                                          \
+            for (intptr_t i = 0; i < count; i++) out[i] = value;                                   \
+        }                                                                                          \
     }
 
 EACH_PAIR(DEFINE_CAST)

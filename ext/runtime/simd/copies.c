@@ -26,7 +26,8 @@ typedef struct {
 MO_INLINE intptr_t smaller(intptr_t a, intptr_t b) { return a < b ? a : b; }
 
 MO_INLINE Copy swap_axes(Copy copy) {
-    return (Copy){copy.to, copy.to_col, copy.to_row, copy.from, copy.from_col, copy.from_row, copy.cols, copy.rows};
+    return (Copy){copy.to, copy.to_col, copy.to_row,
+                  copy.from, copy.from_col, copy.from_row, copy.cols, copy.rows};
 }
 
 /* Writes rows of `piece` to `2 * piece` bytes with a move at each end. With `splat_size`, a row of the
@@ -93,7 +94,8 @@ static void copy_contiguous(char *to, intptr_t to_row, const char *from, intptr_
         copy_contiguous(to + group, group, to, 0, rows / 32 - 1, group, false);
         memcpy(to + rows / 32 * group, to, rows % 32 * bytes);
     } else {
-        move_rows((Copy){.to = to, .to_row = to_row, .from = from, .from_row = from_row, .rows = rows}, bytes, 0);
+        Copy copy = {.to = to, .to_row = to_row, .from = from, .from_row = from_row, .rows = rows};
+        move_rows(copy, bytes, 0);
     }
 }
 
@@ -102,10 +104,10 @@ MO_INLINE void read_with_stride(Copy copy, int size, int stride) {
     for (intptr_t r = 0; r < copy.rows; r++) {
         char *to = copy.to + r * copy.to_row;
         const char *from = copy.from + r * copy.from_row;
-#define READ(Item)                                                  \
-    if (size == sizeof(Item)) {                                     \
-        MO_INDEPENDENT for (intptr_t c = 0; c < copy.cols; c++)     \
-            ((Item *)to)[c] = ((const Item *)from)[c * stride];     \
+#define READ(Item)                                              \
+    if (size == sizeof(Item)) {                                 \
+        MO_INDEPENDENT for (intptr_t c = 0; c < copy.cols; c++) \
+            ((Item *)to)[c] = ((const Item *)from)[c * stride]; \
     }
         READ(mo_u1) READ(mo_u2) READ(mo_u4) READ(mo_u8)
 #undef READ
@@ -142,7 +144,8 @@ typedef uint32_t Turn __attribute__((vector_size(16), aligned(1), may_alias));
 MO_INLINE void turn_block(char *to, intptr_t to_row, const char *from, intptr_t from_col, int size) {
     const int side = 16 / size;
     Turn in[4], out[4];
-    MO_UNROLL for (int k = 0; k < side; k++) in[k] = LOAD_TURN(from + k * from_col, from + (k + side) * from_col);
+    MO_UNROLL for (int k = 0; k < side; k++)
+        in[k] = LOAD_TURN(from + k * from_col, from + (k + side) * from_col);
     if (size == 4) {
         Turn low01 = ZIP(in[0], in[1], 0), high01 = ZIP(in[0], in[1], 2);
         Turn low23 = ZIP(in[2], in[3], 0), high23 = ZIP(in[2], in[3], 2);
@@ -171,15 +174,17 @@ MO_INLINE void transpose(Copy copy, int size) {
 
 MO_INLINE void copy_block(Copy copy, int size) {
     if (copy.rows <= 0 || copy.cols <= 0) return;
-    if (copy.cols == 1 || (copy.to_col != size && copy.to_row == size && copy.rows > 1)) copy = swap_axes(copy);
+    if (copy.cols == 1 || (copy.to_col != size && copy.to_row == size && copy.rows > 1))
+        copy = swap_axes(copy);
     const intptr_t step = copy.from_col, bytes = copy.cols * size;
     const bool shuffles = size <= 8 && copy.cols >= 16;
+    const bool turns = (size == 4 || size == 8) && copy.rows * size >= 16 && bytes >= TURN_BYTES;
 
     if (copy.to_col != size) copy_items(copy, size);
-    else if (step == size) copy_contiguous(copy.to, copy.to_row, copy.from, copy.from_row, copy.rows, bytes, false);
+    else if (step == size)
+        copy_contiguous(copy.to, copy.to_row, copy.from, copy.from_row, copy.rows, bytes, false);
     else if (step == 0) move_rows(copy, bytes, size);
-    else if ((size == 4 || size == 8) && copy.from_row == size && copy.rows * size >= 16 && bytes >= TURN_BYTES)
-        transpose(copy, size);
+    else if (turns && copy.from_row == size) transpose(copy, size);
     else if (shuffles && step == -size) read_with_stride(copy, size, -1);
     else if (shuffles && step == 2 * size) read_with_stride(copy, size, 2);
     else if (shuffles && step == 3 * size) read_with_stride(copy, size, 3);
@@ -187,19 +192,19 @@ MO_INLINE void copy_block(Copy copy, int size) {
     else copy_items(copy, size);
 }
 
-#define COPY_PARAMETERS \
+#define COPY_PARAMETERS                                                                                 \
     char *to, intptr_t to_row, intptr_t to_col, const char *from, intptr_t from_row, intptr_t from_col, \
     intptr_t rows, intptr_t cols
 
-#define DEFINE_COPIES(size)                                                                          \
-    static __attribute__((noinline)) void copy_##size(COPY_PARAMETERS) {                             \
-        copy_block((Copy){to, to_row, to_col, from, from_row, from_col, rows, cols}, size);          \
-    }                                                                                                \
-    static void stream_##size(COPY_PARAMETERS) {                                                     \
-        if (to_col == size && from_col == size && rows > 0 && cols > 0)                              \
-            copy_contiguous(to, to_row, from, from_row, rows, cols * size, true);                    \
-        else                                                                                         \
-            copy_##size(to, to_row, to_col, from, from_row, from_col, rows, cols);                   \
+#define DEFINE_COPIES(size)                                                                 \
+    static __attribute__((noinline)) void copy_##size(COPY_PARAMETERS) {                    \
+        copy_block((Copy){to, to_row, to_col, from, from_row, from_col, rows, cols}, size); \
+    }                                                                                       \
+    static void stream_##size(COPY_PARAMETERS) {                                            \
+        if (to_col == size && from_col == size && rows > 0 && cols > 0)                     \
+            copy_contiguous(to, to_row, from, from_row, rows, cols * size, true);           \
+        else                                                                                \
+            copy_##size(to, to_row, to_col, from, from_row, from_col, rows, cols);          \
     }
 
 DEFINE_COPIES(1)

@@ -64,7 +64,8 @@ MO_INLINE vbits fold_long_row(const Fold *fold, const char *x, intptr_t bytes) {
     vbits totals[4] = {fold->identity(), fold->identity(), fold->identity(), fold->identity()};
     intptr_t done = 0;
     _Pragma("GCC unroll 1") for (; done + 4 * WIDTH <= bytes; done += 4 * WIDTH) {
-        MO_UNROLL for (int k = 0; k < 4; k++) totals[k] = fold->combine(totals[k], vbits_load(x + done + k * WIDTH));
+        MO_UNROLL for (int k = 0; k < 4; k++)
+            totals[k] = fold->combine(totals[k], vbits_load(x + done + k * WIDTH));
     }
     totals[0] = finish_row(fold, totals[0], x, done, bytes);
     return fold->combine(fold->combine(totals[0], totals[1]), fold->combine(totals[2], totals[3]));
@@ -92,7 +93,8 @@ MO_INLINE void total_narrow_rows(const Fold *fold, char *totals, const char *x, 
     }
     _Pragma("GCC unroll 1") for (; r < rows; r++) {
         vbits total = fold->identity();
-        for (intptr_t c = 0; c < cols; c++) total = fold->combine(total, splat_item(x + r * x_row + c * size, size));
+        for (intptr_t c = 0; c < cols; c++)
+            total = fold->combine(total, splat_item(x + r * x_row + c * size, size));
         store_first_lane(fold, totals + r * size, total);
     }
 }
@@ -144,7 +146,8 @@ MO_INLINE void fold_columns(const Fold *fold, char *acc, const char *x, intptr_t
             rows %= lanes;
             first = false;
         }
-        vbits identity = fold->identity(), total = first ? identity : load_partial(acc, bytes, size, identity);
+        const vbits identity = fold->identity();
+        vbits total = first ? identity : load_partial(acc, bytes, size, identity);
         for (intptr_t r = 0; r < rows; r++)
             total = fold->combine(total, load_partial(x + r * x_row, bytes, size, identity));
         store_partial(acc, bytes, size, total);
@@ -172,7 +175,8 @@ MO_INLINE void fold_block(const Fold *fold, char *acc, intptr_t acc_row, intptr_
     if (acc_col && !acc_row) {
         fold->columns(acc, x, x_row, rows, cols * size, first);
     } else if (acc_col) {
-        for (intptr_t r = 0; r < rows; r++) fold->columns(acc + r * acc_row, x + r * x_row, 0, 1, cols * size, first);
+        for (intptr_t r = 0; r < rows; r++)
+            fold->columns(acc + r * acc_row, x + r * x_row, 0, 1, cols * size, first);
     } else if (first && (acc_row == size || rows == 1)) {
         fold->row_totals(acc, x, x_row, rows, cols);
     } else {
@@ -197,42 +201,44 @@ MO_INLINE void fold_block(const Fold *fold, char *acc, intptr_t acc_row, intptr_
 
 #define OUTLINED static __attribute__((noinline))
 
-#define DEFINE_FOLD(name, V, expression, start)                                                         \
-    MO_INLINE vbits name##_identity(void) { return (vbits)((V){0} + start); }                           \
-    MO_INLINE vbits name##_combine(vbits first, vbits second) {                                         \
-        const V a = (V)first, b = (V)second;                                                            \
-        return (vbits)(expression);                                                                     \
-    }                                                                                                   \
-    OUTLINED vbits name##_long_row(const char *x, intptr_t bytes);                                      \
-    OUTLINED void name##_row_totals(char *totals, const char *x, intptr_t x_row, intptr_t rows, intptr_t cols); \
+#define DEFINE_FOLD(name, V, expression, start)                                                           \
+    MO_INLINE vbits name##_identity(void) { return (vbits)((V){0} + start); }                             \
+    MO_INLINE vbits name##_combine(vbits first, vbits second) {                                           \
+        const V a = (V)first, b = (V)second;                                                              \
+        return (vbits)(expression);                                                                       \
+    }                                                                                                     \
+    OUTLINED vbits name##_long_row(const char *x, intptr_t bytes);                                        \
+    OUTLINED void name##_row_totals(char *totals, const char *x, intptr_t x_row,                          \
+                                    intptr_t rows, intptr_t cols);                                        \
     OUTLINED void name##_columns(char *acc, const char *x, intptr_t x_row, intptr_t rows, intptr_t bytes, \
-                                 bool first);                                                           \
-    static const Fold name##_fold = {sizeof((V){0}[0]), name##_identity,   name##_combine,              \
-                                     name##_long_row,   name##_row_totals, name##_columns};             \
-    OUTLINED vbits name##_long_row(const char *x, intptr_t bytes) {                                     \
-        return fold_long_row(&name##_fold, x, bytes);                                                   \
-    }                                                                                                   \
-    OUTLINED void name##_row_totals(char *totals, const char *x, intptr_t x_row, intptr_t rows, intptr_t cols) { \
-        total_rows(&name##_fold, totals, x, x_row, rows, cols);                                         \
-    }                                                                                                   \
+                                 bool first);                                                             \
+    static const Fold name##_fold = {sizeof((V){0}[0]), name##_identity,   name##_combine,                \
+                                     name##_long_row,   name##_row_totals, name##_columns};               \
+    OUTLINED vbits name##_long_row(const char *x, intptr_t bytes) {                                       \
+        return fold_long_row(&name##_fold, x, bytes);                                                     \
+    }                                                                                                     \
+    OUTLINED void name##_row_totals(char *totals, const char *x, intptr_t x_row,                          \
+                                    intptr_t rows, intptr_t cols) {                                       \
+        total_rows(&name##_fold, totals, x, x_row, rows, cols);                                           \
+    }                                                                                                     \
     OUTLINED void name##_columns(char *acc, const char *x, intptr_t x_row, intptr_t rows, intptr_t bytes, \
-                                 bool first) {                                                          \
-        fold_columns(&name##_fold, acc, x, x_row, rows, bytes, first);                                  \
-    }                                                                                                   \
-    static void name(char *acc, intptr_t acc_row, intptr_t acc_col, const char *x, intptr_t x_row,      \
-                     intptr_t rows, intptr_t cols, bool first) {                                        \
-        fold_block(&name##_fold, acc, acc_row, acc_col, x, x_row, rows, cols, first);                   \
+                                 bool first) {                                                            \
+        fold_columns(&name##_fold, acc, x, x_row, rows, bytes, first);                                    \
+    }                                                                                                     \
+    static void name(char *acc, intptr_t acc_row, intptr_t acc_col, const char *x, intptr_t x_row,        \
+                     intptr_t rows, intptr_t cols, bool first) {                                          \
+        fold_block(&name##_fold, acc, acc_row, acc_col, x, x_row, rows, cols, first);                     \
     }
 
-#define ORDER(X, dtype, V, lowest, highest)            \
-    X(maximum, dtype, V, V##_maximum(a, b), lowest)    \
+#define ORDER(X, dtype, V, lowest, highest)         \
+    X(maximum, dtype, V, V##_maximum(a, b), lowest) \
     X(minimum, dtype, V, V##_minimum(a, b), highest)
 
-#define EACH_FOLD(X)                                                                           \
-    X(add, f4, vf32, a + b, 0) X(add, f8, vf64, a + b, 0)                                      \
-    X(add, i4, vu32, a + b, 0) X(add, i8, vu64, a + b, 0)                                      \
-    X(multiply, f4, vf32, a * b, 1) X(multiply, f8, vf64, a * b, 1)                            \
-    ORDER(X, f4, vf32, -INFINITY, INFINITY) ORDER(X, f8, vf64, -INFINITY, INFINITY)            \
+#define EACH_FOLD(X)                                                                \
+    X(add, f4, vf32, a + b, 0) X(add, f8, vf64, a + b, 0)                           \
+    X(add, i4, vu32, a + b, 0) X(add, i8, vu64, a + b, 0)                           \
+    X(multiply, f4, vf32, a * b, 1) X(multiply, f8, vf64, a * b, 1)                 \
+    ORDER(X, f4, vf32, -INFINITY, INFINITY) ORDER(X, f8, vf64, -INFINITY, INFINITY) \
     ORDER(X, i4, vi32, INT32_MIN, INT32_MAX) ORDER(X, i8, vi64, INT64_MIN, INT64_MAX)
 
 #define DEFINITION(name, dtype, ...) DEFINE_FOLD(name##_##dtype, __VA_ARGS__)
@@ -255,11 +261,13 @@ static void add_f4_f8(char *acc, intptr_t acc_row, intptr_t acc_col, const char 
         first = false;
     }
     if (acc_col) {
-        intptr_t group = acc_row ? 1 : cols < MO_F32_LANES && x_row == cols * 4 ? CHAIN * MO_F32_LANES : CHAIN;
+        bool packed = cols < MO_F32_LANES && x_row == cols * 4;
+        intptr_t group = acc_row ? 1 : packed ? CHAIN * MO_F32_LANES : CHAIN;
         for (intptr_t r = 0; r < rows; r += group) {
             for (intptr_t c = 0; c < cols; c += BATCH) {
                 intptr_t count = smaller(cols - c, BATCH);
-                add_f4_columns((char *)sums, x + r * x_row + c * 4, x_row, smaller(rows - r, group), count * 4, true);
+                add_f4_columns((char *)sums, x + r * x_row + c * 4, x_row, smaller(rows - r, group),
+                               count * 4, true);
                 add_widened(acc + r * acc_row + c * 8, 8, sums, count, first);
             }
         }

@@ -114,7 +114,8 @@ MO_INLINE void put(Map map, char *out, intptr_t i, const vbits *results, int cou
         store_masks(out + i, results, count, map.size);
         return;
     }
-    MO_UNROLL for (int k = 0; k < count; k++) vbits_store(out + i * map.size + k * MO_VECTOR_BYTES, results[k]);
+    MO_UNROLL for (int k = 0; k < count; k++)
+        vbits_store(out + i * map.size + k * MO_VECTOR_BYTES, results[k]);
 }
 
 /* Bit k of `scalars` says that input k has step 0. */
@@ -152,7 +153,8 @@ MO_INLINE void map_elements(Map map, char **args, intptr_t count, int scalars) {
 
 MO_INLINE void run_map(Map map, char **args, intptr_t count, const intptr_t *steps) {
     if (count <= 0) return;
-    int scalars = (steps[0] == 0) + 2 * (map.arity > 1 && steps[1] == 0) + 4 * (map.arity > 2 && steps[2] == 0);
+    int scalars = (steps[0] == 0) + 2 * (map.arity > 1 && steps[1] == 0) +
+                  4 * (map.arity > 2 && steps[2] == 0);
     if (__builtin_expect(scalars == 0, 1)) map_elements(map, args, count, 0);
     else if (scalars == 1) map_elements(map, args, count, 1);
     else if (scalars == 2) map_elements(map, args, count, 2);
@@ -165,13 +167,14 @@ MO_INLINE void run_map(Map map, char **args, intptr_t count, const intptr_t *ste
 
 /* Defines the loop `name` from an expression in `a`, `b` and `c`, which are vectors of type V. The other
  * arguments set fields of Map. */
-#define MO_DEFINE_MAP(name, V, expression, ...)                                        \
-    MO_INLINE vbits name##_lanes(vbits first, vbits second, vbits third) {             \
-        __attribute__((unused)) const V a = (V)first, b = (V)second, c = (V)third;     \
-        return (vbits)(expression);                                                    \
-    }                                                                                  \
-    MO_LOOP(name) {                                                                    \
-        run_map((Map){.function = name##_lanes, .size = sizeof((V){0}[0]), __VA_ARGS__}, args, dims[0], steps); \
+#define MO_DEFINE_MAP(name, V, expression, ...)                                          \
+    MO_INLINE vbits name##_lanes(vbits first, vbits second, vbits third) {               \
+        __attribute__((unused)) const V a = (V)first, b = (V)second, c = (V)third;       \
+        return (vbits)(expression);                                                      \
+    }                                                                                    \
+    MO_LOOP(name) {                                                                      \
+        run_map((Map){.function = name##_lanes, .size = sizeof((V){0}[0]), __VA_ARGS__}, \
+                args, dims[0], steps);                                                   \
     }
 
 /* For lists whose items read X(name, dtype, V, expression, fields of Map). */

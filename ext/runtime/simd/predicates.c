@@ -22,7 +22,7 @@
     X(logical_xor, b1, vu8, ((a == 0) ^ (b == 0)) & 1, .arity = 2)  \
     X(logical_not, b1, vu8, (a == 0) & 1, .arity = 1)
 
-#define EACH_LOOP(X)                                                                                \
+#define EACH_LOOP(X)                                                                                    \
     COMPARISONS(X, f4, vf32) COMPARISONS(X, f8, vf64) COMPARISONS(X, i4, vi32) COMPARISONS(X, i8, vi64) \
     CLASSES(X, f4, vf32) CLASSES(X, f8, vf64) LOGIC(X)
 

@@ -73,15 +73,15 @@ typedef uint64_t vu64 MO_VECTOR;
 typedef long long vbits MO_VECTOR;
 
 /* Loads and stores need no alignment. */
-#define MO_DEFINE_ACCESS(V, Lane)                                                     \
-    MO_INLINE V V##_load(const void *from) {                                          \
-        typedef V Unaligned __attribute__((aligned(1), may_alias));                   \
-        return *(const Unaligned *)from;                                              \
-    }                                                                                 \
-    MO_INLINE void V##_store(void *to, V x) {                                         \
-        typedef V Unaligned __attribute__((aligned(1), may_alias));                   \
-        *(Unaligned *)to = x;                                                         \
-    }                                                                                 \
+#define MO_DEFINE_ACCESS(V, Lane)                                   \
+    MO_INLINE V V##_load(const void *from) {                        \
+        typedef V Unaligned __attribute__((aligned(1), may_alias)); \
+        return *(const Unaligned *)from;                            \
+    }                                                               \
+    MO_INLINE void V##_store(void *to, V x) {                       \
+        typedef V Unaligned __attribute__((aligned(1), may_alias)); \
+        *(Unaligned *)to = x;                                       \
+    }                                                               \
     MO_INLINE V V##_splat(Lane x) { return x - (V){0}; /* Adding would lose -0.0. */ }
 
 MO_DEFINE_ACCESS(vf32, float)
@@ -93,9 +93,9 @@ MO_DEFINE_ACCESS(vu64, uint64_t)
 MO_DEFINE_ACCESS(vbits, long long)
 
 /* `yes` in the lanes where `mask` is set, and `no` in the others. */
-#define MO_SELECT(mask, yes, no)                                                       \
-    __extension__({                                                                    \
-        __auto_type mask_ = (mask);                                                    \
+#define MO_SELECT(mask, yes, no)                                                                    \
+    __extension__({                                                                                 \
+        __auto_type mask_ = (mask);                                                                 \
         (__typeof__(yes))((mask_ & (__typeof__(mask_))(yes)) | (~mask_ & (__typeof__(mask_))(no))); \
     })
 
@@ -103,7 +103,8 @@ MO_DEFINE_ACCESS(vbits, long long)
 #ifdef __clang__
 #define MO_SHUFFLE(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
 #else
-#define MO_SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (int __attribute__((vector_size(sizeof(a))))){__VA_ARGS__})
+#define MO_SHUFFLE(a, b, ...) \
+    __builtin_shuffle(a, b, (int __attribute__((vector_size(sizeof(a))))){__VA_ARGS__})
 #endif
 
 /* `f(lane, k)` for each lane of a vector of 32-bit lanes. */
@@ -210,14 +211,14 @@ MO_INLINE vf64 vf64_fma(vf64 a, vf64 b, vf64 c) { return a * b + c; }
 #define MO_KEEP_NAN(a, result) MO_SELECT((a) != (a), a, result)
 #endif
 
-#define MO_DEFINE_FLOAT_OPS(V, Bits, x86, neon)                                                  \
-    MO_DEFINE_BOUND(V, at_least, >, max, x86, neon)                                              \
-    MO_DEFINE_BOUND(V, at_most, <, min, x86, neon)                                               \
-    MO_INLINE V V##_maximum(V a, V b) { return MO_KEEP_NAN(a, V##_at_least(a, b)); }             \
-    MO_INLINE V V##_minimum(V a, V b) { return MO_KEEP_NAN(a, V##_at_most(a, b)); }              \
-    MO_INLINE V V##_abs(V x) { return (V)((Bits)x & ~(Bits)V##_splat(-0.0)); }                   \
-    MO_INLINE V V##_copysign(V x, V sign) {                                                      \
-        return (V)((Bits)V##_abs(x) | ((Bits)sign & (Bits)V##_splat(-0.0)));                     \
+#define MO_DEFINE_FLOAT_OPS(V, Bits, x86, neon)                                      \
+    MO_DEFINE_BOUND(V, at_least, >, max, x86, neon)                                  \
+    MO_DEFINE_BOUND(V, at_most, <, min, x86, neon)                                   \
+    MO_INLINE V V##_maximum(V a, V b) { return MO_KEEP_NAN(a, V##_at_least(a, b)); } \
+    MO_INLINE V V##_minimum(V a, V b) { return MO_KEEP_NAN(a, V##_at_most(a, b)); }  \
+    MO_INLINE V V##_abs(V x) { return (V)((Bits)x & ~(Bits)V##_splat(-0.0)); }       \
+    MO_INLINE V V##_copysign(V x, V sign) {                                          \
+        return (V)((Bits)V##_abs(x) | ((Bits)sign & (Bits)V##_splat(-0.0)));         \
     }
 
 MO_DEFINE_FLOAT_OPS(vf32, vu32, ps, f32)
