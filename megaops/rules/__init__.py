@@ -1,0 +1,9 @@
+"""What each op means: a rule checks its inputs and builds its outputs in the core language.
+
+There is a module for each family of ops, and importing it registers its rules.
+"""
+
+from megaops.rules import elementwise, indexing, products, reductions, shapes  # noqa: F401
+from megaops.rules.registry import Context, count_outputs, rule_for
+
+__all__ = ["Context", "count_outputs", "rule_for"]

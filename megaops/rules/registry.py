@@ -1,0 +1,100 @@
+"""The table of rules. A rule checks an op's inputs and builds its outputs from core nodes::
+
+    @rule(ops.Reshape, inputs=(1, 2))
+    def reshape(op, context, x, shape=None):
+        return core.reshape(x, op.shape if shape is None else context.integers(shape))
+
+It runs with open lengths to infer types, and again with real ones to compile. It raises TypeError,
+ValueError, IndexError or OverflowError for bad input; the caller adds the op, scope and subgraph.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeAlias, TypeVar
+
+from megaops._opdef import OpDef
+from megaops.core import Dim, Length, Node, size_of
+from megaops.core.evaluate import Array, evaluate
+
+# An exact count, or the least and the most (None for no limit).
+Count: TypeAlias = int | tuple[int, int | None]
+Lowering = TypeVar("Lowering", bound=Callable[..., Node | Sequence[Node]])
+
+
+class Context:
+    """Gives a rule the values of those inputs that decide a shape. This one serves type inference."""
+
+    def __init__(self) -> None:
+        self._known: dict[Node, Array | None] = {}
+
+    def known(self, x: Node) -> Array | None:
+        """The value of `x` if it is small and depends on no input's data. It may hold open lengths."""
+        return evaluate(x, self._known)
+
+    def known_integers(self, x: Node) -> tuple[Length, ...] | None:
+        """The elements of an integer scalar or vector, if they are known without running anything."""
+        if x.dtype.kind not in "iu" and x.weak is not int:
+            raise TypeError(f"a shape, length or bound must be an integer, not {x.dtype}")
+        if x.ndim > 1:
+            raise ValueError(f"a shape, length or bound must be a scalar or a vector, not of shape {x.shape}")
+        value = self.known(x)
+        return None if value is None else tuple(n if isinstance(n, Dim) else int(n) for n in value.flat)
+
+    def integers(self, x: Node) -> tuple[Length, ...]:
+        """The elements of an integer scalar or vector. If they depend on data, the program ends a stage."""
+        values = self.known_integers(x)
+        return self._depends_on_data(x) if values is None else values
+
+    def integer(self, x: Node) -> Length:
+        if size_of(x.shape) != 1:
+            raise ValueError(f"a length or bound must have one element, not shape {x.shape}")
+        return self.integers(x)[0]
+
+    def _depends_on_data(self, x: Node) -> tuple[Length, ...]:
+        count = size_of(x.shape)
+        if isinstance(count, Dim):
+            raise ValueError("the number of entries in a shape must not be open")
+        return tuple(Dim() for _ in range(count))
+
+
+class Rule(NamedTuple):
+    lower: Callable[..., Node | Sequence[Node]]
+    inputs: Count | Callable[[Any], Count]
+    outputs: int | Callable[[Any, int], int]
+
+
+_rules: dict[type, Rule] = {}
+
+
+def rule(
+    op_type: type[OpDef],
+    *,
+    inputs: Count | Callable[[Any], Count] = 1,
+    outputs: int | Callable[[Any, int], int] = 1,
+) -> Callable[[Lowering], Lowering]:
+    """Registers a rule. `inputs` may be a function of the op, and `outputs` of the op and its input count."""
+
+    def register(lower: Lowering) -> Lowering:
+        _rules[op_type] = Rule(lower, inputs, outputs)
+        return lower
+
+    return register
+
+
+def rule_for(op: OpDef) -> Rule:
+    for base in type(op).__mro__:
+        if base in _rules:
+            return _rules[base]
+    raise TypeError(f"{type(op).__name__} is abstract and cannot be applied")
+
+
+def count_outputs(op: OpDef, input_count: int) -> int:
+    """How many outputs `op` has. Raises ValueError if it does not take this many inputs."""
+    found = rule_for(op)
+    wanted = found.inputs(op) if callable(found.inputs) else found.inputs
+    least, most = (wanted, wanted) if isinstance(wanted, int) else wanted
+    if input_count < least or (most is not None and input_count > most):
+        amount = least if least == most else f"at least {least}" if most is None else f"{least} to {most}"
+        raise ValueError(f"takes {amount} input{'' if (most or least) == 1 else 's'}, not {input_count}")
+    return found.outputs(op, input_count) if callable(found.outputs) else found.outputs
