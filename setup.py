@@ -185,8 +185,5 @@ EXTENSIONS = [
     Extension("megaops._builder", []),
     Extension("megaops._native", [], libraries=["m", "dl", "pthread"]),
 ]
-EXTENSIONS = [
-    e for e in EXTENSIONS if e.name == "megaops._opdef" or Path(f"ext/{e.name[9:]}.pyx").exists()
-]  # TEMPORARY
 
 setup(ext_modules=EXTENSIONS, cmdclass={"build_ext": BuildExtensions, "check_c": CheckC})

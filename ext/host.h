@@ -1,0 +1,70 @@
+/* The executor's two calls back into Python, and the allocator of large outputs. */
+#ifndef MEGAOPS_HOST_H
+#define MEGAOPS_HOST_H
+
+#include <Python.h>
+#include <numpy/arrayobject.h>
+#include <string.h>
+
+#include "buffers.h"
+#include "program.h"
+
+/* Moves this thread's exception to the call, whose `host_state` owns the first. Needs the GIL. */
+static bool host_keep_exception(MoCall *call) {
+    if (!PyErr_Occurred()) return true;
+    PyObject *type, *value, *traceback;
+    PyErr_Fetch(&type, &value, &traceback);
+    PyErr_NormalizeException(&type, &value, &traceback);
+    if (traceback) PyException_SetTraceback(value, traceback);
+    if (!call->host_state) call->host_state = Py_NewRef(value);
+    Py_XDECREF(type);
+    Py_XDECREF(value);
+    Py_XDECREF(traceback);
+    return false;
+}
+
+/* A borrowed loop sets its exception on the thread's state, so a worker must have one that outlives
+ * the loop's own hold on the GIL. */
+static bool host_guard(MoCall *call, void (*work)(void *), void *argument) {
+    PyGILState_STATE state = PyGILState_Ensure();
+    PyThreadState *thread = PyEval_SaveThread();
+    work(argument);
+    PyEval_RestoreThread(thread);
+    bool ok = host_keep_exception(call);
+    PyGILState_Release(state);
+    return ok;
+}
+
+static bool host_poll(MoCall *call) {
+    PyGILState_STATE state = PyGILState_Ensure();
+    if (!PyErr_Occurred()) PyErr_CheckSignals();
+    bool ok = host_keep_exception(call);
+    PyGILState_Release(state);
+    return ok;
+}
+
+static const MoHost python_host = {host_guard, host_poll};
+
+static void *pooled_malloc(void *Py_UNUSED(context), size_t bytes) { return mo_buffer_alloc(bytes); }
+
+static void *pooled_calloc(void *Py_UNUSED(context), size_t count, size_t itemsize) {
+    size_t bytes;
+    void *buffer = __builtin_mul_overflow(count, itemsize, &bytes) ? NULL : mo_buffer_alloc(bytes);
+    return buffer ? memset(buffer, 0, bytes) : NULL;
+}
+
+static void *pooled_realloc(void *Py_UNUSED(context), void *buffer, size_t bytes) {
+    return mo_buffer_resize(buffer, bytes);
+}
+
+static void pooled_free(void *Py_UNUSED(context), void *buffer, size_t Py_UNUSED(bytes)) {
+    mo_buffer_free(buffer);
+}
+
+static PyObject *new_pooled_handler(void) {
+    static PyDataMem_Handler handler = {
+        "megaops", 1, {NULL, pooled_malloc, pooled_calloc, pooled_realloc, pooled_free}};
+    return PyCapsule_New(&handler, "mem_handler", NULL);
+}
+
+#endif

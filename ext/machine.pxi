@@ -1,0 +1,81 @@
+# The instruction set, the thread count, and the addresses of loops.
+
+cdef tuple ISA_NAMES = ("baseline", "avx2", "avx512")
+cdef MoIsa current_isa = mo_best_isa()
+cdef int thread_count = min(mo_available_cpus(), MO_MAX_THREADS)
+
+MAX_THREADS = MO_MAX_THREADS
+
+
+def available_isas():
+    return ISA_NAMES[: mo_best_isa() + 1]
+
+
+cdef MoIsa isa_named(name) except *:
+    if name is None:
+        return current_isa
+    if name not in available_isas():
+        raise ValueError(f"the instruction set must be one of {available_isas()}, not {name!r}")
+    return <MoIsa><int>ISA_NAMES.index(name)
+
+
+def get_isa():
+    return ISA_NAMES[<int>current_isa]
+
+
+def set_isa(str name not None):
+    """Picks the loops of programs that are compiled from now on."""
+    global current_isa
+    current_isa = isa_named(name)
+
+
+def use_libmvec(bint wanted):
+    return mo_use_libmvec(wanted)
+
+
+def get_threads():
+    return thread_count
+
+
+def set_threads(int count):
+    global thread_count
+    if not 1 <= count <= MO_MAX_THREADS:
+        raise ValueError(f"the number of threads must be from 1 to {MO_MAX_THREADS}, not {count}")
+    thread_count = count
+
+
+def pooled_bytes():
+    return mo_buffer_pooled_bytes()
+
+
+def find_loop(str name not None, isa=None):
+    return <uintptr_t>mo_find_loop(isa_named(isa), name.encode())
+
+
+def find_fold(str name not None, isa=None):
+    return <uintptr_t>mo_find_fold(isa_named(isa), name.encode())
+
+
+def find_copy(intptr_t itemsize, bint streaming=False, isa=None):
+    return <uintptr_t>mo_find_copy(isa_named(isa), itemsize, streaming)
+
+
+def find_routine(str name not None, isa=None):
+    return <uintptr_t>mo_find_routine(isa_named(isa), name.encode())
+
+
+def find_ufunc_loop(cnp.ufunc function not None, tuple dtypes not None):
+    """The address and the data of a ufunc's inner loop for these inputs and outputs, or None."""
+    cdef int loop, k
+    if len(dtypes) != function.nargs:
+        raise ValueError(f"{function.__name__} has {function.nargs} operands, not {len(dtypes)}")
+    for loop in range(function.ntypes):
+        for k in range(function.nargs):
+            if cnp.PyArray_DescrFromType(function.types[loop * function.nargs + k]) != dtypes[k]:
+                break
+        else:
+            if function.functions[loop] != NULL:
+                return <intptr_t>function.functions[loop], <intptr_t>(function.data[loop] if function.data else NULL)
+    return None
+
+

@@ -1,0 +1,23 @@
+# cython: language_level=3, boundscheck=False, wraparound=False, cdivision=True, auto_pickle=False
+"""The call path: from Python arguments to a running program, with no bytecode in between."""
+
+cimport cython
+cimport numpy as cnp
+from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize, PyBytes_GET_SIZE
+from cpython.mem cimport PyMem_Calloc, PyMem_Free, PyMem_Malloc, PyMem_Realloc
+from cpython.ref cimport Py_DECREF, Py_INCREF, PyObject, PyTypeObject
+from cpython.tuple cimport PyTuple_GET_ITEM, PyTuple_New, PyTuple_SET_ITEM
+from libc.stdint cimport int64_t, intptr_t, uint64_t, uintptr_t
+from libc.string cimport memcmp, memcpy
+from runtime cimport *
+
+import numpy as np
+
+cnp.import_array()
+cnp.import_umath()
+
+include "machine.pxi"
+include "arguments.pxi"
+include "program_layout.pxi"
+include "program.pxi"
+include "runner.pxi"

@@ -1,0 +1,122 @@
+# A compiled program: it allocates a call's memory, runs the executor and raises what went wrong.
+
+cdef extern from "host.h":
+    const MoHost python_host
+    object new_pooled_handler()
+    object PyDataMem_SetHandler(object handler)
+    object PyArray_NewFromDescr(PyTypeObject *, void *descr, int, cnp.npy_intp *, void *, void *, int, void *)
+    PyTypeObject PyArray_Type
+
+cdef enum:
+    FEW_SLOTS = 48
+    STACK_BYTES = 32768
+    POOLED_OUTPUT_BYTES = 65536
+
+cdef object pooled_handler = new_pooled_handler()
+
+cdef struct Output:
+    PyObject *dtype
+    int rank
+    intptr_t *shape
+    bint pooled
+
+
+cdef inline object new_output(Output *output):
+    if output.pooled:
+        return new_pooled_output(output)
+    Py_INCREF(<object>output.dtype)
+    return PyArray_NewFromDescr(&PyArray_Type, output.dtype, output.rank, <cnp.npy_intp *>output.shape, NULL, NULL, 0, NULL)
+
+
+cdef object new_pooled_output(Output *output):
+    cdef Output plain = output[0]
+    plain.pooled = False
+    previous = PyDataMem_SetHandler(pooled_handler)
+    try:
+        return new_output(&plain)
+    finally:
+        PyDataMem_SetHandler(previous)
+
+
+@cython.final
+cdef class Program:
+    """Runs for one signature. Only a Runner calls it, once it has matched the arguments to that."""
+
+    cdef Layout layout
+    cdef Output *outputs
+    cdef Py_ssize_t input_count, output_count
+    cdef tuple faults
+    cdef bint brief
+    cdef object keep
+    cdef readonly object summary
+
+    def __cinit__(
+        self, list kernels not None, list input_extents not None, list outputs not None, intptr_t arena_bytes,
+        intptr_t scratch_bytes, tuple faults not None, bint brief, keep, summary,
+    ):
+        cdef Layout layout = Layout()
+        cdef Output *output
+        cdef cnp.dtype dtype
+        self.layout, self.faults, self.brief, self.keep, self.summary = layout, faults, brief, keep, summary
+        self.input_count, self.output_count = len(input_extents), len(outputs)
+        require(arena_bytes >= 0 and scratch_bytes >= 0 and (arena_bytes | scratch_bytes) % 64 == 0, "its memory")
+        layout.program.arena_bytes, layout.program.scratch_bytes = arena_bytes, scratch_bytes
+        sizes = [size for _, _, size in outputs]
+        layout.read(kernels, input_extents + [(0, size) for size in sizes], len(faults))
+        require(not (brief and layout.program.parallel), "its threads")
+        output = self.outputs = <Output *>layout.allocate(len(outputs), sizeof(Output))
+        for shape, dtype, size in outputs:
+            layout.blocks.append(dtype)
+            output.dtype, output.rank, output.shape = <PyObject *>dtype, len(shape), layout.words(shape)
+            output.pooled = size >= POOLED_OUTPUT_BYTES
+            output += 1
+
+    cdef tuple run(self, const uintptr_t *addresses):
+        cdef uintptr_t few_slots[FEW_SLOTS]
+        cdef char stack[STACK_BYTES + 64]
+        cdef const MoProgram *program = &self.layout.program
+        cdef Py_ssize_t i, slot_count = MO_SLOT_FIRST_ARRAY + self.input_count + self.output_count
+        cdef MoCall call
+        cdef int status
+        call.threads = thread_count if program.parallel else 1
+        call.host, call.host_state, call.polls = &python_host, NULL, not self.brief
+
+        cdef size_t working_bytes = program.arena_bytes + call.threads * program.scratch_bytes
+        cdef size_t total_bytes = working_bytes + (slot_count * sizeof(uintptr_t) if slot_count > FEW_SLOTS else 0)
+        cdef char *heap = NULL
+        cdef char *memory = <char *>((<uintptr_t>&stack[0] + 63) & ~<uintptr_t>63)
+        if total_bytes > STACK_BYTES:
+            memory = heap = <char *>mo_buffer_alloc(total_bytes)
+            if heap == NULL:
+                raise MemoryError(f"cannot allocate {total_bytes} bytes for temporaries")
+        try:
+            call.slots = <uintptr_t *>(memory + working_bytes) if slot_count > FEW_SLOTS else few_slots
+            call.scratch = memory + program.arena_bytes
+            call.slots[<int>MO_SLOT_ADDRESS], call.slots[<int>MO_SLOT_ARENA] = 0, <uintptr_t>memory
+            for i in range(self.input_count):
+                call.slots[MO_SLOT_FIRST_ARRAY + i] = addresses[i]
+            results = PyTuple_New(self.output_count)
+            for i in range(self.output_count):
+                array = new_output(&self.outputs[i])
+                call.slots[MO_SLOT_FIRST_ARRAY + self.input_count + i] = <uintptr_t>cnp.PyArray_DATA(<cnp.ndarray>array)
+                Py_INCREF(array)
+                PyTuple_SET_ITEM(results, i, array)
+            if self.brief:
+                status = mo_execute(program, &call)
+            else:
+                with nogil:
+                    status = mo_execute(program, &call)
+        finally:
+            if heap != NULL:
+                mo_buffer_free(heap)
+        if status != MO_OK:
+            self.raise_failure(status, &call)
+        return <tuple>results
+
+    cdef int raise_failure(self, int status, MoCall *call) except -1:
+        if call.host_state != NULL:
+            error = <object>call.host_state
+            Py_DECREF(error)
+            raise error
+        origin, (error_type, message) = self.faults[status]
+        raise error_type(f"{origin}: {message.format(value=call.value, limit=call.limit)}")

@@ -1,0 +1,134 @@
+# Builds the runtime's structs from the compiler's tuples, and checks that no access leaves its memory.
+
+
+@cython.final
+cdef class Layout:
+    cdef MoProgram program
+    cdef list blocks  # they own the memory of the structs
+    cdef list extents  # for each slot, the lowest offset and one past the highest
+    cdef Py_ssize_t fault_count
+
+    cdef void *allocate(self, size_t count, size_t size) except NULL:
+        block = bytearray(count * size + 1)
+        self.blocks.append(block)
+        return <char *>block
+
+    cdef intptr_t *words(self, values) except NULL:
+        cdef intptr_t *words = <intptr_t *>self.allocate(len(values), sizeof(intptr_t))
+        cdef Py_ssize_t i = 0
+        for value in values:
+            words[i] = value
+            i += 1
+        return words
+
+    cdef int read_operand(self, MoOperand *operand, MoTask *task, intptr_t tile_count, description) except -1:
+        cdef intptr_t itemsize, tile, length, reach, low, high, least, most
+        cdef int dim
+        place, operand.offset, operand.tile_step, strides, itemsize = description
+        require(len(strides) == task.rank, "an operand's rank")
+        operand.strides = self.words(strides)
+        if isinstance(place, cnp.ndarray):
+            require(cnp.PyArray_IS_C_CONTIGUOUS(place), "a constant's layout")
+            self.blocks.append(place)
+            operand.slot, least, most = MO_SLOT_ADDRESS, 0, cnp.PyArray_NBYTES(place)
+        else:
+            operand.slot = place
+            require(MO_SLOT_ADDRESS < operand.slot < len(self.extents), "an operand's slot")
+            least, most = self.extents[operand.slot]
+        # Addresses are linear in the tile, so the extremes are in the first, the last full one or the last.
+        for tile in (0, max(tile_count - 2, 0), tile_count - 1):
+            low = high = operand.offset + tile * operand.tile_step
+            for dim in range(task.rank):
+                length = task.dims[dim]
+                if tile_count > 1 and dim == task.tiled_dim:
+                    length = min(task.tile_length, length - tile * task.tile_length)
+                    require(length > 0, "a tile's length")
+                if length == 0:
+                    continue
+                reach = (length - 1) * operand.strides[dim]
+                low, high = low + min(reach, 0), high + max(reach, 0)
+            require(itemsize == 0 or (least <= low and high + itemsize <= most), "an operand's extent")
+        if operand.slot == MO_SLOT_ADDRESS:
+            operand.offset += <intptr_t>cnp.PyArray_DATA(place)
+        return 0
+
+    cdef int read_sweep(self, MoTask *task, description) except -1:
+        cdef MoSweep *sweep = <MoSweep *>self.allocate(1, sizeof(MoSweep))
+        cdef MoInstruction *instruction
+        cdef intptr_t function, data, value
+        cdef int k
+        task.sweep = sweep
+        sweep.block_rows, sweep.block_cols, sweep.streams, registers, instructions = description
+        sweep.register_count, sweep.register_offsets = len(registers), self.words(registers)
+        require(task.rank >= 2 and sweep.block_rows > 0 and sweep.block_cols > 0, "a sweep's block")
+        require(task.operand_count + sweep.register_count <= MO_MAX_VALUES, "a sweep's size")
+        sweep.instruction_count = len(instructions)
+        instruction = sweep.instructions = <MoInstruction *>self.allocate(len(instructions), sizeof(MoInstruction))
+        for instruction.opcode, function, data, values, steps in instructions:
+            require(len(values) == len(steps) <= MO_MAX_ARGS, "an instruction's size")
+            instruction.count, instruction.values, instruction.steps = len(values), self.words(values), self.words(steps)
+            if instruction.opcode == MO_CHECK:
+                instruction.fault = function
+                require(0 <= function < self.fault_count, "a fault")
+            else:
+                instruction.function, instruction.data = <void *>function, <void *>data
+                require(function != 0, "a loop")
+            for k in range(instruction.count):
+                value = instruction.values[k] - task.operand_count
+                require(-task.operand_count <= value < sweep.register_count, "a value")
+                require(
+                    value < 0 or sweep.register_offsets[value]
+                    + instruction.steps[k] * sweep.block_rows * sweep.block_cols <= self.program.scratch_bytes,
+                    "a register",
+                )
+            instruction += 1
+        return 0
+
+    cdef int read_routine(self, MoTask *task, description) except -1:
+        cdef MoRoutine *routine = <MoRoutine *>self.allocate(1, sizeof(MoRoutine))
+        cdef intptr_t loop, data
+        task.routine = routine
+        loop, data, routine.borrowed, routine.batch_rank, routine.fault, core_steps, parameters = description
+        routine.loop, routine.data = <MoLoop>loop, <void *>data
+        routine.core_step_count, routine.core_steps = len(core_steps), self.words(core_steps)
+        routine.parameters = self.words(parameters)
+        require(loop != 0 and 1 <= routine.batch_rank <= task.rank, "a routine")
+        require(routine.fault < self.fault_count, "a fault")
+        require(task.operand_count <= MO_MAX_ARGS, "a routine's size")
+        require(task.operand_count + routine.core_step_count <= MO_MAX_OPERANDS, "a routine's size")
+        return 0
+
+    cdef int read_task(self, MoTask *task, intptr_t tile_count, description) except -1:
+        cdef Py_ssize_t k
+        dims, task.tiled_dim, task.tile_length, operands, sweep, routine = description
+        task.rank, task.dims, task.operand_count = len(dims), self.words(dims), len(operands)
+        require(0 <= task.tiled_dim < task.rank <= MO_MAX_DIMS, "a task's rank")
+        require(task.operand_count <= MO_MAX_OPERANDS, "a task's size")
+        require(tile_count == 1 or tile_count * task.tile_length >= task.dims[task.tiled_dim], "a tiling")
+        task.operands = <MoOperand *>self.allocate(task.operand_count, sizeof(MoOperand))
+        for k in range(task.operand_count):
+            self.read_operand(&task.operands[k], task, tile_count, operands[k])
+        return self.read_sweep(task, sweep) if routine is None else self.read_routine(task, routine)
+
+    cdef int read(self, list kernels, list extents, Py_ssize_t fault_count) except -1:
+        cdef MoKernel *kernel
+        cdef Py_ssize_t k
+        self.blocks, self.fault_count = [], fault_count
+        self.extents = [None, (0, self.program.arena_bytes), (0, self.program.scratch_bytes), *extents]
+        self.program.kernel_count = len(kernels)
+        kernel = self.program.kernels = <MoKernel *>self.allocate(len(kernels), sizeof(MoKernel))
+        for kernel.tile_count, kernel.parallel, kernel.may_raise, tasks in kernels:
+            require(kernel.tile_count >= 1, "a kernel's tiles")
+            self.program.parallel |= kernel.parallel
+            kernel.task_count = len(tasks)
+            kernel.tasks = <MoTask *>self.allocate(len(tasks), sizeof(MoTask))
+            for k in range(kernel.task_count):
+                self.read_task(&kernel.tasks[k], kernel.tile_count, tasks[k])
+            kernel += 1
+        return 0
+
+
+cdef inline int require(bint ok, const char *what) except -1:
+    if not ok:
+        raise SystemError(f"megaops built an invalid program ({what.decode()}); please report this")
+    return 0

@@ -1,0 +1,80 @@
+# Finds the program for a call's arguments, and asks the compiler for one when there is none.
+
+cdef enum:
+    MAX_PROGRAMS = 64
+
+# While any thread is tracing, calls take the slow way, which asks whether it is this one.
+cdef int active_traces = 0
+
+
+def count_traces(int change):
+    global active_traces
+    active_traces += change
+
+
+@cython.final
+cdef class Runner:
+    """Calls a graph. `owner.specialise(signature)` gives a Program, or a function of the arguments;
+    `owner.call_slowly(runner, arguments)` deals with arguments that are not plain arrays or scalars.
+    """
+
+    cdef readonly object owner
+    cdef dict programs  # least recently used first
+    cdef bytes last_key
+    cdef object last_program
+
+    def __cinit__(self, owner):
+        self.owner, self.programs, self.last_key = owner, {}, None
+
+    def __call__(self, *values):
+        results = None if active_traces else self.try_call(values)
+        return self.owner.call_slowly(self, values) if results is None else results
+
+    def run(self, tuple values not None):
+        """Runs on plain arguments, even during a trace. None if one is not plain."""
+        return self.try_call(values)
+
+    def program_for(self, tuple values not None):
+        cdef Arguments arguments
+        open_arguments(&arguments, len(values))
+        try:
+            return self.find(&arguments) if read_arguments(&arguments, values) else None
+        finally:
+            close_arguments(&arguments)
+
+    def __len__(self):
+        return len(self.programs)
+
+    cdef object try_call(self, tuple values):
+        cdef Arguments arguments
+        open_arguments(&arguments, len(values))
+        try:
+            if not read_arguments(&arguments, values):
+                return None
+            program = self.find(&arguments)
+            if type(program) is Program:
+                require((<Program>program).input_count == len(values), "its inputs")
+                return (<Program>program).run(arguments.addresses)
+            return program(values)
+        finally:
+            close_arguments(&arguments)
+
+    cdef inline object find(self, Arguments *arguments):
+        cdef Py_ssize_t size = arguments.word_count * sizeof(intptr_t)
+        if (
+            self.last_key is not None
+            and PyBytes_GET_SIZE(self.last_key) == size
+            and memcmp(PyBytes_AS_STRING(self.last_key), arguments.words, size) == 0
+        ):
+            return self.last_program
+        key = PyBytes_FromStringAndSize(<char *>arguments.words, size)
+        program = self.programs.pop(key, None)
+        if program is None:
+            program = self.owner.specialise(signature_of(arguments))
+        # Freeing a program can run other threads, so the old ones go only once the new pair is in place.
+        previous = self.last_program
+        self.programs[key] = program
+        self.last_key, self.last_program = key, program
+        while len(self.programs) > MAX_PROGRAMS:
+            del self.programs[next(iter(self.programs))]
+        return program

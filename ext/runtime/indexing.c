@@ -1,0 +1,98 @@
+/* Integer-array indexing of k axes, with every index checked.
+ *
+ *     gather   (a,b,...),(),(),...->()      parameters: k, item size
+ *     scatter  (),(),(),...->(a,b,...)      parameters: k, item size, a binary loop or 0, its data
+ */
+#include <string.h>
+
+#include "routines.h"
+
+typedef struct {
+    intptr_t count;
+    char *const *indices;
+    const intptr_t *index_steps, *lengths, *strides;
+    MoRoutineCall *call;
+} Indexer;
+
+static inline Indexer indexer_for(char **args, const intptr_t *dims, const intptr_t *steps, MoRoutineCall *call) {
+    intptr_t count = call->parameters[0];
+    return (Indexer){count, args + 1, steps + 1, dims + 1, steps + count + 2, call};
+}
+
+static inline bool locate(const Indexer *indexer, intptr_t count, intptr_t position, intptr_t *offset) {
+    *offset = 0;
+    for (intptr_t k = 0; k < count; k++) {
+        int64_t index = *(const int64_t *)(indexer->indices[k] + position * indexer->index_steps[k]);
+        int64_t length = indexer->lengths[k], wrapped = index < 0 ? index + length : index;
+        if (__builtin_expect((uint64_t)wrapped >= (uint64_t)length, 0)) {
+            indexer->call->failed = true;
+            indexer->call->value = index;
+            indexer->call->limit = length;
+            return false;
+        }
+        *offset += wrapped * indexer->strides[k];
+    }
+    return true;
+}
+
+static inline bool picks_one_row(const Indexer *indexer) {
+    for (intptr_t k = 0; k < indexer->count; k++) {
+        if (indexer->index_steps[k]) return false;
+    }
+    return true;
+}
+
+static inline __attribute__((always_inline)) void move_each(Indexer indexer, intptr_t count, char *to,
+                                                            intptr_t to_step, const char *from, intptr_t from_step,
+                                                            intptr_t n, size_t itemsize, bool scatters) {
+    intptr_t offset;
+    for (intptr_t i = 0; i < n && locate(&indexer, count, i, &offset); i++) {
+        memcpy(to + i * to_step + (scatters ? offset : 0), from + i * from_step + (scatters ? 0 : offset), itemsize);
+    }
+}
+
+static inline __attribute__((always_inline)) void move(char **args, const intptr_t *dims, const intptr_t *steps,
+                                                       MoRoutineCall *call, bool scatters) {
+    Indexer indexer = indexer_for(args, dims, steps, call);
+    intptr_t k = indexer.count, n = dims[0], itemsize = call->parameters[1], offset;
+    char *to = args[k + 1], *from = args[0];
+    intptr_t to_step = steps[k + 1], from_step = steps[0];
+    if (to_step == itemsize && from_step == itemsize && picks_one_row(&indexer)) {
+        if (locate(&indexer, k, 0, &offset)) {
+            memcpy(to + (scatters ? offset : 0), from + (scatters ? 0 : offset), (size_t)(n * itemsize));
+        }
+    } else if (itemsize == 4 && k == 1) {
+        move_each(indexer, 1, to, to_step, from, from_step, n, 4, scatters);
+    } else if (itemsize == 8 && k == 1) {
+        move_each(indexer, 1, to, to_step, from, from_step, n, 8, scatters);
+    } else if (itemsize == 4) {
+        move_each(indexer, k, to, to_step, from, from_step, n, 4, scatters);
+    } else if (itemsize == 8) {
+        move_each(indexer, k, to, to_step, from, from_step, n, 8, scatters);
+    } else {
+        move_each(indexer, k, to, to_step, from, from_step, n, (size_t)itemsize, scatters);
+    }
+}
+
+void mo_gather(char **args, const intptr_t *dims, const intptr_t *steps, void *data) {
+    move(args, dims, steps, data, false);
+}
+
+void mo_scatter(char **args, const intptr_t *dims, const intptr_t *steps, void *data) {
+    MoRoutineCall *call = data;
+    MoLoop combine = (MoLoop)call->parameters[2];
+    if (!combine) {
+        move(args, dims, steps, call, true);
+        return;
+    }
+    Indexer indexer = indexer_for(args, dims, steps, call);
+    intptr_t k = indexer.count, to_step = steps[k + 1], offset;
+    /* A row goes in one call, unless its elements all land on one place. */
+    intptr_t run = picks_one_row(&indexer) && to_step ? dims[0] : 1;
+    for (intptr_t i = 0; i < dims[0] && locate(&indexer, k, i, &offset); i += run) {
+        char *target = args[k + 1] + i * to_step + offset;
+        char *operands[] = {target, args[0] + i * steps[0], target};
+        intptr_t operand_steps[] = {to_step, steps[0], to_step};
+        combine(operands, &run, operand_steps, (void *)call->parameters[3]);
+    }
+}

@@ -1,0 +1,188 @@
+"""Writes a sweep as instructions for the block interpreter.
+
+A block is some rows and columns of the last two dims. Loops need it contiguous, so an operand that
+is not gets copied into a register; one that is, or is a scalar, is read and written where it lies.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import Any, NamedTuple
+
+from megaops import _native
+from megaops.compiler.loops import CHECK, COPY, LOOP, elementwise_loop, fold_loop
+from megaops.compiler.plan import aligned
+from megaops.compiler.tasks import Access, Operation, Store, Task
+from megaops.core.node import DType, Fault
+
+# Measured on Zen 3 (32 KiB of L1): the size of one register.
+_BLOCK_BYTES = 2048
+# From this length on, a row is long enough to be a block by itself if that saves a copy.
+_LONG_ROW = 96
+
+
+class SweepCode(NamedTuple):
+    description: tuple[Any, ...]
+    scratch_end: int
+    may_raise: bool
+
+
+def _is_flat(access: Access, cols: int) -> bool:
+    row, col = access.strides[-2:]
+    return col in (0, 1) and row == col * cols
+
+
+def _block_shape(task: Task, rows: int, cols: int, itemsize: int) -> tuple[int, int]:
+    capacity = _BLOCK_BYTES // itemsize
+    if rows >= 8 and cols >= 32 and any(a.strides[-2] == 1 and abs(a.strides[-1]) >= 16 for a in task.accesses):
+        return min(rows, 16), min(cols, 2 * capacity // 16)
+    if cols > capacity:
+        pieces = max(round(cols / capacity), 1)
+        return 1, min(-(-cols // (16 * pieces)) * 16, cols)
+    folded = {store.access for store in task.stores if store.fold}
+    if cols >= _LONG_ROW and not all(_is_flat(a, cols) for i, a in enumerate(task.accesses) if i not in folded):
+        return 1, cols
+    return min(rows, capacity // cols), cols
+
+
+class _Writer:
+    def __init__(self, task: Task, scratch_start: int, faults: list[tuple[Any, Fault]]) -> None:
+        self.task, self.faults, self.isa = task, faults, _native.get_isa()
+        self.dtypes: list[DType] = [access.buffer.dtype for access in task.accesses]
+        self.dtypes += [line.function.results[line.function.pick] for line in task.operations]
+        *_, rows, self.cols = task.tile_dims
+        sources = [dtype for dtype, access in zip(self.dtypes, task.accesses, strict=False) if any(access.strides[-2:])]
+        widest = max([4, *(dtype.itemsize for dtype in sources + self.dtypes[len(task.accesses) :])])
+        self.block_rows, self.block_cols = _block_shape(task, rows, self.cols, widest)
+        self.scratch_end = scratch_start
+        self.registers: list[int] = []
+        self.sizes: dict[int, int] = {}
+        self.free: dict[int, list[int]] = {}
+        self.instructions: list[tuple[Any, ...]] = []
+        self.may_raise = False
+        # Where each value is now: an operand or a register, with its step.
+        self.places: dict[int, tuple[int, int]] = {}
+        self.uses = Counter([arg for line in task.operations for arg in line.args])
+        self.uses.update([store.value for store in task.stores])
+
+    def direct_step(self, number: int) -> int | None:
+        """The step with which a loop can use an operand where it lies, if it can."""
+        access = self.task.accesses[number]
+        col = access.strides[-1]
+        if self.block_rows == 1:
+            usable = col in (0, 1)
+        else:
+            # The last tile may have fewer columns, and then rows are no longer back to back.
+            whole_rows = self.block_cols == self.cols == self.task.dims[-1]
+            usable = (whole_rows or not col) and _is_flat(access, self.cols)
+        return col * self.dtypes[number].itemsize if usable else None
+
+    def new_register(self, itemsize: int) -> int:
+        if free := self.free.get(itemsize):
+            return free.pop()
+        register = len(self.task.accesses) + len(self.registers)
+        self.registers.append(self.scratch_end)
+        self.sizes[register] = itemsize
+        self.scratch_end += aligned(self.block_rows * self.block_cols * itemsize)
+        return register
+
+    def copy(self, target: int, source: int, itemsize: int) -> None:
+        address = _native.find_copy(itemsize, False, self.isa)
+        self.instructions.append((COPY, address, 0, (target, source), (itemsize, itemsize)))
+
+    def fetch(self, value: int, contiguous: bool = False) -> tuple[int, int]:
+        place = self.places.get(value)
+        if place is None and (step := self.direct_step(value)) is not None:
+            place = (value, step)
+        if place is None or (contiguous and not place[1]):
+            place = self.to_register(value)
+        return place
+
+    def to_register(self, value: int) -> tuple[int, int]:
+        itemsize = self.dtypes[value].itemsize
+        self.places[value] = place = (self.new_register(itemsize), itemsize)
+        self.copy(place[0], value, itemsize)
+        return place
+
+    def release(self, value: int) -> None:
+        self.uses[value] -= 1
+        if not self.uses[value] and (register := self.places.get(value, (0, 0))[0]) in self.sizes:
+            self.free.setdefault(self.sizes[register], []).append(register)
+
+    def operate(self, number: int, line: Operation, target: int | None) -> None:
+        """`target` is an operand to write the result straight into."""
+        function = line.function
+        if function.name == "check":
+            ok, step = self.fetch(line.args[1])
+            self.instructions.append((CHECK, len(self.faults), 0, (ok,), (step,)))
+            assert function.fault is not None
+            self.faults.append((line.origin, function.fault))
+            self.release(line.args[1])
+            # The value passes through as a copy, which a cast to its own dtype is.
+            function, line = function._replace(name="cast", fault=None), line._replace(args=line.args[:1])
+        places = [self.fetch(arg) for arg in line.args]
+        single = len(function.results) == 1
+        if single:
+            # A loop may write over an input of the same item size.
+            for arg in line.args:
+                self.release(arg)
+        results = [
+            (target if target is not None and pick == function.pick else self.new_register(dtype.itemsize), dtype.itemsize)
+            for pick, dtype in enumerate(function.results)
+        ]
+        loop = elementwise_loop(function, tuple([self.dtypes[arg] for arg in line.args]), self.isa)
+        self.may_raise |= loop.may_raise
+        self.instructions.append((LOOP, loop.address, loop.data, *zip(*places, *results, strict=True)))
+        self.places[number] = results.pop(function.pick)
+        if not single:
+            for arg in line.args:
+                self.release(arg)
+            for register, itemsize in results:
+                self.free.setdefault(itemsize, []).append(register)
+
+    def store(self, store: Store) -> None:
+        dtype = self.dtypes[store.value]
+        if store.fold:
+            in_rows = store.value < len(self.task.accesses) and self.task.accesses[store.value].strides[-1] == 1
+            source = store.value if in_rows else self.fetch(store.value, contiguous=True)[0]
+            total = self.dtypes[store.access]
+            opcode, loop = fold_loop(store.fold, dtype, total, self.isa)
+            self.may_raise |= loop.may_raise
+            self.instructions.append((opcode, *loop[:2], (store.access, source), (total.itemsize, dtype.itemsize)))
+        elif (source := self.places.get(store.value, (store.value, 0))[0]) != store.access:
+            self.copy(store.access, source, dtype.itemsize)
+        self.release(store.value)
+
+    def write(self) -> None:
+        task = self.task
+        first = len(task.accesses)
+        read = {access.buffer for access in task.accesses if not access.writes}
+        # What overwrites an operand waits until everything has been read.
+        late = [store for store in task.stores if task.accesses[store.access].buffer in read]
+        overwritten = {task.accesses[store.access].buffer for store in late}
+        for store in late:
+            if store.value < first and task.accesses[store.value].buffer in overwritten:
+                self.to_register(store.value)
+        if len(late) == 1 and late[0].value == first + len(task.operations) - 1:
+            late = []
+        stores: dict[int, list[Store]] = {}
+        for store in task.stores:
+            if store not in late:
+                stores.setdefault(max(store.value, first - 1), []).append(store)
+        for store in stores.get(first - 1, ()):
+            self.store(store)
+        for number, line in enumerate(task.operations, first):
+            own = stores.get(number, ())
+            self.operate(number, line, next((s.access for s in own if not s.fold and self.direct_step(s.access)), None))
+            for store in own:
+                self.store(store)
+        for store in late:
+            self.store(store)
+
+
+def write_sweep(task: Task, scratch_start: int, faults: list[tuple[Any, Fault]]) -> SweepCode:
+    """Registers go from `scratch_start` on. Each check adds to `faults`."""
+    writer = _Writer(task, scratch_start, faults)
+    writer.write()
+    description = (writer.block_rows, writer.block_cols, False, writer.registers, writer.instructions)
+    return SweepCode(description, writer.scratch_end, writer.may_raise)

@@ -1,0 +1,51 @@
+"""Finds the native loop for a function: our own where there is one, and else the ufunc's."""
+
+from __future__ import annotations
+
+import functools
+from typing import NamedTuple
+
+import numpy as np
+
+from megaops import _native
+from megaops.core.node import DType, Function
+
+LOOP, COPY, FOLD, BORROWED_FOLD, CHECK = range(5)
+
+
+class Loop(NamedTuple):
+    address: int
+    data: int = 0
+    # NumPy's own loops never raise here, as the core checks their inputs; other libraries' may.
+    may_raise: bool = False
+
+
+def _is_numpys(function: np.ufunc) -> bool:
+    return getattr(np, function.__name__, None) is function
+
+
+def borrow(function: np.ufunc, dtypes: tuple[DType, ...]) -> Loop:
+    found = _native.find_ufunc_loop(function, dtypes)
+    if found is None:
+        raise TypeError(f"{function.__name__} has no native loop for ({', '.join(map(str, dtypes))})")
+    return Loop(*found, may_raise=not _is_numpys(function))
+
+
+@functools.lru_cache(maxsize=4096)
+def elementwise_loop(function: Function, dtypes: tuple[DType, ...], isa: str) -> Loop:
+    codes = [dtype.str[1:] for dtype in dtypes]
+    if function.ufunc is None:
+        suffix = f"{codes[0]}.{function.results[0].str[1:]}" if function.name == "cast" else codes[-1]
+        return Loop(_native.find_loop(f"{function.name}.{suffix}", isa))
+    if _is_numpys(function.ufunc) and len(set(codes)) == 1:
+        address = _native.find_loop(f"{function.name}.{codes[0]}", isa)
+        if address:
+            return Loop(address)
+    return borrow(function.ufunc, dtypes + function.results)
+
+
+@functools.lru_cache(maxsize=1024)
+def fold_loop(function: np.ufunc, element: DType, total: DType, isa: str) -> tuple[int, Loop]:
+    """The opcode and the loop."""
+    address = _native.find_fold(f"{function.__name__}.{element.str[1:]}.{total.str[1:]}", isa)
+    return (FOLD, Loop(address)) if address else (BORROWED_FOLD, borrow(function, (element, element, total)))

@@ -1,0 +1,94 @@
+"""Runs each step's rule on real shapes, which turns a graph of ops into a list of core nodes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+from numpy.exceptions import AxisError
+
+from megaops import core
+from megaops.core import Node
+from megaops.core.node import DType
+from megaops.graph.inline import FlatGraph, FlatStep
+from megaops.rules import Context, rule_for
+
+# For each input: its dtype, its Python type if it is weak, its shape, and its strides in elements.
+Signature: TypeAlias = tuple[tuple[DType, type | None, tuple[int, ...], tuple[int, ...]], ...]
+BAD_INPUT = (AxisError, TypeError, ValueError, IndexError, OverflowError)
+
+
+class _NeedsData(Exception):
+    pass
+
+
+class _Specialising(Context):
+    def __init__(self, answers: Iterable[tuple[int, ...]]) -> None:
+        super().__init__()
+        self._answers = iter(answers)
+
+    def _depends_on_data(self, x: Node) -> tuple[int, ...]:
+        answer = next(self._answers, None)
+        if answer is None:
+            raise _NeedsData(x)
+        return answer
+
+
+class Lowered(NamedTuple):
+    """If `request` is set, lowering stopped before `steps[stop]`, which needs that node's value."""
+
+    nodes: list[Node]
+    values: dict[int, Node]
+    context: Context
+    stop: int
+    request: Node | None
+
+
+def with_origin(error: Exception, origin: object) -> Exception:
+    kind = next(kind for kind in BAD_INPUT if isinstance(error, kind))
+    return kind(f"{origin}: {error}")
+
+
+def append_new(roots: Iterable[Node], nodes: list[Node], origin: Any) -> None:
+    """Lists the nodes that have no origin yet, arguments first, and gives them this one."""
+    pending = list(roots)
+    while pending:
+        node = pending[-1]
+        if node.origin is None:
+            for arg in node.args:
+                if arg.origin is None:
+                    pending.append(arg)
+            if pending[-1] is not node:
+                continue
+            node.origin = origin
+            nodes.append(node)
+        pending.pop()
+
+
+def _lower_step(step: FlatStep, context: Context, values: dict[int, Node]) -> Sequence[Node]:
+    try:
+        results = rule_for(step.op).lower(step.op, context, *[values[variable] for variable in step.inputs])
+    except BAD_INPUT as error:
+        raise with_origin(error, step) from None
+    return (results,) if type(results) is Node else results  # type: ignore[return-value]
+
+
+def lower(graph: FlatGraph, signature: Signature, answers: Sequence[tuple[int, ...]] = ()) -> Lowered:
+    """`answers` are the values that the first step asked for in earlier stages."""
+    values = {
+        variable: core.placeholder(shape, dtype, weak, position)
+        for position, (variable, (dtype, weak, shape, _)) in enumerate(zip(graph.inputs, signature, strict=True))
+    }
+    values.update((variable, core.const(value)) for variable, value in graph.constants.items())
+    nodes: list[Node] = []
+    append_new(values.values(), nodes, "an input")
+    context = _Specialising(answers)
+    for position, step in enumerate(graph.steps):
+        try:
+            results = _lower_step(step, context, values)
+        except _NeedsData as needs:
+            append_new(needs.args, nodes, step)
+            return Lowered(nodes, values, context, position, needs.args[0])
+        append_new(results, nodes, step)
+        values.update(zip(step.outputs, results, strict=True))
+    return Lowered(nodes, values, context, len(graph.steps), None)

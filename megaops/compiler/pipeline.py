@@ -1,0 +1,31 @@
+"""The compiler's stages, from core nodes to a Program. Levels differ only in which of them do anything."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from megaops import _native
+from megaops.compiler.emit import emit
+from megaops.compiler.fuse import fuse
+from megaops.compiler.layout import lay_out
+from megaops.compiler.lower import Signature
+from megaops.compiler.ownership import assign_ownership
+from megaops.compiler.simplify import simplify
+from megaops.compiler.storage import choose_stored
+from megaops.compiler.tile import tile
+from megaops.core import Node
+
+
+def compile_nodes(
+    nodes: list[Node], outputs: Sequence[Node], writes: Mapping[Node, Node], signature: Signature, level: int
+) -> _native.Program:
+    """`writes` maps an input to the value that the call leaves in it."""
+    if level >= 1:
+        nodes, roots = simplify(nodes, [*outputs, *writes.values(), *writes])
+        outputs, writes = roots[: len(outputs)], dict(zip(writes, roots[len(outputs) :], strict=False))
+    owned = assign_ownership(nodes, outputs, writes, [strides for *_, strides in signature])
+    stored = choose_stored(owned, fuse=level >= 2)
+    sweeps, transient = fuse(owned, stored, merge=level >= 2)
+    tasks = lay_out(owned, sweeps, transient, signature)
+    kernels = tile(tasks, fuse=level >= 2)
+    return emit(kernels, signature, outputs, reuse=level >= 1)

@@ -1,0 +1,57 @@
+"""What the extension calls the first time that an op is applied."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+from megaops import _native
+from megaops._opdef import OpDef
+from megaops.compiler.lower import BAD_INPUT, Signature, with_origin
+from megaops.compiler.stages import Specialiser
+from megaops.graph.arrays import as_input
+from megaops.graph.inline import inline
+from megaops.graph.subgraph import describe_op, nested_graph, snapshot_op
+from megaops.rules import count_outputs
+
+_DIRECT_LEVEL = 2
+_MAX_SHARED_RUNNERS = 256
+
+
+class _Applied:
+    def __init__(self, op: OpDef) -> None:
+        self.op = op
+        self.specialiser: Specialiser | None = None
+
+    def specialise(self, signature: Signature) -> Any:
+        specialiser = self.specialiser
+        if specialiser is None or len(specialiser.graph.inputs) != len(signature):
+            try:
+                output_count = count_outputs(self.op, len(signature))
+            except BAD_INPUT as error:
+                raise with_origin(error, describe_op(self.op)) from None
+            level = getattr(self.op, "_level", _DIRECT_LEVEL)
+            specialiser = self.specialiser = Specialiser(inline(self.op, len(signature), output_count), level)
+        return specialiser.specialise(signature)
+
+    def call_slowly(self, runner: _native.Runner, arguments: Sequence[Any]) -> Any:
+        converted = []
+        for position, argument in enumerate(arguments):
+            try:
+                converted.append(as_input(argument))
+            except BAD_INPUT as error:
+                raise with_origin(error, f"{describe_op(self.op)}, input {position}") from None
+        return runner.run(tuple(converted))
+
+
+@functools.lru_cache(_MAX_SHARED_RUNNERS)
+def _shared_runner(op: OpDef, scope: str, isa: str) -> _native.Runner:
+    return _native.Runner(_Applied(op))
+
+
+def runner_for(op: OpDef) -> _native.Runner:
+    """Equal built-in ops share their programs, since people make one for each call."""
+    if nested_graph(op) is not None or not hasattr(op, "__copy__"):
+        return _native.Runner(_Applied(snapshot_op(op)))
+    return _shared_runner(snapshot_op(op), op.scope, _native.get_isa())

@@ -1,0 +1,150 @@
+"""Folds constants, merges equal nodes and drops dead ones.
+
+Every rewrite holds for NaN, infinity and signed zero: `x * 1` is `x`, but `x + 0.0` is not.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from megaops import core
+from megaops.compiler.lower import append_new
+from megaops.core import Node
+from megaops.core.evaluate import evaluate_node
+from megaops.core.index_map import broadcast_map
+from megaops.core.node import CONST, INPUT, MAP, VIEW
+from megaops.core.views import view
+
+_SMALL_CONSTANT_BYTES = 2048
+
+
+def live_nodes(nodes: Sequence[Node], roots: Iterable[Node]) -> list[Node]:
+    live, kept = set(roots), []
+    for node in reversed(nodes):
+        if node in live:
+            live.update(node.args)
+            kept.append(node)
+    return kept[::-1]
+
+
+def _scalar(node: Node) -> Any:
+    return node.attr.item() if node.kind == CONST and node.attr.size == 1 else None
+
+
+def _multiply(x: Node, y: Node) -> Node | None:
+    return x if _scalar(y) == 1 else y if _scalar(x) == 1 else None
+
+
+def _divide(x: Node, y: Node) -> Node | None:
+    divisor = _scalar(y)
+    if divisor and abs(math.frexp(divisor)[0]) == 0.5 and 2**-14 <= abs(divisor) <= 2**14:
+        return x if divisor == 1 else x * (1 / divisor)
+    return None
+
+
+def _power(x: Node, y: Node) -> Node | None:
+    """Up to the fourth power, products stay within 2 ulps."""
+    exponent = _scalar(y)
+    if exponent in (1, 2):
+        return x if exponent == 1 else x * x
+    if exponent in (3, 4) and x.dtype != np.float16:
+        square = x * x
+        return square * (x if exponent == 3 else square)
+    return 1 / x if exponent == -1 and x.dtype.kind == "f" else None
+
+
+def _where(condition: Node, x: Node, y: Node) -> Node | None:
+    known = _scalar(condition)
+    return None if known is None else x if known else y
+
+
+def _check(x: Node, ok: Node) -> Node | None:
+    return x if _scalar(ok) else None
+
+
+_ON_REAL_NUMBERS: dict[Any, Callable[..., Node | None]] = {
+    np.multiply: _multiply,
+    np.divide: _divide,
+    np.power: _power,
+    "where": _where,
+    "check": _check,
+    "copy": lambda x: None if x.weak else x,
+}
+
+
+def _without_repeats(node: Node) -> Node:
+    """Undoes a broadcast, which elementwise functions do by themselves."""
+    if node.kind != VIEW:
+        return node
+    used = {axis for _, terms in node.attr for axis, _ in terms}
+    shape = tuple(n if axis in used else min(n, 1) for axis, n in enumerate(node.shape))
+    if shape == node.shape:
+        return node
+    base = node.args[0]
+    return base if not base.shape else view(base, shape, node.attr)
+
+
+def _rewrite_map(node: Node) -> Node | None:
+    args = tuple(map(_without_repeats, node.args))
+    if args != node.args:
+        result = Node(MAP, args, node.attr, core.broadcast_shapes(*(arg.shape for arg in args)), node.dtype)
+    else:
+        rewrite = _ON_REAL_NUMBERS.get(node.attr.ufunc or node.attr.name) if node.dtype.kind != "c" else None
+        rewritten = rewrite(*args) if rewrite else None
+        if rewritten is None:
+            return None
+        result = rewritten
+    return result if result.shape == node.shape else view(result, node.shape, broadcast_map(result.shape, node.ndim))
+
+
+def _rewrite(node: Node) -> Node | None:
+    args = node.args
+    if node.kind == VIEW:
+        if args[0].kind == VIEW:
+            return view(args[0], node.shape, node.attr)
+        if core.size_of(node.shape) > core.size_of(args[0].shape):
+            return None
+    if args and all([arg.kind == CONST for arg in args]):
+        value = evaluate_node(node, [arg.attr for arg in args])
+        if value is not None:
+            return Node(CONST, (), np.asarray(value, order="C"), node.shape, node.dtype)
+    return _rewrite_map(node) if node.kind == MAP else None
+
+
+def _identity_of(node: Node) -> Any:
+    if node.kind == CONST:
+        content = node.attr.tobytes() if node.attr.nbytes <= _SMALL_CONSTANT_BYTES else id(node.attr)
+        return content, node.shape, node.dtype
+    return node if node.kind == INPUT else (node.kind, node.args, node.attr, node.shape, node.dtype)
+
+
+def simplify(nodes: Sequence[Node], roots: Sequence[Node]) -> tuple[list[Node], list[Node]]:
+    """The nodes that `roots` still need, in program order, and the new roots."""
+    replaced: dict[Node, Node] = {}
+    seen: dict[Any, Node] = {}
+    kept: list[Node] = []
+    for original in live_nodes(nodes, roots):
+        # A rewrite's new nodes are simplified in turn, before the node that they stand in for.
+        pending: list[tuple[Node, Node | None]] = [(original, None)]
+        while pending:
+            old, stand_in = pending.pop()
+            if stand_in is not None:
+                replaced[old] = replaced[stand_in]
+                continue
+            node = old.with_args(tuple([replaced[arg] for arg in old.args])) if old.args else old
+            better = _rewrite(node)
+            if better is None:
+                replaced[old] = first = seen.setdefault(_identity_of(node), node)
+                if first is node:
+                    replaced[node] = node
+                    kept.append(node)
+            else:
+                new: list[Node] = []
+                append_new([better], new, old.origin)
+                pending += [(old, better), *((fresh, None) for fresh in reversed(new))]
+    roots = [replaced[root] for root in roots]
+    return live_nodes(kept, roots), roots

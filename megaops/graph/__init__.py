@@ -1,0 +1,1 @@
+"""The Subgraph: the one portable form of a computation, whoever built it."""

@@ -1,0 +1,36 @@
+"""Turns what users pass into arrays that a program can read."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from megaops.core.evaluate import Array
+from megaops.core.node import supported_dtype
+
+WEAK_TYPES = (int, float, complex)
+
+
+def as_array(value: Any) -> Array:
+    """A plain, aligned array in native byte order; `value` itself if it is one."""
+    if type(value) is not np.ndarray:
+        masked = sys.modules.get("numpy.ma")
+        if masked is not None and isinstance(value, masked.MaskedArray):
+            raise TypeError("masked arrays are not supported, as the mask would be lost; pass array.filled(...)")
+        if isinstance(value, np.matrix):
+            raise TypeError("np.matrix is not supported, as its operators differ; pass np.asarray(matrix)")
+        value = np.asarray(value)
+    kinds = {"O": "object", "S": "string", "U": "string", "T": "string", "M": "datetime", "m": "timedelta"}
+    if value.dtype.kind in kinds:
+        raise TypeError(f"{kinds[value.dtype.kind]} arrays are not supported (the dtype is {value.dtype})")
+    dtype = supported_dtype(value.dtype)
+    if value.dtype.isnative and value.flags.aligned and not any(stride % dtype.itemsize for stride in value.strides):
+        return value
+    return value.astype(dtype, order="C")
+
+
+def as_input(value: Any) -> Any:
+    """As `as_array`, but Python numbers stay as they are, and so stay weak."""
+    return value if type(value) in WEAK_TYPES else as_array(value)

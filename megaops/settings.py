@@ -1,0 +1,37 @@
+"""Process-wide settings, and the environment variables that set them at import."""
+
+from __future__ import annotations
+
+import operator
+import os
+
+from megaops import _native
+
+_ISAS = ("baseline", "avx2", "avx512")
+
+
+def get_num_threads() -> int:
+    """The most threads that one call uses, the caller's included."""
+    return _native.get_threads()
+
+
+def set_num_threads(n: int) -> None:
+    """Sets the most threads that one call uses. Results do not depend on it. BLAS keeps its own setting."""
+    if isinstance(n, bool) or not hasattr(n, "__index__"):
+        raise TypeError(f"the number of threads must be an int, not {type(n).__name__}")
+    if not 1 <= operator.index(n) <= _native.MAX_THREADS:
+        raise ValueError(f"the number of threads must be from 1 to {_native.MAX_THREADS}, not {n}")
+    _native.set_threads(operator.index(n))
+
+
+def read_environment() -> None:
+    if threads := os.environ.get("MEGAOPS_NUM_THREADS", "").strip():
+        try:
+            set_num_threads(int(threads))
+        except ValueError:
+            limit = _native.MAX_THREADS
+            raise ValueError(f"MEGAOPS_NUM_THREADS must be a number from 1 to {limit}, not {threads!r}") from None
+    if cap := os.environ.get("MEGAOPS_ISA", "").strip().lower():
+        if cap not in _ISAS:
+            raise ValueError(f"MEGAOPS_ISA must be one of {', '.join(_ISAS)}, not {cap!r}")
+        _native.set_isa(_native.available_isas()[: _ISAS.index(cap) + 1][-1])
