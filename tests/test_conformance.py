@@ -1,0 +1,87 @@
+"""Replays the results recorded from MegEngine, directly and at each level."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import megaops
+from megaops import ops
+from tests.support import LEVELS, assert_fresh, compile_op
+
+DATA = Path(__file__).parent / "conformance"
+CATALOG, CASES, GRAPH_LIST = (
+    json.loads((DATA / f"{name}.json").read_text()) for name in ("catalog", "cases", "graphs")
+)
+GRAPHS = {graph["id"]: graph for graph in GRAPH_LIST}
+with np.load(DATA / "arrays.npz") as archive:
+    ARRAYS = dict(archive)
+for array in ARRAYS.values():
+    array.flags.writeable = False
+
+ABSENT = """
+    AdaptivePooling Argmax Argmin Argsort BatchNorm BetaRNG CondTake Convolution ConvolutionBackwardData
+    Cumsum Dropout Eye GammaRNG GaussianRNG IndexingOneHot IndexingSetOneHot Linspace MatrixInverse Padding
+    PermutationRNG PoissonRNG Pooling SVD ShuffleRNG TopK UniformRNG
+""".split()
+
+
+def can_build(graph):
+    return all(
+        can_build(GRAPHS[step["params"]["graph"]]) if step["op"] == "Subgraph" else hasattr(ops, step["op"])
+        for step in graph["steps"]
+        if step["kind"] == "apply"
+    )
+
+
+def build(graph):
+    builder = ops.SubgraphBuilder(graph["id"])
+    for step in graph["steps"]:
+        if step["kind"] == "input":
+            builder.input()
+        elif step["kind"] == "const":
+            builder.apply_const(ARRAYS[step["value"]])
+        elif step["op"] == "Subgraph":
+            builder.apply(build(GRAPHS[step["params"]["graph"]]).get(), step["inputs"], step["nr_outputs"])
+        else:
+            builder.apply(getattr(ops, step["op"])(**step["params"]), step["inputs"], step["nr_outputs"])
+    builder.outputs(graph["outputs"])
+    builder.outputs_has_grad(graph["outputs_has_grad"])
+    return builder
+
+
+def check(op, inputs, keys, how):
+    outputs = megaops.apply(op, *inputs)
+    assert_fresh(outputs, inputs)
+    for output, key in zip(outputs, keys, strict=True):
+        if key is None:
+            continue
+        if output.dtype.kind == "f":
+            np.testing.assert_allclose(output, ARRAYS[key], rtol=1e-4, atol=1e-5, err_msg=how, strict=True)
+        else:
+            np.testing.assert_array_equal(output, ARRAYS[key], err_msg=how, strict=True)
+
+
+def test_which_catalogued_ops_are_absent():
+    assert sorted(name for name in CATALOG["ops"] if not hasattr(ops, name)) == ABSENT
+
+
+@pytest.mark.parametrize("case", [c for c in CASES if hasattr(ops, c["op"])], ids=lambda case: case["id"])
+def test_case(case):
+    op = getattr(ops, case["op"])(**case["params"])
+    inputs = [ARRAYS[key] for key in case["inputs"]]
+    check(op, inputs, case["outputs"], "directly")
+    for level in LEVELS:
+        check(compile_op(op, len(inputs), level), inputs, case["outputs"], f"at level {level}")
+        on_constants = compile_op(op, len(inputs), level, dict(enumerate(inputs)))
+        check(on_constants, [], case["outputs"], f"on constants at level {level}")
+
+
+@pytest.mark.parametrize("graph", [g for g in GRAPH_LIST if can_build(g)], ids=lambda graph: graph["id"])
+def test_graph(graph):
+    builder = build(graph)
+    inputs = [ARRAYS[key] for key in graph["inputs"]]
+    check(builder.get(), inputs, graph["results"], "through get()")
+    for level in LEVELS:
+        check(builder.compile(level), inputs, graph["results"], f"at level {level}")
