@@ -505,7 +505,8 @@ ROWS = {
             for params, inputs, axes in [
                 ((True, 1e-5, 1, 37), [data(3, 37), data(37), data(37)], (1,)),
                 ((True, 0.1, 2, 12), [data(2, 3, 4), data(3, 4), data(3, 4)], (1, 2)),
-                ((False, 1e-5, 1, 20), [data(20)], (0,)),
+                # Zero strides make this row constant, and a tiny eps would magnify the mean's rounding.
+                ((False, 0.5, 1, 20), [data(20)], (0,)),
                 ((False, 1e-5, 1, 5), [data(0, 5)], (1,)),
                 ((False, 0.25, 0, 1), [data()], ()),
             ]

@@ -57,6 +57,14 @@ LAYOUTS = {
 }
 
 
+def arranged(sample, dtype, layout):
+    pairs = zip(draw(sample.inputs, dtype), sample.inputs, strict=True)
+    # Zero strides change values, which only drawn data can afford.
+    return [
+        LAYOUTS[layout](x) if isinstance(spec, Data) or layout != "zero strides" else x for x, spec in pairs
+    ]
+
+
 def dtypes_of(row):
     return [dtype for dtype in DTYPES if dtype.kind in row.kinds]
 
@@ -65,10 +73,10 @@ def usual_dtype(row):
     return np.dtype("f4") if "f" in row.kinds else dtypes_of(row)[0]
 
 
-def check_everywhere(sample, calls):
+def check_calls(sample, calls, back_ends=BACK_ENDS):
     """`calls` holds a label, the dtype of the data, and the inputs."""
     expected = [expected_outputs(sample, inputs, dtype) for _, dtype, inputs in calls]
-    for level, isa in BACK_ENDS:
+    for level, isa in back_ends:
         with using_isa(isa):
             op = compile_op(sample.op, len(sample.inputs), level)
             for (label, dtype, inputs), wanted in zip(calls, expected, strict=True):
@@ -96,24 +104,19 @@ def test_dtypes(name):
     for i, sample in enumerate(row.samples):
         # A mode's later samples differ only in being empty or 0-d.
         dtypes = [usual_dtype(row)] if i and name.startswith("Elemwise-") else dtypes_of(row)
-        check_everywhere(sample, [("C", dtype, draw(sample.inputs, dtype)) for dtype in dtypes])
+        check_calls(sample, [("C", dtype, draw(sample.inputs, dtype)) for dtype in dtypes])
 
 
 @pytest.mark.parametrize("name", ROWS)
 def test_layouts(name):
     row = ROWS[name]
-    # Each call takes the next dtype, starting at a different one in each row.
-    dtypes = itertools.islice(itertools.cycle(dtypes_of(row)), list(ROWS).index(name), None)
+    dtypes = dtypes_of(row)
     for sample in row.samples[: 1 if name.startswith("Elemwise-") else None]:
-        calls = []
-        for (label, arrange), dtype in zip(LAYOUTS.items(), dtypes, strict=False):
-            pairs = zip(draw(sample.inputs, dtype), sample.inputs, strict=True)
-            # Zero strides change values, which only drawn data can afford.
-            inputs = [
-                arrange(x) if isinstance(spec, Data) or arrange != zero_strides else x for x, spec in pairs
-            ]
-            calls.append((label, dtype, inputs))
-        check_everywhere(sample, calls)
+        calls = [(layout, dtype, arranged(sample, dtype, layout)) for layout in LAYOUTS for dtype in dtypes]
+        check_calls(sample, calls, BACK_ENDS[-1:])
+        # To save time, the other back ends see each layout in only one dtype.
+        diagonal = [calls[i * len(dtypes) + (2 * i + len(name)) % len(dtypes)] for i in range(len(LAYOUTS))]
+        check_calls(sample, diagonal, BACK_ENDS[:-1])
 
 
 def literals(sample):
