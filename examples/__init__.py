@@ -1,0 +1,1 @@
+"""Programs that use megaops. The tests and the benchmark import them."""

@@ -1,0 +1,69 @@
+"""The examples, and the benchmark's arithmetic. The MiniLM tests download the model."""
+
+import numpy as np
+import pytest
+
+from examples import demo, minilm
+from tools.bench.minilm_references import numpy_encoder, onnx_encoder
+from tools.bench.report import speed_ups
+from tools.bench.suites import builder
+
+BATCHES = [["Hello.", minilm.QUERY], [*minilm.SENTENCES, ""]]
+
+
+@pytest.fixture(scope="module")
+def model():
+    return minilm.load_model()
+
+
+@pytest.fixture(scope="module")
+def tokenizer():
+    return minilm.load_tokenizer()
+
+
+@pytest.fixture(scope="module")
+def reference():
+    return onnx_encoder()
+
+
+@pytest.mark.parametrize("build", [minilm.build_encoder, numpy_encoder])
+def test_minilm_matches_onnx_runtime_at_each_batch_shape(build, model, tokenizer, reference):
+    encoder = build(*model)
+    for sentences in BATCHES:
+        ids, mask = minilm.tokenize(tokenizer, sentences)
+        assert not mask.all()
+        vectors = encoder(ids, mask)
+        assert vectors.shape == (len(sentences), 384) and vectors.dtype == np.float32
+        np.testing.assert_allclose(vectors, reference(ids, mask), rtol=0, atol=1e-4, equal_nan=False)
+
+
+def test_minilm_ranks_the_related_sentences_first(capsys):
+    minilm.main([])
+    query, best, second, *others = capsys.readouterr().out.splitlines()
+    assert query == minilm.QUERY and "dough" in best and "cake" in second and len(others) == 2
+
+
+def test_long_sentences_are_cut_to_the_models_limit(tokenizer):
+    ids, mask = minilm.tokenize(tokenizer, ["word " * 600, "word"])
+    assert ids.shape == (2, minilm.MAX_TOKENS)
+    assert mask.sum(axis=1).tolist() == [minilm.MAX_TOKENS, 3]
+
+
+def test_demo_reports_each_level(capsys):
+    demo.main((8, 16))
+    rows = capsys.readouterr().out.splitlines()[-4:]
+    assert [row[:8].strip() for row in rows] == ["NumPy", "level 0", "level 1", "level 2"]
+
+
+@pytest.mark.parametrize("case", builder.CASES.values(), ids=builder.CASES)
+def test_benchmark_accepts_right_results_only(case):
+    result = case.prepare("megaops2")()
+    case.check(result)
+    with pytest.raises(AssertionError):
+        case.check(result * 1.001)
+
+
+def test_benchmark_compares_with_the_fastest_peer():
+    seconds = {"numpy": 8, "onnxruntime": 6, "megaops2": 2, "megaops3": 1}
+    results = {"both": {name: {"steady": s} for name, s in seconds.items()}, "peer": {"numpy": {"steady": 1}}}
+    assert speed_ups(results, "megaops2") == {"both": 3}

@@ -1,0 +1,34 @@
+"""Each module here is a suite, named after its file, and defines `ENGINES` and `CASES`.
+
+`CASES` maps names to `Case`s. An engine whose name starts with "megaops" is ours, and the rest are peers.
+A suite imports a peer only while preparing a call on it, to keep it out of the other processes.
+"""
+
+from __future__ import annotations
+
+import importlib
+import pkgutil
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any, NamedTuple
+
+Call = Callable[[], Any]
+
+
+class Case(NamedTuple):
+    # Given an engine, the call to time, or None if that engine cannot do the work.
+    prepare: Callable[[str], Call | None]
+    # Raises if the call's result is wrong.
+    check: Callable[[Any], None]
+
+
+def suite_names() -> list[str]:
+    return [module.name for module in pkgutil.iter_modules(__path__)]
+
+
+def load_suite(name: str) -> ModuleType:
+    return importlib.import_module(f"{__name__}.{name}")
+
+
+def is_peer(engine: str) -> bool:
+    return not engine.startswith("megaops")
