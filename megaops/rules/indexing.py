@@ -39,7 +39,7 @@ class Selection(NamedTuple):
     position: int
 
 
-def _count_bounds(op: Any) -> int:
+def count_bounds(op: Any) -> int:
     return sum(sum(item[1:]) for item in op.items)
 
 
@@ -71,7 +71,7 @@ def _slice(context: Context, flags: Sequence[bool], bounds: Iterator[Node]) -> s
     return slice(*[context.integer(next(bounds)) if flag else None for flag in flags])
 
 
-def _select(op: Any, context: Context, x: Node, bounds: Sequence[Node]) -> Selection:
+def select(op: Any, context: Context, x: Node, bounds: Sequence[Node]) -> Selection:
     single = isinstance(op, (Subtensor, SetSubtensor, IncrSubtensor))
     items, remaining = op.items, iter(bounds)
     view: list[Length | slice] = [_WHOLE] * x.ndim
@@ -110,21 +110,21 @@ def _stated_view(op: Subtensor, x: Node) -> list[Length | slice]:
     return view
 
 
-@rule(IndexingMultiAxisVec, inputs=lambda op: 1 + _count_bounds(op))
+@rule(IndexingMultiAxisVec, inputs=lambda op: 1 + count_bounds(op))
 def read(op: Subtensor | IndexingMultiAxisVec, context: Context, x: Node, *bounds: Node) -> Node:
-    view, axes, indices, position = _select(op, context, x, bounds)
+    view, axes, indices, position = select(op, context, x, bounds)
     region = core.index(x, view)
     return core.gather(region, axes, indices, position) if axes else region
 
 
-@rule(Subtensor, inputs=lambda op: 1 if op.slice_items else 1 + _count_bounds(op))
+@rule(Subtensor, inputs=lambda op: 1 if op.slice_items else 1 + count_bounds(op))
 def subtensor(op: Subtensor, context: Context, x: Node, *bounds: Node) -> Node:
     if bounds or not op.slice_items:
         return read(op, context, x, *bounds)
     return core.index(x, _stated_view(op, x))
 
 
-def _write(x: Node, selection: Selection, value: Node, combine: np.ufunc | None) -> Node:
+def write(x: Node, selection: Selection, value: Node, combine: np.ufunc | None) -> Node:
     view, axes, indices, position = selection
     region = core.index(x, view)
     value = core.cast(value, region.dtype)
@@ -139,20 +139,20 @@ def _write(x: Node, selection: Selection, value: Node, combine: np.ufunc | None)
     return core.update(x, view, value)
 
 
-@rule(SetSubtensor, inputs=lambda op: 2 + _count_bounds(op))
-@rule(IndexingSetMultiAxisVec, inputs=lambda op: 2 + _count_bounds(op))
+@rule(SetSubtensor, inputs=lambda op: 2 + count_bounds(op))
+@rule(IndexingSetMultiAxisVec, inputs=lambda op: 2 + count_bounds(op))
 def assign(
     op: SetSubtensor | IndexingSetMultiAxisVec, context: Context, x: Node, value: Node, *bounds: Node
 ) -> Node:
-    return _write(x, _select(op, context, x, bounds), value, None)
+    return write(x, select(op, context, x, bounds), value, None)
 
 
-@rule(IncrSubtensor, inputs=lambda op: 2 + _count_bounds(op))
-@rule(IndexingIncrMultiAxisVec, inputs=lambda op: 2 + _count_bounds(op))
+@rule(IncrSubtensor, inputs=lambda op: 2 + count_bounds(op))
+@rule(IndexingIncrMultiAxisVec, inputs=lambda op: 2 + count_bounds(op))
 def increment(
     op: IncrSubtensor | IndexingIncrMultiAxisVec, context: Context, x: Node, value: Node, *bounds: Node
 ) -> Node:
     if kind_rank(value) > kind_rank(x):
         given = value.weak.__name__ if value.weak else value.dtype
         raise TypeError(f"cannot add {given} values to an array of {x.dtype}, which could not hold the sums")
-    return _write(x, _select(op, context, x, bounds), value, np.add)
+    return write(x, select(op, context, x, bounds), value, np.add)
