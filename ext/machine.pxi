@@ -64,6 +64,33 @@ def find_routine(str name not None, isa=None):
     return <uintptr_t>mo_find_routine(isa_named(isa), name.encode())
 
 
+cdef extern from *:
+    """
+    #define ARRAY_FUNCTION(dtype, member) ((uintptr_t)PyDataType_GetArrFuncs((PyArray_Descr *)(dtype))->member)
+    #define argmax_of(dtype) ARRAY_FUNCTION(dtype, argmax)
+    #define argmin_of(dtype) ARRAY_FUNCTION(dtype, argmin)
+    #define sort_of(dtype) ARRAY_FUNCTION(dtype, sort[NPY_QUICKSORT])
+    #define stable_argsort_of(dtype) ARRAY_FUNCTION(dtype, argsort[NPY_STABLESORT])
+    """
+    uintptr_t argmax_of(object dtype)
+    uintptr_t argmin_of(object dtype)
+    uintptr_t sort_of(object dtype)
+    uintptr_t stable_argsort_of(object dtype)
+
+
+def find_array_function(str name not None, cnp.dtype dtype not None):
+    """The address of NumPy's argmax, argmin, sort or stable argsort for a row of a numeric dtype."""
+    address = dtype.kind in "biufc" and {
+        "argmax": argmax_of(dtype),
+        "argmin": argmin_of(dtype),
+        "sort": sort_of(dtype),
+        "argsort": stable_argsort_of(dtype),
+    }[name]
+    if not address:
+        raise TypeError(f"NumPy {np.__version__} has no native {name} for {dtype}")
+    return address
+
+
 def find_ufunc_loop(cnp.ufunc function not None, tuple dtypes not None):
     """The address and the data of a ufunc's inner loop for these inputs and outputs, or None."""
     cdef int loop, k

@@ -9,6 +9,11 @@ static const struct {
 } routines[] = {
     {"gather", mo_gather},
     {"scatter", mo_scatter},
+    {"scan", mo_scan},
+    {"scan_columns", mo_scan_columns},
+    {"arg_extreme", mo_arg_extreme},
+    {"sort", mo_sort},
+    {"argsort", mo_argsort},
 };
 
 MoLoop mo_find_routine(MoIsa isa, const char *name) {

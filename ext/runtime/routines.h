@@ -8,5 +8,10 @@
 
 MO_ROUTINE(mo_gather);
 MO_ROUTINE(mo_scatter);
+MO_ROUTINE(mo_scan);
+MO_ROUTINE(mo_scan_columns);
+MO_ROUTINE(mo_arg_extreme);
+MO_ROUTINE(mo_sort);
+MO_ROUTINE(mo_argsort);
 
 #endif

@@ -24,6 +24,7 @@ from megaops.core.node import (
     ufunc,
     where,
 )
+from megaops.core.ordering import arg_extreme, scan, sort
 from megaops.core.reduction import reduce
 from megaops.core.routines import gather, matmul, scatter
 from megaops.core.views import (
@@ -44,6 +45,7 @@ __all__ = [
     "Node",
     "Shape",
     "arange",
+    "arg_extreme",
     "broadcast_shapes",
     "broadcast_to",
     "cast",
@@ -63,8 +65,10 @@ __all__ = [
     "reduce",
     "reshape",
     "result_type",
+    "scan",
     "scatter",
     "size_of",
+    "sort",
     "squeeze",
     "strong",
     "transpose",

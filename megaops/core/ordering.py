@@ -1,0 +1,101 @@
+"""Routines that walk along one axis: running totals, the position of an extreme, and sorting."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from megaops import _native
+from megaops.core.dims import is_concrete
+from megaops.core.node import INT64, DType, Fault, Node, placeholder, strong
+from megaops.core.routines import Routine, call
+from megaops.core.views import expand_dims, full, transpose
+
+_OUT_OF_MEMORY = Fault(MemoryError, "cannot allocate the memory to sort {value} elements")
+# The scans that have a loop of their own, numbered as in ordering.c. Any other borrows the ufunc's.
+_TYPED_SCANS = [(function, code) for function in (np.add, np.multiply) for code in ("f4", "f8", "i8")]
+# From this width on, it pays to scan the rows side by side.
+_WIDE = 4
+
+
+def _moved_last(x: Node, axis: int) -> Node:
+    return transpose(x, [*range(axis), *range(axis + 1, x.ndim), axis])
+
+
+def _moved_back(x: Node, axis: int) -> Node:
+    return transpose(x, [*range(axis), x.ndim - 1, *range(axis, x.ndim - 1)])
+
+
+def _each_row(name: str, rows: Node, result_axes: Sequence[int], dtype: DType, **details: object) -> Node:
+    routine = Routine(name, rows.shape[:-1], rows.shape[-1:], ((0,), tuple(result_axes)), (dtype,))
+    return call(routine._replace(**details), rows)[0]  # type: ignore[arg-type]
+
+
+def scan(function: np.ufunc, x: Node, axis: int) -> Node:
+    """As `function.accumulate`, in the dtype of `x` and strictly in order, along a non-negative axis."""
+    x = strong(x)
+    if function.nin != 2 or function.resolve_dtypes((x.dtype, x.dtype, None)) != (x.dtype,) * 3:
+        raise TypeError(f"{function.__name__} does not combine two {x.dtype} values into a third")
+    if not is_concrete(x.shape):
+        return placeholder(x.shape, x.dtype)
+    if 0 in x.shape or x.shape[axis] == 1:
+        return x
+    key = (function, x.dtype.str[1:])
+    typed = _TYPED_SCANS.index(key) if key in _TYPED_SCANS else -1
+    # The last axis is one of the loop's own if it is wide, so that the result stays in C order.
+    side_by_side = axis < x.ndim - 1 and x.shape[-1] >= _WIDE
+    own = [axis, x.ndim - 1] if side_by_side else [axis]
+    order = [*(other for other in range(x.ndim) if other not in own), *own]
+    rows, rank = transpose(x, order), x.ndim - len(own)
+    routine = Routine(
+        "scan_columns" if side_by_side else "scan",
+        rows.shape[:rank],
+        rows.shape[rank:],
+        (tuple(range(len(own))),) * 2,
+        (x.dtype,),
+        divisible=(1,) if side_by_side else (),
+        cost=2.0 if side_by_side else 16.0,
+        parameters=(typed, x.dtype.itemsize),
+        combine=function,
+    )
+    return transpose(call(routine, rows)[0], [order.index(other) for other in range(x.ndim)])
+
+
+def arg_extreme(x: Node, axis: int, largest: bool) -> Node:
+    """As `np.argmax` or `np.argmin` along a non-negative axis, which stays with length 1."""
+    x, name = strong(x), "argmax" if largest else "argmin"
+    length, shape = x.shape[axis], (*x.shape[:axis], 1, *x.shape[axis + 1 :])
+    if length == 0:
+        raise ValueError(f"attempt to get {name} of an empty sequence")
+    if not is_concrete(x.shape):
+        return placeholder(shape, INT64)
+    if 0 in shape or length == 1:
+        return full(shape, 0, INT64)
+    size = x.dtype.itemsize
+    parameters = (_native.find_array_function(name, x.dtype), size)
+    rows = _moved_last(x, axis)
+    found = _each_row("arg_extreme", rows, (), INT64, cost=2.0, parameters=parameters, scratch_bytes=length * size)
+    return expand_dims(found, [axis])
+
+
+def sort(x: Node, axis: int, indices: bool = False) -> Node:
+    """As `np.sort`, or as a stable `np.argsort`, along a non-negative axis."""
+    x, name = strong(x), "argsort" if indices else "sort"
+    length, size, dtype = x.shape[axis], x.dtype.itemsize, INT64 if indices else x.dtype
+    if not is_concrete(x.shape):
+        return placeholder(x.shape, dtype)
+    if 0 in x.shape or length == 1:
+        return full(x.shape, 0, INT64) if indices else x
+    result = _each_row(
+        name,
+        _moved_last(x, axis),
+        (0,),
+        dtype,
+        cost=(16.0 if indices else 4.0) * math.log2(length),
+        parameters=(_native.find_array_function(name, x.dtype), size),
+        scratch_bytes=length * (size + (INT64.itemsize if indices else 0)) + 64,
+        fault=_OUT_OF_MEMORY,
+    )
+    return _moved_back(result, axis)
