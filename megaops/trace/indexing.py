@@ -259,7 +259,7 @@ class _Picks(NamedTuple):
         return _remove_axes(_emit(op, _add_axes(x, self.new_axes), value, *self.bounds), self.new_axes)
 
 
-def _all_known(*values: Any) -> bool:
+def all_known(*values: Any) -> bool:
     return all(known_array(x) is not None for x in traced_in(values))
 
 
@@ -272,7 +272,7 @@ def get_item(x: Traced, key: Any) -> Any:
     kinds = set(map(type, entries))
     if Traced not in kinds and (ellipsis is not None or slice in kinds or None in entries):
         return _region_view(x, entries)
-    if _all_known(x, key):
+    if all_known(x, key):
         return run_now(operator.getitem, (x, key), {})
     if Traced not in kinds:
         return _Region.of(entries).read(x) if entries else wrap(variable_of(x))
@@ -325,7 +325,7 @@ def _set_by_choosing(x: Traced, entries: list[Any], value: Any) -> bool:
 
 def set_item(x: Traced, key: Any, value: Any) -> None:
     note_write(x)
-    if _all_known(x, key, value):
+    if all_known(x, key, value):
         made_real(x)[made_real(key)] = made_real(value)
         return
     entries, ellipsis = _parse(x, key)

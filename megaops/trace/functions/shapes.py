@@ -72,11 +72,16 @@ def counting(length: Any) -> Traced:
     return apply(Arange(), length) if type(length) is Traced else wrap_known(np.arange(length))
 
 
+def as_order(order: Any, default: str = "C") -> str:
+    letter = default if order is None else str(order).upper()
+    if letter not in ("C", "F", "A", "K"):
+        raise ValueError(f"order must be 'C', 'F', 'A' or 'K', not {order!r}")
+    return letter
+
+
 def is_fortran_order(x: Traced, order: Any) -> bool:
     """Whether `order` reads `x` with its first axis changing fastest."""
-    order = "C" if order is None else order.upper()
-    if order not in ("C", "F", "A", "K"):
-        raise ValueError(f"order must be 'C', 'F', 'A' or 'K', not {order!r}")
+    order = as_order(order)
     if order in "AK" and x.ndim > 1:
         raise refusal(f"order={order!r} cannot be traced, as it depends on the layout; use 'C' or 'F'")
     return bool(order == "F")
@@ -239,7 +244,12 @@ def _reshape_in_c_order(x: Traced, shape: tuple[Any, ...], copy: bool | None) ->
             if copy is False:
                 raise ValueError("unable to avoid a copy while reshaping")
             return wrap_known(real.copy())
-        return view_of(x, view, lambda known: real, CONTIGUOUS if real.flags.c_contiguous else ANY_ORDER)
+        if not _only_splits(known.shape, real.shape):
+            # An array made like a traced one is in C order here, whatever order NumPy would give it.
+            if layout == ANY_ORDER and known.flags.c_contiguous:
+                return mark_rivals(wrap_known(real.copy()), x)
+            current_recorder().assumes_layout = True
+        return view_of(x, view, lambda known: real, layout)
     result = copied(view.read(x))
     if copy:
         return result
@@ -283,10 +293,7 @@ def contiguous(x: Traced) -> Traced:
 def ravel(a: Any, order: Any = "C") -> Traced:
     a = lift(a)
     a = transpose(a) if is_fortran_order(a, order) else a
-    known = known_array(a)
-    if known is not None:
-        return _reshape_in_c_order(contiguous(a), (-1,), None)
-    if a._layout != CONTIGUOUS:
+    if a._layout != CONTIGUOUS and known_array(a) is None:
         return mark_rivals(flattened(a), a)
     return _reshape_in_c_order(contiguous(a), (-1,), None)
 
