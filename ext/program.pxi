@@ -4,7 +4,7 @@ cdef extern from "host.h":
     const MoHost python_host
     object new_pooled_handler()
     object PyDataMem_SetHandler(object handler)
-    object PyArray_NewFromDescr(PyTypeObject *, void *descr, int, cnp.npy_intp *, void *, void *, int, void *)
+    object PyArray_NewFromDescr(PyTypeObject *, cnp.PyArray_Descr *, int, cnp.npy_intp *, void *, void *, int, void *)
     PyTypeObject PyArray_Type
 
 cdef enum:
@@ -25,7 +25,7 @@ cdef inline object new_output(Output *output):
     if output.pooled:
         return new_pooled_output(output)
     Py_INCREF(<object>output.dtype)
-    return PyArray_NewFromDescr(&PyArray_Type, output.dtype, output.rank, <cnp.npy_intp *>output.shape, NULL, NULL, 0, NULL)
+    return PyArray_NewFromDescr(&PyArray_Type, <cnp.PyArray_Descr *>output.dtype, output.rank, <cnp.npy_intp *>output.shape, NULL, NULL, 0, NULL)
 
 
 cdef object new_pooled_output(Output *output):

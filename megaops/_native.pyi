@@ -42,3 +42,34 @@ class Runner:
     def __len__(self) -> int: ...
     def run(self, values: Sequence[Any]) -> Any: ...
     def program_for(self, values: Sequence[Any]) -> Any: ...
+
+MISSING: Any
+GuardCode: Any
+BuildCode: Any
+
+class Entry:
+    trace: Any
+    def __init__(
+        self,
+        guards: tuple[Any, ...],
+        inputs: tuple[int, ...],
+        runner: Runner,
+        run_converted: object,
+        template: tuple[Any, ...],
+        assignments: tuple[Any, ...],
+        trace: object,
+    ) -> None: ...
+    def match(self, args: tuple[Any, ...], kwargs: dict[str, Any], instance: object) -> Any: ...
+    def run(self, args: tuple[Any, ...], kwargs: dict[str, Any], instance: object) -> Any: ...
+
+class Dispatcher:
+    _entries: tuple[Entry, ...]
+    _names: tuple[str, ...]
+    _defaults: tuple[Any, ...]
+    _positional_only: int
+    _instance_ref: Any
+    def _remember(self, entry: Entry) -> None: ...
+    def _bind(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple[tuple[Any, ...], dict[str, Any]]: ...
+    def __call__(self, *args: Any, **kwargs: Any) -> Any: ...

@@ -30,7 +30,9 @@ def read_environment() -> None:
             set_num_threads(int(threads))
         except ValueError:
             limit = _native.MAX_THREADS
-            raise ValueError(f"MEGAOPS_NUM_THREADS must be a number from 1 to {limit}, not {threads!r}") from None
+            raise ValueError(
+                f"MEGAOPS_NUM_THREADS must be a number from 1 to {limit}, not {threads!r}"
+            ) from None
     if cap := os.environ.get("MEGAOPS_ISA", "").strip().lower():
         if cap not in _ISAS:
             raise ValueError(f"MEGAOPS_ISA must be one of {', '.join(_ISAS)}, not {cap!r}")

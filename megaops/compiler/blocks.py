@@ -34,13 +34,19 @@ def _is_flat(access: Access, cols: int) -> bool:
 
 def _block_shape(task: Task, rows: int, cols: int, itemsize: int) -> tuple[int, int]:
     capacity = _BLOCK_BYTES // itemsize
-    if rows >= 8 and cols >= 32 and any(a.strides[-2] == 1 and abs(a.strides[-1]) >= 16 for a in task.accesses):
+    if (
+        rows >= 8
+        and cols >= 32
+        and any(a.strides[-2] == 1 and abs(a.strides[-1]) >= 16 for a in task.accesses)
+    ):
         return min(rows, 16), min(cols, 2 * capacity // 16)
     if cols > capacity:
         pieces = max(round(cols / capacity), 1)
         return 1, min(-(-cols // (16 * pieces)) * 16, cols)
     folded = {store.access for store in task.stores if store.fold}
-    if cols >= _LONG_ROW and not all(_is_flat(a, cols) for i, a in enumerate(task.accesses) if i not in folded):
+    if cols >= _LONG_ROW and not all(
+        _is_flat(a, cols) for i, a in enumerate(task.accesses) if i not in folded
+    ):
         return 1, cols
     return min(rows, capacity // cols), cols
 
@@ -51,7 +57,11 @@ class _Writer:
         self.dtypes: list[DType] = [access.buffer.dtype for access in task.accesses]
         self.dtypes += [line.function.results[line.function.pick] for line in task.operations]
         *_, rows, self.cols = task.tile_dims
-        sources = [dtype for dtype, access in zip(self.dtypes, task.accesses, strict=False) if any(access.strides[-2:])]
+        sources = [
+            dtype
+            for dtype, access in zip(self.dtypes, task.accesses, strict=False)
+            if any(access.strides[-2:])
+        ]
         widest = max([4, *(dtype.itemsize for dtype in sources + self.dtypes[len(task.accesses) :])])
         self.block_rows, self.block_cols = _block_shape(task, rows, self.cols, widest)
         self.scratch_end = scratch_start
@@ -127,7 +137,10 @@ class _Writer:
             for arg in line.args:
                 self.release(arg)
         results = [
-            (target if target is not None and pick == function.pick else self.new_register(dtype.itemsize), dtype.itemsize)
+            (
+                target if target is not None and pick == function.pick else self.new_register(dtype.itemsize),
+                dtype.itemsize,
+            )
             for pick, dtype in enumerate(function.results)
         ]
         loop = elementwise_loop(function, tuple([self.dtypes[arg] for arg in line.args]), self.isa)
@@ -143,12 +156,16 @@ class _Writer:
     def store(self, store: Store) -> None:
         dtype = self.dtypes[store.value]
         if store.fold:
-            in_rows = store.value < len(self.task.accesses) and self.task.accesses[store.value].strides[-1] == 1
+            in_rows = (
+                store.value < len(self.task.accesses) and self.task.accesses[store.value].strides[-1] == 1
+            )
             source = store.value if in_rows else self.fetch(store.value, contiguous=True)[0]
             total = self.dtypes[store.access]
             opcode, loop = fold_loop(store.fold, dtype, total, self.isa)
             self.may_raise |= loop.may_raise
-            self.instructions.append((opcode, *loop[:2], (store.access, source), (total.itemsize, dtype.itemsize)))
+            self.instructions.append(
+                (opcode, *loop[:2], (store.access, source), (total.itemsize, dtype.itemsize))
+            )
         elif (source := self.places.get(store.value, (store.value, 0))[0]) != store.access:
             self.copy(store.access, source, dtype.itemsize)
         self.release(store.value)
@@ -173,7 +190,9 @@ class _Writer:
             self.store(store)
         for number, line in enumerate(task.operations, first):
             own = stores.get(number, ())
-            self.operate(number, line, next((s.access for s in own if not s.fold and self.direct_step(s.access)), None))
+            self.operate(
+                number, line, next((s.access for s in own if not s.fold and self.direct_step(s.access)), None)
+            )
             for store in own:
                 self.store(store)
         for store in late:

@@ -45,7 +45,9 @@ class _Emitter:
             # BLAS looks at the strides of axes of length 1 too, so those get C order's.
             for i in reversed(range(len(axes))):
                 if routine.lengths[axes[i]] == 1:
-                    strides[i] = abs(strides[i + 1]) * routine.lengths[axes[i + 1]] if i + 1 < len(axes) else 1
+                    strides[i] = (
+                        abs(strides[i + 1]) * routine.lengths[axes[i + 1]] if i + 1 < len(axes) else 1
+                    )
             steps += [stride * dtype.itemsize for stride in strides]
         fault, parameters = -1, routine.parameters
         if routine.fault:
@@ -68,7 +70,9 @@ class _Emitter:
             itemsize = buffer.dtype.itemsize
             strides = [stride * itemsize for stride in access.strides]
             offset = buffer.start + access.offset * itemsize
-            operands.append((buffer.place, offset, access.tile_step * itemsize, strides, itemsize if buffer.size else 0))
+            operands.append(
+                (buffer.place, offset, access.tile_step * itemsize, strides, itemsize if buffer.size else 0)
+            )
         sweep = routine = None
         if task.routine is None:
             sweep, scratch_end, may_raise = write_sweep(task, scratch_start, self.faults)
@@ -92,10 +96,14 @@ class _Emitter:
 
 def _extent(shape: Sequence[int], strides: Sequence[int], itemsize: int) -> tuple[int, int]:
     reaches = [(n - 1) * stride * itemsize for n, stride in zip(shape, strides, strict=True)]
-    return sum(reach for reach in reaches if reach < 0), sum(reach for reach in reaches if reach > 0) + itemsize
+    return sum(reach for reach in reaches if reach < 0), sum(
+        reach for reach in reaches if reach > 0
+    ) + itemsize
 
 
-def emit(kernels: list[Kernel], signature: Signature, outputs: Sequence[Node], reuse: bool) -> _native.Program:
+def emit(
+    kernels: list[Kernel], signature: Signature, outputs: Sequence[Node], reuse: bool
+) -> _native.Program:
     arena_bytes = plan_arena(kernels, reuse)
     if arena_bytes >= 1 << 62:
         raise MemoryError(f"cannot allocate {arena_bytes} bytes for temporaries")

@@ -143,7 +143,9 @@ class Fuser:
             return
         statement = Statement(node, len(self.statements))
         for arg in node.args[overwrites(node) :]:
-            base, index_map = (arg.args[0], arg.attr) if arg.kind == VIEW else (arg, broadcast_map(arg.shape, arg.ndim))
+            base, index_map = (
+                (arg.args[0], arg.attr) if arg.kind == VIEW else (arg, broadcast_map(arg.shape, arg.ndim))
+            )
             statement.loads.append(Expression(base, index_map))
         self._place(statement, None)
 
@@ -153,7 +155,8 @@ class Fuser:
         target = self._load(node, everywhere if region is None else compose(region, everywhere), space)
         loads = list(expression.loads or [expression])
         if node.kind == UPDATE and any(
-            self.root_of(load.node) is node.args[0] and not _same_place(load, node.args[0], target) for load in loads
+            self.root_of(load.node) is node.args[0] and not _same_place(load, node.args[0], target)
+            for load in loads
         ):
             # It reads elements that it overwrites at other positions, so all reading comes first.
             snapshot = copy(value)
@@ -179,11 +182,15 @@ class Fuser:
             before += self.writers.get(node.args[0], ())
             for reader, load in self.readers.get(node.args[0], ()):
                 in_step = space is not None and reader.sweep.space == space
-                (alongside if in_step and _same_place(load, node.args[0], statement.target) else before).append(reader)
+                (
+                    alongside if in_step and _same_place(load, node.args[0], statement.target) else before
+                ).append(reader)
         statement.after = alongside + before
 
         level = max([other.sweep.level + 1 for other in before], default=0)
-        sweep = self._find_sweep(statement, space, level, alongside) if self.merge and space is not None else None
+        sweep = (
+            self._find_sweep(statement, space, level, alongside) if self.merge and space is not None else None
+        )
         if sweep is None:
             sweep = Sweep(space, max([level, *(other.sweep.level + 1 for other in alongside)]))
         sweep.add(statement)
@@ -194,7 +201,9 @@ class Fuser:
         if space is not None:
             self._latest[space] = statement
 
-    def _find_sweep(self, statement: Statement, space: Shape, level: int, alongside: list[Statement]) -> Sweep | None:
+    def _find_sweep(
+        self, statement: Statement, space: Shape, level: int, alongside: list[Statement]
+    ) -> Sweep | None:
         top = max([other.sweep.level for other in alongside], default=-1)
         if top >= level:
             first, *rest = dict.fromkeys(other.sweep for other in alongside if other.sweep.level == top)
@@ -211,7 +220,12 @@ class Fuser:
                 related += [reader for reader, _ in self.readers.get(self.root_of(load.node), [])[-4:]]
         for other in reversed(related):
             sweep = other.sweep
-            if sweep.space == space and sweep.level >= level and sweep.level > top and sweep.has_room_for([statement]):
+            if (
+                sweep.space == space
+                and sweep.level >= level
+                and sweep.level > top
+                and sweep.has_room_for([statement])
+            ):
                 if tiny or statement.fold or len(sweep.statements) < _MAX_SIBLINGS:
                     return sweep
         return None
@@ -276,6 +290,8 @@ def fuse(owned: Owned, stored: dict[Node, str], merge: bool) -> tuple[list[Sweep
     transient = {
         statement
         for statement in fuser.statements
-        if statement.node.kind == MAP and statement.node not in in_memory and not fuser.is_read_elsewhere(statement)
+        if statement.node.kind == MAP
+        and statement.node not in in_memory
+        and not fuser.is_read_elsewhere(statement)
     }
     return fuser.in_order(), transient

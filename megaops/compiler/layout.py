@@ -38,12 +38,16 @@ class _Layout:
         self.tasks: list[Task] = []
         self.buffers: dict[Node, Buffer] = {}
         self.results: dict[Node, dict[int, Node]] = {}
-        slots = {chain_of(node)[-1]: slot for slot, node in enumerate(owned.outputs, FIRST_ARRAY + len(signature))}
+        slots = {
+            chain_of(node)[-1]: slot for slot, node in enumerate(owned.outputs, FIRST_ARRAY + len(signature))
+        }
         self.in_c_order = {*slots, *(alias.root for alias in owned.aliases.values())}
         self.slots = slots
         for node in owned.nodes:
             if node.kind == INPUT:
-                self.buffers[node] = Buffer(node.dtype, size_of(node.shape), FIRST_ARRAY + node.attr, signature[node.attr][3])
+                self.buffers[node] = Buffer(
+                    node.dtype, size_of(node.shape), FIRST_ARRAY + node.attr, signature[node.attr][3]
+                )
             elif node.kind == ROUTINE:
                 self.in_c_order.update(arg.args[0] if arg.kind == VIEW else arg for arg in node.args)
             elif node.kind == RESULT:
@@ -86,7 +90,9 @@ class _Layout:
         for access, axes in zip(accesses, routine.axes, strict=True):
             leading = access.strides[: len(access.strides) - len(axes)]
             named = dict(zip(axes, access.strides[len(leading) :], strict=True))
-            access.strides = [0] * (rank - len(leading)) + leading + [named.get(i, 0) for i in range(len(routine.lengths))]
+            access.strides = (
+                [0] * (rank - len(leading)) + leading + [named.get(i, 0) for i in range(len(routine.lengths))]
+            )
         dims = [*routine.batch, *routine.lengths]
         runs = collapse(dims, accesses, [dim for dim in range(rank) if dims[dim] != 1])
         runs += [[dim] for dim in range(rank, len(dims))]
@@ -98,7 +104,9 @@ class _Layout:
         assert sweep.space is not None
         dims = list(sweep.space)
         forwarded = {statement.target: statement.value for statement in sweep.statements}
-        loads = dict.fromkeys(load for statement in sweep.statements for load in statement.loads if load not in forwarded)
+        loads = dict.fromkeys(
+            load for statement in sweep.statements for load in statement.loads if load not in forwarded
+        )
         kept = [statement for statement in sweep.statements if statement not in transient]
         accesses = [self.access(load.node, load.index_map, len(dims)) for load in loads]
         accesses += [self.access(s.node, s.target.index_map, len(dims), writes=True) for s in kept]
@@ -108,7 +116,9 @@ class _Layout:
             final = accesses[position]
             if statement.fold and final.buffer.strides is not None and sum(map(bool, final.strides)) > 1:
                 finals[position] = final
-                accesses[position] = Access(Buffer(final.buffer.dtype, final.buffer.size), 0, final.strides.copy(), True)
+                accesses[position] = Access(
+                    Buffer(final.buffer.dtype, final.buffer.size), 0, final.strides.copy(), True
+                )
 
         runs = self._order(dims, accesses, kept)
         moves = []
@@ -118,7 +128,11 @@ class _Layout:
                 accesses[position] = final
             else:
                 lengths = [n if stride else 1 for n, stride in zip(dims, final.strides, strict=True)]
-                moves.append(moving_task(lengths, final, Access(folded.buffer, 0, folded.strides), kept[-1].node.origin))
+                moves.append(
+                    moving_task(
+                        lengths, final, Access(folded.buffer, 0, folded.strides), kept[-1].node.origin
+                    )
+                )
         task = Task(apply_runs(dims, accesses, runs, 2), accesses, kept[-1].node.origin)
         for position, access in enumerate(accesses):
             if access.strides[-1] not in (0, 1) and is_worth_packing(access, task.dims):
@@ -130,7 +144,9 @@ class _Layout:
         task.stores = [Store(len(loads) + i, numbers[s.target], s.fold) for i, s in enumerate(kept)]
         moving = [access for access in accesses if access.strides[-1] or access.writes]
         widest = max([access.buffer.dtype.itemsize for access in accesses if access.strides[-1]], default=4)
-        task.cost = (sum(cost_of(line.function) for line in task.operations) + len(moving)) * max(widest / 4, 1)
+        task.cost = (sum(cost_of(line.function) for line in task.operations) + len(moving)) * max(
+            widest / 4, 1
+        )
         self.tasks += [task, *moves]
 
     def _order(self, dims: list[int], accesses: list[Access], kept: list[Statement]) -> list[list[int]]:
@@ -145,7 +161,9 @@ class _Layout:
                 for dim in reversed(order):
                     if access.strides[dim]:
                         access.strides[dim], step = step, step * dims[dim]
-                access.buffer.strides = [access.strides[terms[0][0]] if terms else 0 for _, terms in target.index_map]
+                access.buffer.strides = [
+                    access.strides[terms[0][0]] if terms else 0 for _, terms in target.index_map
+                ]
 
         if len(dims) < 2:
             lay_out(range(len(dims)))
@@ -159,7 +177,9 @@ class _Layout:
     def _pack(self, access: Access, task: Task) -> Access:
         lengths = [n if stride else 1 for n, stride in zip(task.dims, access.strides, strict=True)]
         buffer, strides = Buffer(access.buffer.dtype, size_of(lengths)), contiguous_strides(tuple(lengths))
-        self.tasks.append(moving_task(lengths, Access(buffer, 0, list(strides), writes=True), access, task.origin))
+        self.tasks.append(
+            moving_task(lengths, Access(buffer, 0, list(strides), writes=True), access, task.origin)
+        )
         return Access(buffer, 0, list(strides))
 
 

@@ -56,10 +56,16 @@ def lengthen_vector_axis(
     if short * lengths[-2] < 4 * _SHORT_AXIS:
         staying += 1
     moving = sum(a.strides[across] not in (0, 1) and not is_worth_packing(a, dims) for a in fixed)
-    return [dim for run in (*runs[:long], *runs[long + 1 :], runs[long]) for dim in run] if moving < staying else order
+    return (
+        [dim for run in (*runs[:long], *runs[long + 1 :], runs[long]) for dim in run]
+        if moving < staying
+        else order
+    )
 
 
-def pair_transposed(dims: Sequence[int], accesses: Sequence[Access], runs: list[list[int]]) -> list[list[int]]:
+def pair_transposed(
+    dims: Sequence[int], accesses: Sequence[Access], runs: list[list[int]]
+) -> list[list[int]]:
     """Puts a transposed operand's contiguous axis next to last, so that blocks are tiles of it."""
     for access in accesses:
         if abs(access.strides[runs[-1][-1]]) >= _SHORT_AXIS:

@@ -77,7 +77,9 @@ def lower(graph: FlatGraph, signature: Signature, answers: Sequence[tuple[int, .
     """`answers` are the values that the first step asked for in earlier stages."""
     values = {
         variable: core.placeholder(shape, dtype, weak, position)
-        for position, (variable, (dtype, weak, shape, _)) in enumerate(zip(graph.inputs, signature, strict=True))
+        for position, (variable, (dtype, weak, shape, _)) in enumerate(
+            zip(graph.inputs, signature, strict=True)
+        )
     }
     values.update((variable, core.const(value)) for variable, value in graph.constants.items())
     nodes: list[Node] = []

@@ -54,7 +54,9 @@ def _close_off(
     for argument, value in writes.items():
         chain = chain_of(value)
         if chain[-1] is not argument:
-            whole = Node(UPDATE, (argument, value), broadcast_map(value.shape, value.ndim), value.shape, value.dtype)
+            whole = Node(
+                UPDATE, (argument, value), broadcast_map(value.shape, value.ndim), value.shape, value.dtype
+            )
             whole.origin, chain = value.origin, [whole, argument]
             last_writes.append(whole)
         in_arguments.update(chain[:-1])
@@ -70,7 +72,9 @@ def _close_off(
 
 
 class _Copier:
-    def __init__(self, nodes: list[Node], outputs: list[Node], input_strides: Sequence[Sequence[int]]) -> None:
+    def __init__(
+        self, nodes: list[Node], outputs: list[Node], input_strides: Sequence[Sequence[int]]
+    ) -> None:
         self.last_use = {arg: position for position, node in enumerate(nodes) for arg in node.args}
         self.last_use.update(dict.fromkeys(outputs, len(nodes)))
         self.strides = {node: input_strides[node.attr] for node in nodes if node.kind == INPUT}
@@ -135,7 +139,10 @@ class _Copier:
 
 
 def assign_ownership(
-    nodes: list[Node], outputs: Sequence[Node], writes: Mapping[Node, Node], input_strides: Sequence[Sequence[int]]
+    nodes: list[Node],
+    outputs: Sequence[Node],
+    writes: Mapping[Node, Node],
+    input_strides: Sequence[Sequence[int]],
 ) -> Owned:
     """`writes` maps an input to the value that the call leaves in it."""
     nodes, sources, in_arguments = _close_off(nodes, outputs, writes)

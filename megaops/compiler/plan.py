@@ -38,7 +38,9 @@ class _Memory:
 
 def _place(moments: Iterable[Sequence[Task]], slot: int, reuse: bool, reserved: int = 0) -> int:
     """Places the buffers of one slot; the tasks of a moment may run at the same time. Returns the bytes."""
-    used = [[a.buffer for task in tasks for a in task.accesses if a.buffer.place is slot] for tasks in moments]
+    used = [
+        [a.buffer for task in tasks for a in task.accesses if a.buffer.place is slot] for tasks in moments
+    ]
     last_use = {buffer: moment for moment, buffers in enumerate(used) for buffer in buffers}
     memory = _Memory(reserved)
     placed: set[Buffer] = set()
@@ -58,4 +60,8 @@ def plan_arena(kernels: Sequence[Kernel], reuse: bool) -> int:
 
 
 def plan_scratch(kernel: Kernel, reserved: int) -> int:
-    return _place(([task] for task in kernel.tasks), SCRATCH, True, reserved) if kernel.tile_count > 1 else reserved
+    return (
+        _place(([task] for task in kernel.tasks), SCRATCH, True, reserved)
+        if kernel.tile_count > 1
+        else reserved
+    )

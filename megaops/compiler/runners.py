@@ -36,6 +36,9 @@ class _Applied:
         return specialiser.specialise(signature)
 
     def call_slowly(self, runner: _native.Runner, arguments: Sequence[Any]) -> Any:
+        for argument in arguments:
+            if (trace := getattr(type(argument), "_apply_op", None)) is not None:
+                return trace(self.op, arguments)
         converted = []
         for position, argument in enumerate(arguments):
             try:

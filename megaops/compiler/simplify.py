@@ -98,7 +98,11 @@ def _rewrite_map(node: Node) -> Node | None:
         if rewritten is None:
             return None
         result = rewritten
-    return result if result.shape == node.shape else view(result, node.shape, broadcast_map(result.shape, node.ndim))
+    return (
+        result
+        if result.shape == node.shape
+        else view(result, node.shape, broadcast_map(result.shape, node.ndim))
+    )
 
 
 def _rewrite(node: Node) -> Node | None:

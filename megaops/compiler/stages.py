@@ -54,7 +54,9 @@ class _Stage:
     def __init__(self, whole: Specialiser, lowered: Lowered, request: Node, signature: Signature) -> None:
         graph, values = whole.graph, lowered.values
         steps = graph.steps[lowered.stop :]
-        wanted = {*graph.outputs, *whole.writes, *whole.writes.values()}.union(*(step.inputs for step in steps))
+        wanted = {*graph.outputs, *whole.writes, *whole.writes.values()}.union(
+            *(step.inputs for step in steps)
+        )
         constants = {variable: value for variable, value in graph.constants.items() if variable in wanted}
         self.passed = [position for position, variable in enumerate(graph.inputs) if variable in wanted]
         computed = []
@@ -66,9 +68,13 @@ class _Stage:
                 constants[variable] = node.weak(known) if node.weak else known
         self.weak_types = [values[variable].weak for variable in computed]
         outputs = [*(values[variable] for variable in computed), request]
-        self.runner = _native.Runner(_Compiled(compile_nodes(lowered.nodes, outputs, {}, signature, whole.level)))
+        self.runner = _native.Runner(
+            _Compiled(compile_nodes(lowered.nodes, outputs, {}, signature, whole.level))
+        )
 
-        rest = FlatGraph([*(graph.inputs[i] for i in self.passed), *computed], constants, steps, graph.outputs)
+        rest = FlatGraph(
+            [*(graph.inputs[i] for i in self.passed), *computed], constants, steps, graph.outputs
+        )
         earlier = whole.answers if lowered.stop == 0 else ()
         level, writes = whole.level, whole.writes
         self.runner_for = functools.lru_cache(_MAX_ANSWERS)(
@@ -77,6 +83,8 @@ class _Stage:
 
     def __call__(self, arguments: Sequence[Any]) -> Any:
         *results, request = self.runner.run(arguments)
-        computed = [weak(value) if weak else value for weak, value in zip(self.weak_types, results, strict=True)]
+        computed = [
+            weak(value) if weak else value for weak, value in zip(self.weak_types, results, strict=True)
+        ]
         answer = tuple(map(int, request.flat))
         return self.runner_for(answer).run((*(arguments[i] for i in self.passed), *computed))

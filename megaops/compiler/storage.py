@@ -53,7 +53,9 @@ def _uses(owned: Owned) -> tuple[dict[Node, str], dict[Node, int], dict[Node, in
             if seen_through and node in needed:
                 needed.setdefault(arg, needed[node])
             elif node.kind == ROUTINE:
-                needed.setdefault(arg, f"{getattr(node.attr.function, '__name__', node.attr.function)} reads it whole")
+                needed.setdefault(
+                    arg, f"{getattr(node.attr.function, '__name__', node.attr.function)} reads it whole"
+                )
             elif (seen_through or node.kind == MAP) and arg.shape != node.shape and size_of(arg.shape) < size:
                 needed.setdefault(arg, "it is broadcast")
         if overwrites(node):
@@ -84,7 +86,9 @@ def choose_stored(owned: Owned, fuse: bool) -> dict[Node, str]:
                     reason = "it is used more than once, and costs too much to compute again"
                 elif functions > _MAX_FUNCTIONS or len(reads) > _MAX_READS:
                     reason = "the expression is too long"
-                elif overwritten and any(position < overwritten.get(read, 0) < last.get(node, 0) for read in reads):
+                elif overwritten and any(
+                    position < overwritten.get(read, 0) < last.get(node, 0) for read in reads
+                ):
                     reason = "what it reads is overwritten before it is used"
                 else:
                     inlined[node] = _Inlined(cost, functions, reads)

@@ -20,7 +20,9 @@ class Buffer:
 
     __slots__ = ("dtype", "place", "size", "start", "strides")
 
-    def __init__(self, dtype: DType, size: int, place: Any = ARENA, strides: Sequence[int] | None = None) -> None:
+    def __init__(
+        self, dtype: DType, size: int, place: Any = ARENA, strides: Sequence[int] | None = None
+    ) -> None:
         self.dtype, self.size, self.place, self.strides = dtype, size, place, strides
         self.start = 0
 
@@ -64,7 +66,17 @@ class Store(NamedTuple):
 class Task:
     """A sweep (`operations` and `stores`) or a `routine`, whose dims are its batch and its lengths."""
 
-    __slots__ = ("accesses", "cost", "dims", "operations", "origin", "routine", "stores", "tile_length", "tiled_dim")
+    __slots__ = (
+        "accesses",
+        "cost",
+        "dims",
+        "operations",
+        "origin",
+        "routine",
+        "stores",
+        "tile_length",
+        "tiled_dim",
+    )
 
     def __init__(self, dims: list[int], accesses: list[Access], origin: Any) -> None:
         self.dims, self.accesses, self.origin = dims, accesses, origin
@@ -108,7 +120,9 @@ def collapse(dims: Sequence[int], accesses: Sequence[Access], order: Sequence[in
     return runs
 
 
-def apply_runs(dims: Sequence[int], accesses: Sequence[Access], runs: list[list[int]], rank: int) -> list[int]:
+def apply_runs(
+    dims: Sequence[int], accesses: Sequence[Access], runs: list[list[int]], rank: int
+) -> list[int]:
     """Gives the accesses one stride for each run, padded to at least `rank`. Returns the new dims."""
     padding = max(rank - len(runs), 0)
     for access in accesses:
@@ -116,7 +130,9 @@ def apply_runs(dims: Sequence[int], accesses: Sequence[Access], runs: list[list[
     return [1] * padding + [size_of([dims[dim] for dim in run]) for run in runs]
 
 
-def moving_task(dims: list[int], target: Access, source: Access, origin: Any, fold: np.ufunc | None = None) -> Task:
+def moving_task(
+    dims: list[int], target: Access, source: Access, origin: Any, fold: np.ufunc | None = None
+) -> Task:
     accesses = [source, target]
     runs = collapse(dims, accesses, [dim for dim, n in enumerate(dims) if n != 1])
     task = Task(apply_runs(dims, accesses, runs, 2), accesses, origin)

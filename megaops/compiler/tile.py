@@ -70,7 +70,9 @@ def _divisible_dims(task: Task) -> list[int]:
     if routine is None:
         return [dim for dim in range(rank) if task.dims[dim] > 1]
     dims = [] if routine.threaded else [*range(rank), *(rank + axis for axis in routine.divisible)]
-    return [dim for dim in dims if task.dims[dim] > 1 and all(a.strides[dim] for a in task.accesses if a.writes)]
+    return [
+        dim for dim in dims if task.dims[dim] > 1 and all(a.strides[dim] for a in task.accesses if a.writes)
+    ]
 
 
 def _elements(task: Task) -> int:
@@ -97,7 +99,12 @@ def _extend(cut: _Cut | None, task: Task, dim: int) -> _Cut | None:
     for access in task.accesses:
         period = _period(access, task.dims, dim)
         known, written = buffers.get(access.buffer, (period, False))
-        if cut and access.buffer in cut.buffers and (written or access.writes) and (period is None or period != known):
+        if (
+            cut
+            and access.buffer in cut.buffers
+            and (written or access.writes)
+            and (period is None or period != known)
+        ):
             return None
         buffers[access.buffer] = (period if period == known else None, written or access.writes)
     units, dims, _, elements, share = cut or (0, (), None, 0, 0.0)
@@ -108,7 +115,9 @@ def _extend(cut: _Cut | None, task: Task, dim: int) -> _Cut | None:
 def _shrink(access: Access, period: int, local_period: int) -> None:
     whole, part = divmod(access.offset, period)
     access.offset, access.tile_step = whole * local_period + part, 0
-    access.strides = [stride if stride % period else stride // period * local_period for stride in access.strides]
+    access.strides = [
+        stride if stride % period else stride // period * local_period for stride in access.strides
+    ]
 
 
 class _Tiler:
@@ -130,7 +139,11 @@ class _Tiler:
             if depends or large:
                 self.close()
         # A small task that does not depend on the open group runs ahead of it.
-        if large and 0 not in task.dims and (cuts := [_extend(None, task, dim) for dim in _divisible_dims(task)]):
+        if (
+            large
+            and 0 not in task.dims
+            and (cuts := [_extend(None, task, dim) for dim in _divisible_dims(task)])
+        ):
             self.group, self.cuts = [task], [cut for cut in cuts if cut]
         else:
             self.kernels.append(Kernel([task]))
@@ -173,7 +186,12 @@ class _Tiler:
                 accesses.setdefault(access.buffer, []).append(access)
         for buffer, own in accesses.items():
             period = cut.buffers[buffer][0]
-            if period and buffer.is_temporary and len(own) == self.access_counts[buffer] and buffer.size % period == 0:
+            if (
+                period
+                and buffer.is_temporary
+                and len(own) == self.access_counts[buffer]
+                and buffer.size % period == 0
+            ):
                 local_period = period // cut.units * units
                 buffer.place, buffer.size = SCRATCH, buffer.size // period * local_period
                 for access in own:
@@ -189,7 +207,9 @@ class _Tiler:
                 task.accesses[store.access] = own = Access(partials, 0, total.strides, writes=True)
                 own.tile_step = size
                 target, source = Access(total.buffer, 0, [0, 1], writes=True), Access(partials, 0, [size, 1])
-                self.kernels.append(Kernel([moving_task([tile_count, size], target, source, task.origin, store.fold)]))
+                self.kernels.append(
+                    Kernel([moving_task([tile_count, size], target, source, task.origin, store.fold)])
+                )
 
 
 def tile(tasks: list[Task], fuse: bool) -> list[Kernel]:

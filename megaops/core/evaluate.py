@@ -36,7 +36,9 @@ def _map(node: Node, args: Sequence[Array]) -> Any:
     if any(arg.dtype == object for arg in args):
         if function.name in ("cast", "check") and node.dtype.kind in "iu":
             return args[0]
-        return function.ufunc(*args) if function.ufunc in _ON_OPEN_LENGTHS and node.dtype.kind == "i" else None
+        return (
+            function.ufunc(*args) if function.ufunc in _ON_OPEN_LENGTHS and node.dtype.kind == "i" else None
+        )
     if function.name == "cast":
         return args[0].astype(node.dtype) if args[0].dtype.kind != "c" else None
     if function.name == "check":

@@ -27,7 +27,9 @@ RESULT = "result"  # the position of a further result of the routine args[0]
 BOOL, INT64, UINT64, FLOAT32, FLOAT64 = map(np.dtype, ("bool", "int64", "uint64", "float32", "float64"))
 _DTYPES = {
     dtype: dtype
-    for dtype in map(np.dtype, ("?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8", "c8", "c16"))
+    for dtype in map(
+        np.dtype, ("?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8", "c8", "c16")
+    )
 }
 _COMPARISONS = frozenset({np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal})
 
@@ -63,7 +65,13 @@ class Node:
     __slots__ = ("args", "attr", "dtype", "kind", "origin", "shape", "weak")
 
     def __init__(
-        self, kind: str, args: tuple[Node, ...], attr: Any, shape: Shape, dtype: DType, weak: type | None = None
+        self,
+        kind: str,
+        args: tuple[Node, ...],
+        attr: Any,
+        shape: Shape,
+        dtype: DType,
+        weak: type | None = None,
     ) -> None:
         self.kind = kind
         self.args = args
@@ -111,7 +119,9 @@ def supported_dtype(dtype: Any) -> DType:
     if found is None:
         found = _DTYPES.get(np.dtype(dtype).newbyteorder("="))
         if found is None:
-            raise TypeError(f"dtype must be bool, an integer, float16/32/64 or complex64/128, not {np.dtype(dtype)}")
+            raise TypeError(
+                f"dtype must be bool, an integer, float16/32/64 or complex64/128, not {np.dtype(dtype)}"
+            )
     return found
 
 
@@ -127,7 +137,14 @@ def const(value: Any, dtype: Any = None) -> Node:
         dtype = INT64 if -(1 << 63) <= value < 1 << 63 else UINT64 if 0 <= value < 1 << 64 else FLOAT64
     elif isinstance(value, Dim) or (isinstance(value, (tuple, list)) and Dim in map(type, value)):
         lengths = np.array(value, object)
-        return Node(CONST, (), lengths, lengths.shape, np.dtype(dtype or INT64), None if dtype or lengths.ndim else int)
+        return Node(
+            CONST,
+            (),
+            lengths,
+            lengths.shape,
+            np.dtype(dtype or INT64),
+            None if dtype or lengths.ndim else int,
+        )
     array = np.asarray(value, dtype)
     return Node(CONST, (), array, array.shape, supported_dtype(array.dtype), weak)
 
@@ -243,7 +260,10 @@ def ufunc(function: np.ufunc, *operands: Any) -> Any:
         args = [cast(x, x.dtype) if x.dtype != FLOAT64 or x.weak is float else strong(x) for x in args]
     # The type of a weak scalar equals a dtype, but hashes differently, so the cache tells them apart.
     dtypes, resolved = _resolve(function, tuple([x.weak or x.dtype for x in args]))
-    args = [x if x.dtype is dtype and not x.weak else cast(x, dtype) for x, dtype in zip(args, dtypes, strict=True)]
+    args = [
+        x if x.dtype is dtype and not x.weak else cast(x, dtype)
+        for x, dtype in zip(args, dtypes, strict=True)
+    ]
     if function is np.power and dtypes[1].kind == "i":
         # NumPy's loop would take the GIL to raise this.
         base, exponent = args

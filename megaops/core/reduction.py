@@ -26,7 +26,9 @@ def reduce(function: np.ufunc, x: Node, axes: Iterable[int]) -> Node:
         return placeholder(shape, x.dtype)
     if count == 0:
         if function.identity is None:
-            raise ValueError(f"{function.__name__} has no identity, so it cannot reduce an empty axis of {x.shape}")
+            raise ValueError(
+                f"{function.__name__} has no identity, so it cannot reduce an empty axis of {x.shape}"
+            )
         return full(shape, np.array(function.identity).astype(x.dtype), x.dtype)
     if count == 1:
         # NumPy's sums start from +0.0.

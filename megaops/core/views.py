@@ -42,7 +42,9 @@ def view(x: Node, shape: Shape, index_map: IndexMap) -> Node:
     return Node(VIEW, (x,), index_map, shape, x.dtype)
 
 
-def _along(axis: int, length: Length, start: int = 0, step: int = 1) -> tuple[int, tuple[tuple[int, int], ...]]:
+def _along(
+    axis: int, length: Length, start: int = 0, step: int = 1
+) -> tuple[int, tuple[tuple[int, int], ...]]:
     return start, ((axis, step),) if length != 1 else ()
 
 
@@ -204,7 +206,9 @@ def concat(pieces: Sequence[Node], axis: int) -> Node:
     others: Shape | None = first.shape[:axis] + first.shape[axis + 1 :]
     for piece in pieces:
         assert others is not None and piece.dtype == first.dtype
-        others = unify(others, piece.shape[:axis] + piece.shape[axis + 1 :]) if piece.ndim == first.ndim else None
+        others = (
+            unify(others, piece.shape[:axis] + piece.shape[axis + 1 :]) if piece.ndim == first.ndim else None
+        )
         if others is None:
             raise ValueError(f"shapes {first.shape} and {piece.shape} must match except along axis {axis}")
     assert others is not None

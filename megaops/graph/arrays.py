@@ -18,7 +18,9 @@ def as_array(value: Any) -> Array:
     if type(value) is not np.ndarray:
         masked = sys.modules.get("numpy.ma")
         if masked is not None and isinstance(value, masked.MaskedArray):
-            raise TypeError("masked arrays are not supported, as the mask would be lost; pass array.filled(...)")
+            raise TypeError(
+                "masked arrays are not supported, as the mask would be lost; pass array.filled(...)"
+            )
         if isinstance(value, np.matrix):
             raise TypeError("np.matrix is not supported, as its operators differ; pass np.asarray(matrix)")
         value = np.asarray(value)
@@ -26,7 +28,11 @@ def as_array(value: Any) -> Array:
     if value.dtype.kind in kinds:
         raise TypeError(f"{kinds[value.dtype.kind]} arrays are not supported (the dtype is {value.dtype})")
     dtype = supported_dtype(value.dtype)
-    if value.dtype.isnative and value.flags.aligned and not any(stride % dtype.itemsize for stride in value.strides):
+    if (
+        value.dtype.isnative
+        and value.flags.aligned
+        and not any(stride % dtype.itemsize for stride in value.strides)
+    ):
         return value
     return value.astype(dtype, order="C")
 

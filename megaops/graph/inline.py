@@ -49,7 +49,9 @@ def inline(op: OpDef, input_count: int, output_count: int) -> FlatGraph:
             if inner is not None:
                 own = {next(fresh): value for value in inner.constants}
                 constants.update(own)
-                frames.append((iter(inner.steps), [*inputs, *own], FlatStep(step.op, (), (), None, parent), inner))
+                frames.append(
+                    (iter(inner.steps), [*inputs, *own], FlatStep(step.op, (), (), None, parent), inner)
+                )
                 break
             outputs = tuple([next(fresh) for _ in step.outputs])
             variables += outputs

@@ -104,7 +104,9 @@ class Subgraph:
         if self.depth > MAX_NESTING:
             raise ValueError(f"subgraph {name!r} nests more than {MAX_NESTING} deep")
         if self.size > MAX_STEPS:
-            raise ValueError(f"subgraph {name!r} has {self.size} steps, nested ones included; the limit is {MAX_STEPS}")
+            raise ValueError(
+                f"subgraph {name!r} has {self.size} steps, nested ones included; the limit is {MAX_STEPS}"
+            )
 
     @classmethod
     def from_variables(

@@ -56,7 +56,9 @@ class _GraphOp(GraphHolder):
 
     def __repr__(self) -> str:
         level = f" at level {self._level}" if isinstance(self, CompiledOp) else ""
-        return f"<{type(self).__name__} {self.name!r}{level}{f', scope {self.scope!r}' if self.scope else ''}>"
+        return (
+            f"<{type(self).__name__} {self.name!r}{level}{f', scope {self.scope!r}' if self.scope else ''}>"
+        )
 
     def __copy__(self) -> _GraphOp:
         clone = type(self).__new__(type(self))
@@ -107,14 +109,18 @@ def _restore(version: int, state: dict[str, Any]) -> SubgraphOp | CompiledOp:
     if version > _PICKLE_VERSION:
         raise ValueError(f"this op was pickled by a newer megaops (format {version}); upgrade to load it")
     constants = [
-        np.asarray(value, value.dtype.newbyteorder("="), order="C") if isinstance(value, np.ndarray) else value
+        np.asarray(value, value.dtype.newbyteorder("="), order="C")
+        if isinstance(value, np.ndarray)
+        else value
         for value in state["constants"]
     ]
     for value in constants:
         if isinstance(value, np.ndarray):
             value.flags.writeable = False
     steps = [Step(*step) for step in state["steps"]]
-    graph = Subgraph(state["name"], state["input_count"], constants, steps, state["outputs"], state["has_grad"])
+    graph = Subgraph(
+        state["name"], state["input_count"], constants, steps, state["outputs"], state["has_grad"]
+    )
     if state["level"] is None:
         return SubgraphOp(graph, scope=state["scope"])
     return CompiledOp(graph, state["level"], scope=state["scope"])

@@ -3,7 +3,18 @@
 There is a module for each family of ops, and importing it registers its rules.
 """
 
-from megaops.rules import elementwise, indexing, nested, products, reductions, shapes  # noqa: F401
+from megaops.rules import (
+    elementwise,
+    folds,
+    indexing,
+    nested,
+    ordering,
+    positions,
+    products,
+    reductions,
+    shapes,
+    tracing,
+)
 from megaops.rules.registry import Context, count_outputs, rule_for
 
 __all__ = ["Context", "count_outputs", "rule_for"]

@@ -295,3 +295,119 @@ ops:
     doc: Computes the inner product of two vectors.
     inputs: Two 1-d arrays of the same length.
     outputs: One 0-d array.
+
+  # What traced NumPy code needs beyond the catalogue. These follow NumPy's rules throughout.
+
+  Expect:
+    internal: true
+    doc: Refuses an input that is not of the type that a function was traced for.
+    params:
+      name: {type: "list[int]", default: [], min: 0, max: 1114111, doc: "The code points of the input's name."}
+      shape: {type: "list[int]", default: [], min: -1, doc: "The shape, with -1 for an open length."}
+      dtype: {type: dtype, default: float32, doc: "The dtype."}
+      weak: {type: bool, default: false, doc: "Whether the input stands for a Python number."}
+    inputs: One array or number.
+    outputs: The same.
+
+  PythonArithmetic:
+    internal: true
+    doc: Applies an operator to Python numbers. It raises where Python would, and never wraps.
+    params:
+      ufunc: {type: ufunc, doc: "The ufunc that matches the operator."}
+    inputs: Scalars.
+    outputs: A weak scalar, or a bool.
+
+  StopGradient:
+    internal: true
+    doc: Passes its input on, but no gradient back.
+    inputs: One array.
+    outputs: The same.
+
+  Where:
+    internal: true
+    doc: Picks from two arrays, as numpy.where does.
+    inputs: The condition, and the values for where it is true and where it is false.
+    outputs: One array.
+
+  Require:
+    internal: true
+    doc: Passes an array on, but raises unless a condition holds everywhere.
+    params:
+      division: {type: bool, default: false, doc: "Whether to raise ZeroDivisionError instead of ValueError."}
+      message: {type: "list[int]", default: [], min: 0, max: 1114111, doc: "The code points of the message."}
+    inputs: The array, and a bool array that broadcasts with it.
+    outputs: The array, broadcast.
+
+  ComplexPart:
+    internal: true
+    doc: Takes one part of complex numbers.
+    params:
+      imaginary: {type: bool, default: false, doc: "Whether to take the imaginary part."}
+    inputs: One complex array.
+    outputs: One real array.
+
+  Fold:
+    internal: true
+    doc: Reduces axes with an associative and commutative ufunc, in the input's dtype.
+    params:
+      ufunc: {type: ufunc, doc: "The ufunc."}
+      axes: {type: "list[int]", default: [], min: 0, doc: "The axes, which stay with length 1."}
+    inputs: One array.
+    outputs: One array of the same rank.
+
+  Scan:
+    internal: true
+    doc: Accumulates along an axis with a binary ufunc, in order and in the input's dtype.
+    params:
+      ufunc: {type: ufunc, doc: "The ufunc."}
+      axis: {type: int, default: 0, doc: "The axis."}
+    inputs: One array.
+    outputs: One array of the same shape.
+
+  ArgExtreme:
+    internal: true
+    doc: Finds the first largest or smallest element along an axis, or the first NaN.
+    params:
+      axis: {type: int, default: 0, doc: "The axis, which stays with length 1."}
+      largest: {type: bool, default: true, doc: "Whether to look for the largest."}
+    inputs: One array.
+    outputs: The int64 positions.
+
+  Sort:
+    internal: true
+    doc: Sorts along an axis, with NaN last.
+    params:
+      axis: {type: int, default: -1, doc: "The axis."}
+      indices: {type: bool, default: false, doc: "Whether to give the positions of a stable sort instead."}
+    inputs: One array.
+    outputs: The sorted values, or their int64 positions.
+
+  Nonzero:
+    internal: true
+    doc: Finds the true elements of an array.
+    inputs: One bool array.
+    outputs: Their int64 positions in the flattened array. The length depends on the data.
+
+  UfuncAt:
+    internal: true
+    doc: Folds values into indexed elements one at a time, as a binary ufunc's `at` does.
+    params:
+      ufunc: {type: ufunc, doc: "The ufunc."}
+      items: {type: "list[tuple[int, bool, bool, bool, bool]]", default: [], doc: "As for IndexingMultiAxisVec."}
+    inputs: x, the values, and then the indices and bounds.
+    outputs: A copy of x with the values folded in.
+
+  Windows:
+    internal: true
+    doc: Views every run of consecutive elements along an axis.
+    params:
+      axis: {type: int, default: -1, doc: "The axis, which then counts the windows."}
+      length: {type: int, default: 1, min: 0, doc: "The length of a window, and of the new last axis."}
+    inputs: One array.
+    outputs: One array with a further axis.
+
+  Arange:
+    internal: true
+    doc: Counts from 0.
+    inputs: An integer scalar n.
+    outputs: The int64 numbers below n.

@@ -2,10 +2,14 @@
 
 from megaops.trace.functions import (  # noqa: F401
     attributes,
+    complex_parts,
     creation,
+    differences,
+    einsum,
     elementwise,
     folding,
     joining,
+    norms,
     ordering,
     products,
     reductions,

@@ -1,0 +1,158 @@
+# The call of a static function: bind the arguments, find the trace that holds, run it, shape the results.
+
+cpdef enum BuildCode:
+    BUILD_OUTPUT, BUILD_SCALAR, BUILD_NUMBER, BUILD_REGISTER, BUILD_CONSTANT, BUILD_TUPLE, BUILD_CALL
+
+cdef enum:
+    FEW_REGISTERS = 128
+    MAX_TRACES = 64
+
+
+cdef object build(tuple template, tuple outputs, PyObject **registers):
+    """A template is (code, what, the templates of its parts)."""
+    cdef int code = template[0]
+    if code == BUILD_OUTPUT:
+        return outputs[template[1]]
+    if code == BUILD_SCALAR:
+        array = outputs[template[1]]
+        return cnp.PyArray_ToScalar(cnp.PyArray_DATA(array), array)
+    if code == BUILD_NUMBER:
+        return outputs[template[1]].item()
+    if code == BUILD_REGISTER:
+        return <object>registers[<Py_ssize_t>template[1]]
+    if code == BUILD_CONSTANT:
+        return template[1]
+    cdef tuple templates = template[2]
+    cdef Py_ssize_t i
+    parts = PyTuple_New(len(templates))
+    for i in range(len(templates)):
+        part = build(<tuple>templates[i], outputs, registers)
+        Py_INCREF(part)
+        PyTuple_SET_ITEM(parts, i, part)
+    return parts if code == BUILD_TUPLE else template[1](parts)
+
+
+@cython.final
+cdef class Entry:
+    """One trace: its guards, its runner, and how to build its result and replay its assignments."""
+
+    cdef Guard *guards
+    cdef Py_ssize_t guard_count, register_count
+    cdef tuple described, inputs, template, assignments
+    cdef Runner runner
+    cdef object run_converted
+    cdef readonly object trace
+
+    def __cinit__(
+        self, tuple guards not None, tuple inputs not None, Runner runner not None, run_converted,
+        tuple template not None, tuple assignments not None, trace,
+    ):
+        cdef Guard *guard
+        self.described, self.inputs, self.runner, self.run_converted = guards, inputs, runner, run_converted
+        self.template, self.assignments, self.trace = template, assignments, trace
+        guard = self.guards = <Guard *>PyMem_Calloc(len(guards) + 1, sizeof(Guard))
+        if guard == NULL:
+            raise MemoryError
+        self.register_count = ROOT_REGISTERS
+        for guard.code, guard.first, guard.second, key, detail in guards:
+            require(0 <= guard.first < self.register_count, "a guard's register")
+            guard.key, guard.detail = <PyObject *>key, <PyObject *>detail
+            self.register_count += guard.code <= FETCH_CALL
+            guard += 1
+        self.guard_count = len(guards)
+
+    def __dealloc__(self):
+        PyMem_Free(self.guards)
+
+    cdef object attempt(self, tuple args, dict kwargs, instance, bint run):
+        """The result, or `missing` if a guard fails. Without `run`, the position of that guard, or the inputs."""
+        cdef PyObject *few_registers[FEW_REGISTERS]
+        cdef PyObject **registers = few_registers
+        cdef Py_ssize_t filled = ROOT_REGISTERS, i, passed
+        if self.register_count > FEW_REGISTERS:
+            registers = <PyObject **>PyMem_Malloc(self.register_count * sizeof(PyObject *))
+            if registers == NULL:
+                raise MemoryError
+        registers[0], registers[1], registers[2] = <PyObject *>args, <PyObject *>kwargs, <PyObject *>instance
+        try:
+            passed = run_guards(self.guards, self.guard_count, registers, &filled)
+            if passed < self.guard_count:
+                return missing if run else passed
+            inputs = PyTuple_New(len(self.inputs))
+            for i in range(len(self.inputs)):
+                value = <object>registers[<Py_ssize_t>self.inputs[i]]
+                Py_INCREF(value)
+                PyTuple_SET_ITEM(inputs, i, value)
+            if not run:
+                return inputs
+            outputs = self.runner.try_call(<tuple>inputs)
+            if outputs is None:
+                outputs = self.run_converted(inputs)
+            for owner, name, template in self.assignments:
+                setattr(<object>registers[<Py_ssize_t>owner], name, build(template, outputs, registers))
+            return build(self.template, outputs, registers)
+        finally:
+            for i in range(ROOT_REGISTERS, filled):
+                Py_XDECREF(registers[i])
+            if registers != few_registers:
+                PyMem_Free(registers)
+
+    def match(self, tuple args not None, dict kwargs not None, instance):
+        """The tuple of inputs for this call, or the position of the guard that rejects it."""
+        return self.attempt(args, kwargs, instance, False)
+
+    def run(self, tuple args not None, dict kwargs not None, instance):
+        """The result of this call, or MISSING if a guard rejects it."""
+        return self.attempt(args, kwargs, instance, True)
+
+
+cdef class Dispatcher:
+    """The base of a static function. A subclass has `_call_missed`, `_call_in_trace` and `_get_instance`."""
+
+    cdef public tuple _entries  # most recently used first
+    cdef public tuple _names, _defaults  # of the parameters that may be positional; MISSING for no default
+    cdef public Py_ssize_t _positional_only
+    cdef public object _instance_ref
+
+    def __cinit__(self):
+        self._entries = self._names = self._defaults = ()
+
+    def _remember(self, Entry entry not None):
+        self._entries = (entry, *[other for other in self._entries if other is not entry][: MAX_TRACES - 1])
+
+    cpdef tuple _bind(self, tuple args, dict kwargs):
+        """Moves keywords and defaults into their positions, so that each call has one spelling."""
+        cdef Py_ssize_t position
+        cdef list given = list(args)
+        kwargs = dict(kwargs)
+        for position in range(len(args), min(len(self._names), len(self._defaults))):
+            value = missing if position < self._positional_only else kwargs.pop(self._names[position], missing)
+            if value is missing:
+                value = self._defaults[position]
+                if value is missing:
+                    return self._report_missing(self._names[position])
+            given.append(value)
+        return tuple(given), kwargs
+
+    def __call__(self, *args, **keywords):
+        cdef dict kwargs = keywords
+        cdef tuple positional = args, entries = self._entries
+        cdef Py_ssize_t position
+        if active_traces:
+            result = self._call_in_trace(positional, kwargs)
+            if result is not missing:
+                return result
+        instance = None
+        if self._instance_ref is not None:
+            instance = self._instance_ref()
+            if instance is None:
+                instance = self._get_instance()
+        if len(positional) < len(self._names):
+            positional, kwargs = self._bind(positional, kwargs)
+        for position in range(len(entries)):
+            result = (<Entry?>entries[position]).attempt(positional, kwargs, instance, True)
+            if result is not missing:
+                if position:
+                    self._entries = (entries[position], *entries[:position], *entries[position + 1 :])
+                return result
+        return self._call_missed(positional, kwargs, instance)

@@ -1,0 +1,309 @@
+"""The traced array. It behaves like an ndarray, a NumPy scalar or a Python number, and records ops.
+
+The graph has no mutation, so aliasing lives here. Arrays that share memory share a `Memory`, which
+holds the variable with its latest contents, and each has its own chain of views. Reading replays the
+chain on that variable; writing runs the chain backwards and stores a new variable.
+
+An array that the function made from constants is *known*: it is computed by NumPy there and then, and
+can steer control flow, until something traced is written into it.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from megaops._opdef import Concat, GetVarShape, OpDef, PythonArithmetic, Reshape, TypeCvt
+from megaops.core import Dim, Length, Shape
+from megaops.core.dims import is_concrete
+from megaops.core.evaluate import Array
+from megaops.core.node import INT64, DType
+from megaops.graph.arrays import WEAK_TYPES, as_array
+from megaops.graph.subgraph import snapshot_op
+from megaops.trace.recorder import Variable, active_recorder, current_recorder, escaped, refusal
+
+# What is known of how NumPy would lay an array out, which decides whether its reshape is a view.
+CONTIGUOUS, IN_C_ORDER, ANY_ORDER = range(3)
+
+
+# Operators and the rest of ndarray's interface are attached by `protocols`, out of a type checker's sight.
+_Attached: Any = object
+
+
+class View(NamedTuple):
+    """`read(base)` gives the view's contents, and `write(base, contents)` the base's new ones."""
+
+    read: Callable[[Traced], Traced]
+    write: Callable[[Traced, Traced], Traced] | None = None
+
+
+class Memory:
+    __slots__ = ("known", "problem", "recorder", "refusal_to_write", "rivals", "variable", "written")
+
+    def __init__(self, variable: Variable | None, known: Array | None = None) -> None:
+        self.recorder = current_recorder()
+        self.variable, self.known = variable, known
+        self.written = False
+        self.refusal_to_write: str | None = None
+        # Memories that NumPy may or may not share with this one, and why this one can no longer be read.
+        self.rivals: tuple[Memory, ...] = ()
+        self.problem: str | None = None
+
+
+class Traced(_Attached):
+    """`kind` is what the real value's type would be: ndarray, np.generic, or bool, int, float or complex."""
+
+    __slots__ = ("_cached", "_host", "_kind", "_known", "_layout", "_memory", "_views")
+    __array_priority__ = 1000.0
+
+    def __init__(self, memory: Memory, kind: type = np.ndarray, layout: int = CONTIGUOUS) -> None:
+        self._memory, self._kind, self._layout = memory, kind, layout
+        self._views: tuple[View, ...] = ()
+        self._known = memory.known
+        # What the contents were last read from, and the variable that this gave.
+        self._cached: tuple[Any, Variable] | None = None
+        # For a number that comes from outside: its value now, and how to guard on it.
+        self._host: Any = None
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """So that `isinstance` and `np.isscalar` answer as for the real value."""
+        if self._memory.recorder is not active_recorder():
+            return Traced
+        return self.dtype.type if self._kind is np.generic else self._kind
+
+    @property
+    def dtype(self) -> DType:
+        known = known_array(self)
+        return variable_of(self).node.dtype if known is None else known.dtype
+
+    @property
+    def ndim(self) -> int:
+        return len(lengths_of(self))
+
+    @property
+    def shape(self) -> tuple[Any, ...]:
+        """An open length is a traced Python int."""
+        lengths = lengths_of(self)
+        if is_concrete(lengths):
+            return lengths
+        return tuple(_open_length(self, axis) if isinstance(n, Dim) else n for axis, n in enumerate(lengths))
+
+    def __len__(self) -> int:
+        if not lengths_of(self):
+            raise TypeError("len() of unsized object")
+        return operator.index(self.shape[0])
+
+    def __iter__(self) -> Iterator[Any]:
+        if not lengths_of(self):
+            raise TypeError("iteration over a 0-d array")
+        return (self[position] for position in range(len(self)))
+
+    def __repr__(self) -> str:
+        if self._memory.recorder is not active_recorder():
+            return "<traced value of a finished trace>"
+        known = known_array(self)
+        return f"<traced {self.dtype}{list(lengths_of(self))}>" if known is None else repr(known)
+
+    @staticmethod
+    def _apply_op(op: OpDef, inputs: Sequence[Any]) -> tuple[Traced, ...]:
+        """What an op calls when it is given a traced value."""
+        variables = current_recorder().emit(snapshot_op(op), [variable_of(x) for x in inputs])
+        return tuple(Traced(Memory(variable), np.ndarray, ANY_ORDER) for variable in variables)
+
+
+def _open_length(x: Traced, axis: int) -> Traced:
+    length = apply(PythonArithmetic(np.positive), reshaped(apply(GetVarShape(axis), x), ()))
+    length._kind = int
+    return length
+
+
+def is_python_number(x: Any) -> bool:
+    return (x._kind if type(x) is Traced else type(x)) in (bool, int, float, complex)
+
+
+def known_array(x: Traced) -> Array | None:
+    memory = x._memory
+    if memory.recorder is not active_recorder():
+        raise escaped()
+    if memory.problem:
+        raise refusal(memory.problem)
+    return None if memory.known is None else x._known
+
+
+def lengths_of(x: Traced) -> Shape:
+    """The shape with a `Dim` for each open length. It records nothing."""
+    known = known_array(x)
+    return variable_of(x).node.shape if known is None else known.shape
+
+
+def variable_of(x: Any) -> Variable:
+    """The variable with the contents of an array, a number or a nested list, as they are now."""
+    if type(x) is not Traced:
+        if type(x) in WEAK_TYPES or not holds_traced(x):
+            return current_recorder().constant(x)
+        x = lift(x)
+    memory, known, cached = x._memory, known_array(x), x._cached
+    if known is not None:
+        # Any library may have been handed the real array, so only its bytes tell whether it has changed.
+        frozen = not memory.known.flags.writeable  # type: ignore[union-attr]
+        contents = None if frozen else known.tobytes()
+        if cached is None or cached[0] != contents:
+            cached = x._cached = (contents, memory.recorder.constant(known, frozen))
+        return cached[1]
+    assert memory.variable is not None
+    if not x._views:
+        return memory.variable
+    if cached is None or cached[0] is not memory.variable:
+        value = wrap(memory.variable)
+        for view in x._views:
+            value = view.read(value)
+        cached = x._cached = (memory.variable, variable_of(value))
+    return cached[1]
+
+
+def wrap(variable: Variable, layout: int = CONTIGUOUS) -> Traced:
+    """A new array, or a scalar if it has no axes."""
+    node = variable.node
+    return Traced(Memory(variable), np.ndarray if node.shape else node.weak or np.generic, layout)
+
+
+def wrap_known(array: Array) -> Traced:
+    return Traced(Memory(None, array), np.ndarray, CONTIGUOUS if array.flags.c_contiguous else ANY_ORDER)
+
+
+def layout_like(operands: Sequence[Any]) -> int:
+    """NumPy lays a result out in its operands' order."""
+    for x in operands:
+        if type(x) is Traced:
+            if x._layout == ANY_ORDER and len(lengths_of(x)) > 1:
+                return ANY_ORDER
+        elif type(x) is np.ndarray and x.ndim > 1 and not x.flags.c_contiguous:
+            return ANY_ORDER
+    return CONTIGUOUS
+
+
+def apply_all(op: OpDef, *operands: Any) -> list[Traced]:
+    """Records `op` on traced values, real arrays or numbers. The results have memory of their own."""
+    variables = current_recorder().emit(op, [variable_of(x) for x in operands])
+    layout = layout_like(operands)
+    return [wrap(variable, layout) for variable in variables]
+
+
+def apply(op: OpDef, *operands: Any) -> Traced:
+    return apply_all(op, *operands)[0]
+
+
+def holds_traced(value: Any) -> bool:
+    return type(value) is Traced or (isinstance(value, (list, tuple)) and any(map(holds_traced, value)))
+
+
+def lift(value: Any) -> Traced:
+    """As `np.asarray`: a traced array stays itself, and a Python number takes NumPy's default dtype."""
+    if type(value) is Traced:
+        if value._kind is np.ndarray:
+            return value
+        return Traced(Memory(variable_of(cast(value, value.dtype))))
+    if not holds_traced(value):
+        return wrap_known(np.array(as_array(value)))
+    items = [lift(item) for item in value]
+    dtype = np.result_type(*(item.dtype for item in items))
+    return apply(Concat(0), *(reshaped(cast(item, dtype), (1, *item.shape)) for item in items))
+
+
+def cast(x: Any, dtype: Any) -> Traced:
+    """The contents in `dtype`, never weak. It may be `x` itself."""
+    if type(x) is Traced and x.dtype == dtype and not is_python_number(x):
+        return x
+    return apply(TypeCvt(np.dtype(dtype).newbyteorder("=")), x)
+
+
+def as_length(value: Any) -> Length:
+    """An int, or a traced int if it comes from an open length. Any other must have its value now."""
+    if type(value) is Traced and value._kind is int and value._host is None:
+        return value
+    return operator.index(value)
+
+
+def shape_operand(lengths: Sequence[Any]) -> Any:
+    """The int64 vector that ops take as a shape, from ints and traced ints."""
+    lengths = [as_length(n) for n in lengths]
+    if not holds_traced(lengths):
+        return np.array(lengths, INT64)
+    pieces = (
+        apply(Reshape(shape=[1]), cast(n, INT64)) if type(n) is Traced else np.array([n]) for n in lengths
+    )
+    return apply(Concat(0), *pieces)
+
+
+def reshaped(x: Any, lengths: Sequence[Any]) -> Traced:
+    """A reshaped copy. One length may be -1."""
+    lengths = [as_length(n) for n in lengths]
+    free = [axis for axis, n in enumerate(lengths) if type(n) is int and n == -1]
+    if free and free[0] == 7:
+        # Reshape's axis cannot say 7, which means "none".
+        rest = [n for axis, n in enumerate(lengths) if axis != 7]
+        lengths[7], free = np.size(x) // int(np.prod(rest)), []
+    return apply(Reshape(*free[:1]), x, shape_operand(lengths))
+
+
+def view_of(x: Traced, view: View, on_known: Callable[[Array], Array], layout: int) -> Traced:
+    """An array that shares the memory of `x`. `on_known` takes the same view of a real array."""
+    result = Traced(x._memory, np.ndarray, layout)
+    result._views = (*x._views, view)
+    known = known_array(x)
+    if known is None:
+        result._cached = (x._memory.variable, variable_of(view.read(x)))
+    else:
+        result._known = on_known(known)
+    return result
+
+
+def mark_rivals(result: Traced, source: Traced) -> Traced:
+    """Says that NumPy's result may or may not be a view. After a write to one, the other is refused."""
+    family = (source._memory, *source._memory.rivals)
+    result._memory.rivals += family
+    for memory in family:
+        memory.rivals += (result._memory,)
+    return result
+
+
+_AMBIGUOUS = (
+    "NumPy may or may not share memory between this array and one that is written to, depending on their "
+    "layout; call .copy() on the reshaped array, or index the original"
+)
+
+
+def note_write(x: Traced) -> None:
+    """Checks that `x` may be written to."""
+    memory, known = x._memory, known_array(x)
+    if x._kind is not np.ndarray:
+        raise TypeError(f"'{x.__class__.__name__}' object does not support item assignment")
+    if memory.refusal_to_write:
+        raise refusal(memory.refusal_to_write)
+    if any(view.write is None for view in x._views) or (known is not None and not known.flags.writeable):
+        raise ValueError("assignment destination is read-only")
+    for rival in memory.rivals:
+        if memory.recorder.outside.owns(rival):
+            raise refusal(_AMBIGUOUS)
+        rival.problem = _AMBIGUOUS
+    memory.written = memory.recorder.has_writes = True
+
+
+def assign(x: Traced, contents: Traced) -> None:
+    """Replaces all of `x` with `contents`, which has its shape and dtype."""
+    note_write(x)
+    memory = x._memory
+    if memory.known is not None:
+        memory.variable, memory.known = memory.recorder.constant(memory.known), None
+    assert memory.variable is not None
+    bases = [wrap(memory.variable)]
+    for view in x._views[:-1]:
+        bases.append(view.read(bases[-1]))
+    for view, base in zip(reversed(x._views), reversed(bases), strict=False):
+        assert view.write is not None
+        contents = view.write(base, contents)
+    memory.variable = variable_of(contents)

@@ -1,0 +1,144 @@
+"""Decides what a NumPy call does during a trace: run at once, record ops, or be refused.
+
+The modules in `functions` fill the tables here::
+
+    @implements(np.cumsum, method="cumsum")
+    def cumsum(a, axis=None, dtype=None, out=None): ...
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from megaops.core.node import supported_dtype
+from megaops.trace.array import Traced, known_array, mark_rivals, wrap_known
+from megaops.trace.recorder import refusal
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+WAY_OUT = "compute it outside the static function and pass the result in"
+
+
+class Implementation(NamedTuple):
+    function: Callable[..., Any]
+    # It also runs on known arrays, as its result is a view of one or it writes to one.
+    aliases: bool
+
+
+FUNCTIONS: dict[Any, Implementation] = {}
+METHODS: dict[str, Implementation] = {}
+ATTRIBUTES: dict[str, Callable[[Traced], Any]] = {}
+# Functions that are called in place of others, on known values too.
+SUBSTITUTES: dict[Any, Callable[..., Any]] = {}
+# "reduce", "outer" and so on. Each takes the ufunc first.
+UFUNC_METHODS: dict[str, Callable[..., Any]] = {}
+
+
+def implements(*functions: Any, method: str = "", aliases: bool = False) -> Callable[[Function], Function]:
+    """Registers what to record for NumPy's `functions`, and for ndarray's `method`, on traced values."""
+
+    def register(function: Function) -> Function:
+        FUNCTIONS.update(dict.fromkeys(functions, Implementation(function, aliases)))
+        if method:
+            METHODS[method] = Implementation(function, aliases)
+        return function
+
+    return register
+
+
+def traced_in(value: Any) -> Iterator[Traced]:
+    if type(value) is Traced:
+        yield value
+    elif isinstance(value, (list, tuple)):
+        for item in value:
+            yield from traced_in(item)
+    elif isinstance(value, dict):
+        yield from traced_in(list(value.values()))
+    elif type(value) is slice:
+        yield from traced_in((value.start, value.stop, value.step))
+
+
+def can_be_real(x: Traced) -> bool:
+    return x._host is not None or known_array(x) is not None
+
+
+def real_value(x: Traced, purpose: str) -> Any:
+    """The value itself. That of a number from outside then becomes part of the cache's key."""
+    known = known_array(x)
+    if known is not None:
+        return known
+    if x._host is not None:
+        return x._host.pin()
+    if x._kind is int:
+        raise refusal(f"{purpose} needs the value of an open length; fix that length in the InputSpec")
+    raise refusal(
+        f"{purpose} needs the value of a traced array, which is not known while tracing. To choose between "
+        f"values use np.where; otherwise {WAY_OUT}. (An outside array is known if it is read-only and owns its data.)"
+    )
+
+
+def made_real(value: Any, purpose: str = "this call") -> Any:
+    if type(value) is Traced:
+        return real_value(value, purpose)
+    if next(traced_in(value), None) is None:
+        return value
+    if type(value) is slice:
+        return slice(*made_real((value.start, value.stop, value.step), purpose))
+    if isinstance(value, dict):
+        return {key: made_real(item, purpose) for key, item in value.items()}
+    return (list if isinstance(value, list) else tuple)(made_real(item, purpose) for item in value)
+
+
+def _rewrapped(result: Any, operands: list[Traced]) -> Any:
+    if type(result) is np.ndarray:
+        try:
+            supported_dtype(result.dtype)
+        except TypeError:
+            return result
+        for x in operands:
+            if x._known is result:
+                return x
+        wrapped = wrap_known(result)
+        for x in operands:
+            if x._known is not None and np.may_share_memory(result, x._known):
+                mark_rivals(wrapped, x)
+        return wrapped
+    if type(result) in (list, tuple):
+        return type(result)(_rewrapped(item, operands) for item in result)
+    if isinstance(result, tuple) and hasattr(result, "_make"):
+        return result._make(_rewrapped(item, operands) for item in result)
+    return result
+
+
+def run_now(function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+    """Calls NumPy on known values. The arrays that it returns can take traced writes later."""
+    result = function(*made_real(args), **made_real(kwargs))
+    return _rewrapped(result, list(traced_in((args, kwargs))))
+
+
+def dispatch(
+    function: Callable[..., Any], found: Implementation | None, name: str, args: Any, kwargs: dict[str, Any]
+) -> Any:
+    operands = list(traced_in((args, kwargs)))
+    if all(known_array(x) is not None for x in operands) and not (found and found.aliases and operands):
+        return run_now(function, args, kwargs)
+    if found is not None:
+        try:
+            return found.function(*args, **kwargs)
+        except TypeError as error:
+            # Raised by the call itself, so NumPy has a parameter that the implementation lacks.
+            if error.__traceback__ is not None and error.__traceback__.tb_next is None:
+                raise refusal(f"{name} cannot be traced with these arguments ({error}); {WAY_OUT}") from None
+            raise
+    if all(map(can_be_real, operands)):
+        return run_now(function, args, kwargs)
+    raise refusal(f"{name} cannot be traced; write it with the supported functions, or {WAY_OUT}")
+
+
+def call_function(function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+    function = SUBSTITUTES.get(function, function)
+    name = f"{getattr(function, '__module__', 'numpy')}.{getattr(function, '__name__', function)}"
+    return dispatch(function, FUNCTIONS.get(function), name, args, kwargs)

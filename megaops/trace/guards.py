@@ -1,0 +1,119 @@
+"""Writes down what a trace read from outside, as a short program that the extension runs on each call.
+
+The program fetches values into registers, starting from the arguments, and tests them. For
+`lambda x: x * scale` it is: fetch argument 0; expect a float32 array of shape (3,); fetch the global
+`scale`; expect 0.5. A trace serves a call if all of its tests pass, and its inputs are registers.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from megaops._native import GuardCode
+
+POSITIONAL, KEYWORDS, INSTANCE = range(3)
+
+
+def fits_in_a_graph(number: Any) -> bool:
+    return type(number) is not int or abs(number) < 1 << 62
+
+
+def overlap(array: Any, other: Any) -> bool:
+    """Whether two arrays share memory or, if `other` is None, two elements of `array` might."""
+    if other is not None:
+        try:
+            return np.shares_memory(array, other, max_work=100_000)
+        except np.exceptions.TooHardError:
+            return True
+    span = array.itemsize
+    for stride, n in sorted(
+        (abs(stride), n) for stride, n in zip(array.strides, array.shape, strict=True) if n > 1
+    ):
+        if stride < span:
+            return array.size > 0
+        span += stride * (n - 1)
+    return False
+
+
+class Guards:
+    def __init__(self) -> None:
+        self.program: list[tuple[Any, int, int, Any, Any]] = []
+        # What each register is called in messages.
+        self.names = ["the arguments", "the keyword arguments", "self"]
+
+    def _fetch(
+        self, name: str, code: Any, first: int = 0, second: int = -1, key: Any = None, detail: Any = None
+    ) -> int:
+        self.program.append((code, first, second, key, detail))
+        self.names.append(name)
+        return len(self.names) - 1
+
+    def constant(self, value: Any) -> int:
+        return self._fetch("a constant", GuardCode.FETCH_CONSTANT, key=value)
+
+    def attribute(self, owner: int, attribute: str, name: str) -> int:
+        return self._fetch(name, GuardCode.FETCH_ATTRIBUTE, owner, key=attribute)
+
+    def item(self, container: int, key: Any, name: str) -> int:
+        return self._fetch(name, GuardCode.FETCH_ITEM, container, key=key)
+
+    def global_variable(self, namespace: dict[str, Any], name: str) -> int:
+        return self._fetch(name, GuardCode.FETCH_GLOBAL, key=name, detail=namespace)
+
+    def cell(self, cell: Any, name: str) -> int:
+        return self._fetch(name, GuardCode.FETCH_CELL, key=cell)
+
+    def call(self, function: Callable[..., Any], first: int, second: int = -1) -> int:
+        name = self.names[second if self.names[first] == "a constant" and second >= 0 else first]
+        return self._fetch(name, GuardCode.FETCH_CALL, first, second, function)
+
+    def _expect(self, code: Any, first: int, key: Any = None, detail: Any = None, second: int = -1) -> None:
+        self.program.append((code, first, second, key, detail))
+
+    def expect_is(self, register: int, value: Any) -> None:
+        self._expect(GuardCode.EXPECT_IS, register, value)
+
+    def expect_type(self, register: int, kind: type) -> None:
+        self._expect(GuardCode.EXPECT_TYPE, register, kind)
+
+    def expect_equal(self, register: int, value: Any) -> None:
+        self._expect(GuardCode.EXPECT_EQUAL, register, value)
+
+    def expect_length(self, register: int, length: int) -> None:
+        self._expect(GuardCode.EXPECT_LENGTH, register, second=length)
+
+    def expect_keys(self, register: int, keys: tuple[Any, ...]) -> None:
+        self._expect(GuardCode.EXPECT_KEYS, register, keys)
+
+    def expect_array(self, register: int, dtype: Any, shape: tuple[int | None, ...]) -> None:
+        self._expect(GuardCode.EXPECT_ARRAY, register, dtype, shape)
+
+    def expect_number(self, register: int, kind: type) -> None:
+        self._expect(GuardCode.EXPECT_NUMBER, register, kind)
+
+    def expect_same(self, register: int, other: int) -> None:
+        self._expect(GuardCode.EXPECT_SAME, register, second=other)
+
+    def expect_distinct(self, registers: list[int]) -> None:
+        if len(registers) > 1:
+            self._expect(GuardCode.EXPECT_DISTINCT, registers[0], tuple(registers))
+
+    def expect_apart(self, written: int, others: list[int]) -> None:
+        self._expect(GuardCode.EXPECT_APART, written, tuple(others), overlap)
+
+    def subject_of(self, position: int) -> str:
+        return self.names[self.program[position][1]]
+
+    def explain(self, position: int) -> str:
+        """Why the guard at `position` rejected a call."""
+        code, name = self.program[position][0], self.subject_of(position)
+        if code == GuardCode.EXPECT_ARRAY:
+            return f"the shape or dtype of `{name}` changes; an InputSpec can leave lengths open"
+        if code == GuardCode.EXPECT_EQUAL:
+            return f"the value of `{name}` changes, and the trace depends on it"
+        if code in (GuardCode.EXPECT_SAME, GuardCode.EXPECT_DISTINCT, GuardCode.EXPECT_APART):
+            return "which arguments are the same object changes"
+        return f"`{name}` changes"

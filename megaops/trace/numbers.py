@@ -1,0 +1,97 @@
+"""Python numbers that are inputs of a trace.
+
+Arithmetic on them is recorded, and is also done on the spot. So each one knows its value in this call
+and can tell the guards how to find it in the next: `if dt > 0` then keys the cache on the outcome of
+the comparison, `range(n)` on `n`, and `x * dt` on nothing.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from megaops._opdef import PythonArithmetic
+from megaops.trace.array import Traced, apply
+from megaops.trace.dispatch import can_be_real, made_real
+from megaops.trace.guards import Guards, fits_in_a_graph
+
+# Where Python's result is always of the one type, and never an exception.
+_TOTAL_ON_FLOATS = (operator.add, operator.sub, operator.mul, operator.neg, operator.pos, operator.abs)
+_COMPARISONS = (operator.lt, operator.le, operator.gt, operator.ge, operator.eq, operator.ne)
+_ARITHMETIC = (*_TOTAL_ON_FLOATS, operator.truediv, operator.floordiv, operator.mod, operator.pow)
+
+
+class Host:
+    """A number's value in this call: in a register of the guards, or `function` of other numbers."""
+
+    __slots__ = ("args", "function", "guards", "pinned", "register", "value")
+
+    def __init__(self, guards: Guards, value: Any, register: int | None = None) -> None:
+        self.guards, self.value, self.register = guards, value, register
+        self.function: Callable[..., Any] = operator.pos
+        self.args: list[Host] = []
+        self.pinned = False
+
+    def locate(self) -> int:
+        pending = [self]
+        while pending:
+            top = pending[-1]
+            missing = [arg for arg in top.args if arg.register is None]
+            if top.register is None and missing:
+                pending += missing
+                continue
+            if top.register is None:
+                guards = top.guards
+                registers = [arg.register for arg in top.args]
+                top.register = (
+                    guards.call(top.function, *registers) if registers else guards.constant(top.value)
+                )
+            pending.pop()
+        assert self.register is not None
+        return self.register
+
+    def pin(self) -> Any:
+        if not self.pinned:
+            self.guards.expect_equal(self.locate(), self.value)
+            self.pinned = True
+        return self.value
+
+
+def python_arithmetic(function: Callable[..., Any], ufunc: np.ufunc, *operands: Any) -> Any:
+    """An operator on Python numbers, of which some are traced."""
+    traced = [x for x in operands if type(x) is Traced]
+    if not all(map(can_be_real, traced)):
+        result = apply(PythonArithmetic(ufunc), *operands)
+        result._kind = bool if result._kind is np.generic else result._kind
+        return result
+    guards = traced[0]._host.guards
+    hosts = [x._host if type(x) is Traced else Host(guards, x) for x in operands]
+    values = [host.value for host in hosts]
+    try:
+        value = function(*values)
+    except ArithmeticError:
+        value = None
+    plain = all(type(number) in (int, float) and fits_in_a_graph(number) for number in values)
+    # An int to a negative power is a float, and a negative float to a fractional one is complex.
+    as_numpy = type(value) is (float if function is operator.truediv or float in map(type, values) else int)
+    recordable = function in _COMPARISONS or (function in _ARITHMETIC and as_numpy and fits_in_a_graph(value))
+    if not (plain and recordable) or all(x._host.pinned for x in traced):
+        return function(*made_real(operands))
+    result = apply(PythonArithmetic(ufunc), *operands)
+    result._kind, result._host = type(value), Host(guards, value)
+    result._host.function, result._host.args = function, hosts
+    if type(value) is int or (type(value) is float and function not in _TOTAL_ON_FLOATS):
+        guards.expect_number(result._host.locate(), type(value))
+    return result
+
+
+def call_math(function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+    """A function of the math module. Its result on a number from outside is a further input."""
+    if len(args) == 1 and not kwargs and type(args[0]) is Traced and (host := args[0]._host) is not None:
+        if not host.pinned and type(value := function(host.value)) is float:
+            register = host.guards.call(function, host.locate())
+            return args[0]._memory.recorder.outside.derived_number(register, value, function.__name__)
+    return function(*args, **kwargs)

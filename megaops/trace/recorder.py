@@ -1,0 +1,184 @@
+"""The graph that a trace is building, with the type of each variable."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sys
+import threading
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from megaops import _native, core
+from megaops._opdef import Broadcast, OpDef, StopGradient
+from megaops.compiler.lower import BAD_INPUT, with_origin
+from megaops.core import Node
+from megaops.core.evaluate import Array
+from megaops.graph.subgraph import MAX_STEPS, Step, Subgraph, describe_op, freeze_constant, nested_graph
+from megaops.rules import Context, count_outputs, rule_for
+
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_NOT_THE_USERS = (_PACKAGE, os.path.dirname(np.__file__) + os.sep, "<frozen")
+_SMALL_CONSTANT_BYTES = 1024
+
+
+class TraceError(TypeError):
+    """A function did something that cannot be traced. The message gives the line and a way out."""
+
+    __module__ = "megaops"
+
+
+def users_line() -> tuple[str, int] | None:
+    frame: Any = sys._getframe(1)
+    while frame is not None and frame.f_code.co_filename.startswith(_NOT_THE_USERS):
+        frame = frame.f_back
+    return None if frame is None else (frame.f_code.co_filename, frame.f_lineno)
+
+
+def refusal(message: str, line: tuple[str, int] | None = None) -> TraceError:
+    """The error to raise. The trace remembers it, so it fails even if the function catches this."""
+    import linecache
+
+    if line := line or users_line():
+        text = linecache.getline(*line).strip()
+        message += '\n  File "{}", line {}'.format(*line) + (f"\n    {text}" if text else "")
+    error = TraceError(message)
+    if (recorder := active_recorder()) is not None and recorder.failure is None:
+        recorder.failure = error
+    return error
+
+
+class Variable:
+    """A value in the graph. `node` has its type and, for small integers, how to work it out."""
+
+    __slots__ = ("node", "number")
+
+    def __init__(self, number: int, node: Node) -> None:
+        self.number, self.node = number, node
+
+
+class Recorder:
+    def __init__(self) -> None:
+        self.variables: list[Variable] = []
+        self.constants: dict[int, Any] = {}
+        self.steps: list[Step] = []
+        self.context = Context()
+        self.failure: TraceError | None = None
+        # The `Outside` that stands in for the state around the function.
+        self.outside: Any = None
+        # Whether a reshape was taken for a view because the inputs are C-contiguous. Only writes could tell.
+        self.assumes_layout = self.has_writes = False
+        self._small_constants: dict[Any, Variable] = {}
+
+    def new_variable(self, node: Node) -> Variable:
+        self.variables.append(Variable(len(self.variables), node))
+        return self.variables[-1]
+
+    def constant(self, value: Any, frozen: bool = False) -> Variable:
+        """A Python number, or a copy of an array. A `frozen` array never changes, so it needs no copy."""
+        if type(value) in (int, float, complex):
+            key: Any = (type(value), repr(value))
+        else:
+            if not (frozen and value.flags.c_contiguous and value.flags.aligned and value.dtype.isnative):
+                value = freeze_constant(value)
+            if value.nbytes > _SMALL_CONSTANT_BYTES:
+                if not frozen and _is_uniform(value):
+                    return self.emit(Broadcast(list(value.shape)), [self.constant(value.flat[0])])[0]
+                return self._new_constant(value)
+            key = (value.dtype, value.shape, value.tobytes())
+        return self._small_constants.get(key) or self._small_constants.setdefault(
+            key, self._new_constant(value)
+        )
+
+    def _new_constant(self, value: Any) -> Variable:
+        variable = self.new_variable(core.const(value))
+        self.constants[variable.number] = value
+        return variable
+
+    def emit(self, op: OpDef, inputs: Sequence[Variable]) -> list[Variable]:
+        """Records a step. Nothing may change `op` afterwards."""
+        graph = nested_graph(op)
+        try:
+            count_outputs(op, len(inputs))
+            if graph is not None:
+                return self._inline(graph, inputs)
+            results = rule_for(op).lower(op, self.context, *[variable.node for variable in inputs])
+        except BAD_INPUT as error:
+            raise with_origin(error, describe_op(op)) from None
+        outputs = [
+            self.new_variable(_typed(node)) for node in ([results] if isinstance(results, Node) else results)
+        ]
+        numbers = (
+            tuple([variable.number for variable in inputs]),
+            tuple([variable.number for variable in outputs]),
+        )
+        self.steps.append(Step(op, *numbers, users_line()))
+        if len(self.steps) > MAX_STEPS:
+            raise refusal(
+                f"the trace is longer than {MAX_STEPS} steps; compile the body of the loop, not the loop"
+            )
+        return outputs
+
+    def _inline(self, graph: Subgraph, inputs: Sequence[Variable]) -> list[Variable]:
+        variables = [*inputs, *(self.constant(value, frozen=True) for value in graph.constants)]
+        for step in graph.steps:
+            variables += self.emit(step.op, [variables[number] for number in step.inputs])
+        return [
+            variables[number] if has_grad else self.emit(StopGradient(), [variables[number]])[0]
+            for number, has_grad in zip(graph.outputs, graph.has_grad, strict=True)
+        ]
+
+    @contextlib.contextmanager
+    def recording(self) -> Iterator[None]:
+        outer, _state.recorder = _state.recorder, self
+        _native.count_traces(1)
+        try:
+            yield
+        except Exception as error:
+            if self.failure is not None and self.failure is not error:
+                raise self.failure from None
+            raise
+        finally:
+            _native.count_traces(-1)
+            _state.recorder = outer
+        if self.failure is not None:
+            raise self.failure
+
+
+def _is_uniform(array: Array) -> bool:
+    words = array.reshape(-1).view(np.uint8).reshape(array.size, -1) if array.itemsize > 8 else None
+    words = array.reshape(-1).view(f"u{array.itemsize}") if words is None else words
+    return bool(np.all(words[:16] == words[0]) and np.all(words == words[0]))
+
+
+def _typed(node: Node) -> Node:
+    """Only what might be a shape keeps its history."""
+    if node.dtype.kind in "iu" and node.ndim <= 1:
+        return node
+    return core.placeholder(node.shape, node.dtype, node.weak)
+
+
+class _State(threading.local):
+    recorder: Recorder | None = None
+
+
+_state = _State()
+
+
+def active_recorder() -> Recorder | None:
+    return _state.recorder
+
+
+def current_recorder() -> Recorder:
+    recorder = _state.recorder
+    if recorder is None:
+        raise escaped()
+    return recorder
+
+
+def escaped() -> TraceError:
+    return refusal(
+        "a traced value was used outside its trace, or on another thread; return it from the function instead"
+    )

@@ -1,0 +1,254 @@
+"""`to_static`, and the function that it returns. A call that hits the cache never reaches this file."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import sys
+import textwrap
+import threading
+import types
+import warnings
+import weakref
+from collections.abc import Callable, Mapping
+from typing import Any, overload
+
+import numpy as np
+
+from megaops._native import MISSING, Dispatcher, Entry
+from megaops.core.evaluate import Array
+from megaops.graph.subgraph_op import CompiledOp, check_level
+from megaops.trace.function_spec import FunctionSpec, Path
+from megaops.trace.input_spec import InputSpec
+from megaops.trace.recorder import active_recorder, refusal
+from megaops.trace.tracing import Call, NumbersVary, Trace, trace_call
+from megaops.trace.trees import leaves
+
+_TRACES_BEFORE_WARNING = 8
+
+
+class ConcreteProgram:
+    """One trace of a static function.
+
+    `op` is pure. It takes `inputs`: the arguments' arrays and numbers, then whatever else the function
+    reads. It gives `outputs`: the results, then the new values of what the function assigns or writes to.
+    """
+
+    def __init__(self, trace: Trace, values: Any) -> None:
+        self.op: CompiledOp = trace.op
+        self.inputs, self.outputs = list(trace.inputs), list(trace.outputs)
+        self.parameters: dict[str, Array] = {}
+        self.buffers: dict[str, Array] = {}
+        for name, place in trace.state.items():
+            arrays = self.buffers if name in trace.changed_state else self.parameters
+            arrays[name.removeprefix("self.")] = values[place] if isinstance(place, int) else place
+
+    def __repr__(self) -> str:
+        return f"<ConcreteProgram {self.op.name!r}: {self.inputs} -> {self.outputs}>"
+
+
+class StaticFunction(Dispatcher):
+    """A NumPy function that is traced and compiled for each kind of call."""
+
+    def __init__(
+        self, function: Callable[..., Any], input_spec: Any, level: int, instance: Any = None
+    ) -> None:
+        functools.update_wrapper(self, function, updated=())
+        self._function, self._level = function, level
+        self._instance_ref = None if instance is None else weakref.ref(instance)
+        self.function_spec = spec = FunctionSpec(function, input_spec, instance is not None)
+        self._names, self._defaults, self._positional_only = (
+            tuple(spec.args_name),
+            spec.defaults,
+            spec.positional_only,
+        )
+        self._report_missing = spec.report_missing
+        self._traced_count = 0
+        self._varying: set[str] = set()
+        self._bound: dict[int, StaticFunction] = {}
+        self._lock = threading.RLock()
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        if instance is None or self._instance_ref is not None:
+            return self
+        bound = self._bound.get(id(instance))
+        if bound is None:
+            try:
+                weakref.finalize(instance, self._bound.pop, id(instance), None).atexit = False
+            except TypeError:
+                return types.MethodType(self, instance)  # it cannot be held weakly, so it is an argument
+            bound = StaticFunction(self._function, self.function_spec.input_spec, self._level, instance)
+            bound = self._bound.setdefault(id(instance), bound)
+        return bound
+
+    def __repr__(self) -> str:
+        return f"<static function {getattr(self._function, '__qualname__', self._function)}>"
+
+    def __reduce__(self) -> Any:
+        if self._instance_ref is not None:
+            instance = self._get_instance()
+            if getattr(instance, self._function.__name__, None) is self:
+                return getattr, (instance, self._function.__name__)
+            return StaticFunction, (self._function, self.function_spec.input_spec, self._level, instance)
+        name = getattr(self._function, "__qualname__", "")
+        if (
+            functools.reduce(
+                lambda owner, part: getattr(owner, part, None),
+                name.split("."),
+                sys.modules.get(self.__module__),
+            )
+            is self
+        ):
+            return name
+        return StaticFunction, (self._function, self.function_spec.input_spec, self._level)
+
+    @property
+    def code(self) -> str:
+        """The function's source."""
+        return textwrap.dedent(inspect.getsource(self._function))
+
+    def get_traced_count(self) -> int:
+        """How many times the function has been traced."""
+        return self._traced_count
+
+    def get_concrete_program(self, *args: Any, **kwargs: Any) -> ConcreteProgram:
+        """The trace for these arrays or specs. Nothing is run."""
+        spec = self.function_spec
+        args, kwargs = self._bind(
+            (*args, *(spec.input_spec or ())[len(args) :]) if not kwargs else args, kwargs
+        )
+        specs = spec.specs_by_path(args)
+        samples: dict[Any, Array] = {}
+
+        def sample(path: Path, value: Any) -> Any:
+            if not isinstance(value, InputSpec):
+                return value
+            if not isinstance(specs.get(path), InputSpec):
+                specs[path] = value
+            return samples.setdefault(
+                value.name or path, np.empty([1 if n is None else n for n in value.shape], value.dtype)
+            )
+
+        if any(isinstance(leaf, InputSpec) for leaf in leaves((args, kwargs))):
+            args, kwargs = spec.map_arguments(sample, args, kwargs)
+        call = Call(args, kwargs, self._get_instance())
+        entry = self._entry_for(call, specs, exact=bool(samples))
+        return ConcreteProgram(entry.trace, entry.match(*call))
+
+    @property
+    def concrete_program(self) -> ConcreteProgram:
+        """The trace for input_spec if that covers the arguments, or else the one that the last call used."""
+        specs = self.function_spec.input_spec
+        if specs is not None and all(default is not MISSING for default in self._defaults[len(specs) :]):
+            return self.get_concrete_program()
+        if not self._entries:
+            raise ValueError(f"{self!r} has no program yet: call it, or give it an input_spec")
+        trace = self._entries[0].trace
+        values = {
+            place: _follow(self._get_instance(), name)
+            for name, place in trace.state.items()
+            if isinstance(place, int)
+        }
+        return ConcreteProgram(trace, values)
+
+    def _get_instance(self) -> Any:
+        instance = self._instance_ref and self._instance_ref()
+        if instance is None and self._instance_ref is not None:
+            raise RuntimeError(
+                f"the instance of {self!r} is gone; keep a reference to it for as long as you call this"
+            )
+        return instance
+
+    def _call_in_trace(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        recorder = active_recorder()
+        if recorder is None:
+            return MISSING
+        if self._instance_ref is not None:
+            self._get_instance()
+            args = (recorder.outside.referent(self._instance_ref), *args)
+        return recorder.outside.adopt(self._function)(*args, **kwargs)
+
+    def _call_missed(self, args: tuple[Any, ...], kwargs: dict[str, Any], instance: Any) -> Any:
+        call = Call(args, kwargs, instance)
+        entry = self._entry_for(call, self.function_spec.specs_by_path(args))
+        result = entry.run(*call)
+        if result is MISSING:
+            reason = entry.trace.guards.explain(entry.match(*call))
+            raise refusal(
+                f"the trace of {self!r} does not hold even for the call that made it: {reason} on every read"
+            )
+        return result
+
+    def _entry_for(self, call: Call, specs: Mapping[Path, Any], exact: bool = False) -> Entry:
+        with self._lock:
+            rejections = []
+            for entry in self._entries:
+                outcome = entry.match(*call)
+                if isinstance(outcome, int):
+                    rejections.append((entry.trace, outcome))
+                elif not exact or entry.trace.specs == specs:
+                    return entry
+            # A number from outside starts as a constant, and becomes an input once it has changed.
+            for trace, position in rejections:
+                if (name := trace.guards.subject_of(position)) in trace.numbers:
+                    self._varying.add(name)
+            while True:
+                try:
+                    entry = trace_call(
+                        self._function, self.function_spec, call, specs, self._varying, self._level
+                    )
+                    break
+                except NumbersVary as vary:
+                    self._varying.update(vary.args[0])
+            self._remember(entry)
+            self._traced_count += 1
+            if self._traced_count == _TRACES_BEFORE_WARNING and rejections:
+                trace, position = rejections[0]
+                message = f"{self!r} keeps being traced again, because {trace.guards.explain(position)}"
+                warnings.warn(message, RuntimeWarning, stacklevel=3)
+            return entry
+
+
+def _follow(instance: Any, name: str) -> Any:
+    """The value at a dotted name that starts with `self`."""
+    for part in name.split(".")[1:]:
+        if isinstance(instance, dict):
+            instance = next(value for key, value in instance.items() if str(key) == part)
+        else:
+            instance = instance[int(part)] if part.isdigit() else getattr(instance, part)
+    return instance
+
+
+@overload
+def to_static(
+    function: Callable[..., Any], input_spec: Any = None, gopt_level: int = 2
+) -> StaticFunction: ...
+@overload
+def to_static(
+    function: None = None, input_spec: Any = None, gopt_level: int = 2
+) -> Callable[[Callable[..., Any]], StaticFunction]: ...
+def to_static(function: Callable[..., Any] | None = None, input_spec: Any = None, gopt_level: int = 2) -> Any:
+    """Compiles a NumPy function. Use it as `@to_static`, `@to_static(...)` or `to_static(function, ...)`.
+
+    `input_spec` is a list that mirrors the leading arguments, with an InputSpec for each array.
+    `gopt_level` is from 0 to 3.
+    """
+    level = check_level(gopt_level)
+    if function is None:
+        return functools.partial(to_static, input_spec=input_spec, gopt_level=level)
+    if isinstance(function, (staticmethod, classmethod)):
+        return type(function)(to_static(function.__func__, input_spec, level))
+    if isinstance(function, type) or not callable(function):
+        raise TypeError(f"to_static takes a function, not {function!r}; pass a spec as input_spec=[...]")
+    instance = None
+    if isinstance(function, StaticFunction):
+        input_spec = function.function_spec.input_spec if input_spec is None else input_spec
+        function, instance = function._function, function._get_instance()
+    elif isinstance(function, types.MethodType) and hasattr(function.__self__, "__weakref__"):
+        function, instance = function.__func__, function.__self__
+    elif isinstance(type(function).__call__, types.FunctionType) and hasattr(function, "__weakref__"):
+        # A callable object has no other owner to keep it alive.
+        static = StaticFunction(type(function).__call__, input_spec, level, function)
+        static._owner = function  # type: ignore[attr-defined]
+        return static
+    return StaticFunction(function, input_spec, level, instance)

@@ -1,0 +1,182 @@
+"""Traces one call, and packs the result as an entry for the static function's cache."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from megaops import _native
+from megaops._opdef import Expect
+from megaops.compiler.stages import Specialiser
+from megaops.core import Dim
+from megaops.graph.arrays import as_input
+from megaops.graph.inline import inline
+from megaops.graph.subgraph import Step, Subgraph
+from megaops.graph.subgraph_op import CompiledOp
+from megaops.trace import protocols  # noqa: F401  (completes the traced array)
+from megaops.trace.array import CONTIGUOUS, is_python_number
+from megaops.trace.function_spec import FunctionSpec, Path, describe
+from megaops.trace.guards import INSTANCE, KEYWORDS, POSITIONAL, Guards, overlap
+from megaops.trace.input_spec import InputSpec
+from megaops.trace.objects import Source
+from megaops.trace.outside import Input, Outside
+from megaops.trace.recorder import Recorder, Variable, refusal
+from megaops.trace.results import Results
+
+
+class Call(NamedTuple):
+    """A call with its arguments in their positions. `instance` is None unless it is a method's."""
+
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    instance: Any
+
+
+class Trace(NamedTuple):
+    # Its outputs are the results, the values assigned to attributes, and then the written arrays' contents.
+    op: CompiledOp
+    inputs: list[InputSpec]
+    outputs: list[InputSpec]
+    # By name: the position among the inputs of each of the instance's arrays, or the array if it is constant.
+    state: dict[str, Any]
+    changed_state: frozenset[str]
+    specs: Mapping[Path, Any]
+    numbers: dict[str, Any]
+    guards: Guards
+
+
+class NumbersVary(Exception):
+    """The function assigns to numbers that it read as constants, so it must be traced with them as inputs."""
+
+
+def _call_stand_ins(outside: Outside, function: Callable[..., Any], spec: FunctionSpec, call: Call) -> Any:
+    guards = outside.guards
+    guards.expect_length(POSITIONAL, len(call.args))
+    guards.expect_keys(KEYWORDS, tuple(call.kwargs))
+
+    def argument(root: int, key: Any, value: Any, path: Path) -> Any:
+        name = describe(path)
+        return outside.stand_in(Source(value, guards.item(root, key, name), name, path, from_call=True))
+
+    args = [argument(POSITIONAL, i, value, spec.path_of(i)) for i, value in enumerate(call.args)]
+    kwargs = {name: argument(KEYWORDS, name, value, (name,)) for name, value in call.kwargs.items()}
+    if call.instance is not None:
+        args.insert(0, outside.stand_in(Source(call.instance, INSTANCE, "self", from_call=True)))
+    return outside.adopt(function)(*args, **kwargs)
+
+
+def _guard_writes(outside: Outside, written: Sequence[Input]) -> None:
+    guards = outside.guards
+    arrays = [given for given in outside.inputs if given.is_array]
+    for given in written:
+        array, name = given.source.value, given.source.name
+        if not array.flags.writeable:
+            raise ValueError(f"`{name}` is written to, but it is read-only")
+        others = [other.source for other in arrays if other is not given]
+        for other in (None, *others):
+            if overlap(array, other and other.value):
+                culprit = f"`{other.name}`" if other else "itself"
+                raise refusal(f"`{name}` is written to and shares memory with {culprit}; pass a copy")
+        guards.expect_apart(given.source.register, [other.register for other in others])
+    if outside.recorder.assumes_layout and outside.recorder.has_writes:
+        for given in arrays:
+            if given.traced._layout == CONTIGUOUS:
+                guards.expect_is(
+                    guards.call(operator.attrgetter("flags.c_contiguous"), given.source.register), True
+                )
+
+
+def _build_graph(name: str, outside: Outside, outputs: Sequence[Variable]) -> tuple[Subgraph, list[Input]]:
+    recorder = outside.recorder
+    used = {variable.number for variable in outputs}.union(*(step.inputs for step in recorder.steps))
+    inputs, raw, checks = [], [], []
+    for given in outside.inputs:
+        number, spec, host = given.variable.number, given.spec, given.traced._host
+        if host is not None and host.pinned:
+            recorder.constants[number] = (
+                host.value if is_python_number(given.traced) else np.asarray(host.value)
+            )
+        elif given.source.path or number in used or given.traced._memory.written:
+            inputs.append(given)
+            raw.append(recorder.new_variable(given.variable.node).number)
+            shape = [-1 if n is None else n for n in spec.shape]
+            expect = Expect(
+                [*map(ord, (spec.name or "")[:200])], shape, spec.dtype, is_python_number(given.traced)
+            )
+            checks.append(Step(expect, (raw[-1],), (number,)))
+    steps, numbers = checks + recorder.steps, [variable.number for variable in outputs]
+    return Subgraph.from_variables(name, raw, recorder.constants, steps, numbers), inputs
+
+
+def _run_converted(runner: _native.Runner, written: Collection[int], inputs: Sequence[Any]) -> Any:
+    """For arrays that programs cannot read as they are, such as those in another byte order."""
+    converted = tuple(map(as_input, inputs))
+    outputs = runner.run(converted)
+    for position in written:
+        if converted[position] is not inputs[position]:
+            inputs[position][...] = converted[position]
+    return outputs
+
+
+def _spec_of(variable: Variable) -> InputSpec:
+    return InputSpec([None if isinstance(n, Dim) else n for n in variable.node.shape], variable.node.dtype)
+
+
+def trace_call(
+    function: Callable[..., Any],
+    spec: FunctionSpec,
+    call: Call,
+    specs: Mapping[Path, Any],
+    varying: Collection[str],
+    level: int,
+) -> _native.Entry:
+    recorder = Recorder()
+    outside = Outside(recorder, str(getattr(function, "__module__", "")).partition(".")[0], specs, varying)
+    code = getattr(function, "__code__", None)
+    with recorder.recording():
+        returned = _call_stand_ins(outside, function, spec, call)
+        outside.refuse_changes(code and (code.co_filename, code.co_firstlineno))
+        results = Results(outside)
+        template = results.template(returned)
+        assigned = [
+            (handler.source, *item) for handler in outside.handlers for item in handler.assigned.items()
+        ]
+        assigned_names = {f"{owner.name}.{name}" for owner, name, _ in assigned}
+        if constants := assigned_names.intersection(outside.numbers):
+            raise NumbersVary(constants)
+        assignments = tuple(
+            (owner.register, name, results.template(value, True)) for owner, name, value in assigned
+        )
+        written = [given for given in outside.inputs if given.traced._memory.written]
+        _guard_writes(outside, written)
+    outside.guards.expect_distinct(outside.distinct)
+
+    outputs = [*results.outputs, *(given.traced._memory.variable or given.variable for given in written)]
+    graph, inputs = _build_graph(getattr(function, "__name__", type(function).__name__), outside, outputs)
+    op = CompiledOp(graph, level)
+    flat, count = inline(op, len(inputs), len(outputs)), len(results.outputs)
+    writes = dict(zip(map(inputs.index, written), flat.outputs[count:], strict=True))
+    runner = _native.Runner(Specialiser(flat._replace(outputs=flat.outputs[:count]), level, writes))
+
+    state = {given.source.name: position for position, given in enumerate(inputs) if given.is_array}
+    state.update((source.name, source.value) for source in outside.frozen_arrays)
+    trace = Trace(
+        op,
+        [given.spec for given in inputs],
+        [_spec_of(variable) for variable in outputs],
+        {name: place for name, place in state.items() if name.startswith("self.")},
+        frozenset(assigned_names.union(given.source.name for given in written)),
+        specs,
+        outside.numbers,
+        outside.guards,
+    )
+    registers = tuple(given.source.register for given in inputs)
+    run_converted = functools.partial(_run_converted, runner, writes)
+    guards = tuple(outside.guards.program)
+    entry = _native.Entry(guards, registers, runner, run_converted, template, assignments, trace)
+    outside.release()
+    return entry
