@@ -76,7 +76,9 @@ def arg_extreme(x: Node, axis: int, largest: bool) -> Node:
     size = x.dtype.itemsize
     parameters = (_native.find_array_function(name, x.dtype), size)
     rows = _moved_last(x, axis)
-    found = _each_row("arg_extreme", rows, (), INT64, cost=2.0, parameters=parameters, scratch_bytes=length * size)
+    found = _each_row(
+        "arg_extreme", rows, (), INT64, cost=2.0, parameters=parameters, scratch_bytes=length * size
+    )
     return expand_dims(found, [axis])
 
 

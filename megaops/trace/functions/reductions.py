@@ -10,7 +10,8 @@ import numpy as np
 from megaops._opdef import Concat, Where
 from megaops.trace.array import Traced, apply, cast, lift
 from megaops.trace.dispatch import implements
-from megaops.trace.functions.folding import ABSENT, accumulate, deliver_whole, flat_if_none, reduce, slab
+from megaops.trace.functions.common import ABSENT, deliver_whole, flat_if_none, slab
+from megaops.trace.functions.folding import accumulate, reduce
 
 
 def without_nan(a: Any, value: float) -> Traced:
@@ -45,7 +46,13 @@ def _nan_running(ufunc: np.ufunc, a: Any, axis: Any = None, dtype: Any = None, o
 
 
 def _cumulative(
-    ufunc: np.ufunc, x: Any, *, axis: Any = None, dtype: Any = None, out: Any = None, include_initial: Any = False
+    ufunc: np.ufunc,
+    x: Any,
+    *,
+    axis: Any = None,
+    dtype: Any = None,
+    out: Any = None,
+    include_initial: Any = False,
 ) -> Any:
     if axis is None and lift(x).ndim > 1:
         raise ValueError("an array with more than one axis needs the axis argument")

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import operator
 from typing import Any
 
 import numpy as np
@@ -13,22 +12,23 @@ from megaops.core import unify
 from megaops.core.node import FLOAT32, FLOAT64
 from megaops.trace.array import Traced, apply, cast, lengths_of, lift
 from megaops.trace.dispatch import implements
-from megaops.trace.functions.folding import (
+from megaops.trace.functions.common import (
     ABSENT,
     axes_of,
     broadcast,
     deliver_whole,
     mask_for,
-    reduce,
+    product_of,
     require,
 )
+from megaops.trace.functions.folding import reduce
 
 
 def _count(x: Traced, axes: tuple[int, ...], keepdims: Any, where: Any) -> Any:
     """How many elements go into each result."""
     if where is True or where is ABSENT:
         shape = x.shape
-        return functools.reduce(operator.mul, [shape[axis] for axis in axes] or [1])
+        return product_of(shape[axis] for axis in axes)
     return reduce(np.add, broadcast(mask_for(x, where), x.shape), axes, np.intp, keepdims=keepdims)
 
 
@@ -50,7 +50,9 @@ def mean(
     if dtype is None:
         dtype = FLOAT64 if x.dtype.kind in "biu" else FLOAT32 if halves else x.dtype
         dtype = np.result_type(dtype, getattr(out, "dtype", dtype)) if x.dtype == dtype else dtype
-    result = _divided(reduce(np.add, x, axes, dtype, None, keepdims, where=where), _count(x, axes, keepdims, where))
+    result = _divided(
+        reduce(np.add, x, axes, dtype, None, keepdims, where=where), _count(x, axes, keepdims, where)
+    )
     return deliver_whole(cast(result, x.dtype) if halves and out is None else result, out)
 
 
@@ -98,7 +100,9 @@ def _masking_nan(x: Traced, where: Any, dtype: Any, out: Any) -> tuple[Traced, A
         if given is not None and np.dtype(given).kind not in "fc":
             raise TypeError(f"if the array is inexact, then {name} must be inexact, not {np.dtype(given)}")
     present = ~np.isnan(x)
-    return apply(Where(), present, x, 0), present if where is True or where is ABSENT else present & mask_for(x, where)
+    return apply(Where(), present, x, 0), present if where is True or where is ABSENT else present & mask_for(
+        x, where
+    )
 
 
 implements(np.var, method="var")(functools.partial(_variance, False, False))
@@ -120,7 +124,9 @@ def nanmean(
 
 
 @implements(np.average)
-def average(a: Any, axis: Any = None, weights: Any = None, returned: Any = False, *, keepdims: Any = False) -> Any:
+def average(
+    a: Any, axis: Any = None, weights: Any = None, returned: Any = False, *, keepdims: Any = False
+) -> Any:
     x = lift(a)
     axes = axes_of(x, axis)
     if weights is None:
@@ -132,7 +138,9 @@ def average(a: Any, axis: Any = None, weights: Any = None, returned: Any = False
             if axis is None:
                 raise TypeError("axis must be given when the shapes of the array and the weights differ")
             if unify(lengths_of(weights), tuple(lengths_of(x)[i] for i in axes)) is None:
-                raise ValueError(f"weights of shape {lengths_of(weights)} do not fit axes {axes} of {lengths_of(x)}")
+                raise ValueError(
+                    f"weights of shape {lengths_of(weights)} do not fit axes {axes} of {lengths_of(x)}"
+                )
             weights = apply(Dimshuffle([axes.index(i) if i in axes else -1 for i in range(x.ndim)]), weights)
         dtype = np.result_type(x.dtype, weights.dtype, *([FLOAT64] if x.dtype.kind in "biu" else []))
         scale = reduce(np.add, weights, axes, dtype, keepdims=keepdims)
