@@ -133,7 +133,7 @@ def _items_and_bounds(entries: Sequence[Any]) -> tuple[Items, list[Any]]:
 
 @functools.lru_cache(maxsize=1024)
 def _indexing_op(op_type: Any, items: Items) -> OpDef:
-    return op_type(items=list(items))  # type: ignore[no-any-return]
+    return op_type(items=list(items))
 
 
 def _emit(op: OpDef, *operands: Any) -> Traced:
@@ -219,7 +219,7 @@ def _fitted_mask(mask: Traced, x: Traced, axis: int) -> Traced:
 def true_positions(mask: Traced) -> tuple[Traced, ...]:
     """As `np.nonzero`, for a bool array with at least one axis."""
     if known_array(mask) is not None:
-        return run_now(np.nonzero, (mask,), {})  # type: ignore[no-any-return]
+        return run_now(np.nonzero, (mask,), {})
     rest, positions = apply(Nonzero(), mask), []
     for length in mask.shape[:0:-1]:
         positions.append(rest % length)

@@ -41,7 +41,6 @@ from megaops.trace.functions.shapes import (
 from megaops.trace.indexing import all_known, assignable
 from megaops.trace.recorder import refusal
 
-
 # Zeros go into a graph as one number, where leftover memory would go in whole.
 SUBSTITUTES.update({np.empty: np.zeros, np.empty_like: np.zeros_like})
 
@@ -158,8 +157,9 @@ def full_like(
     a, order = lift(a), as_order(order, "K")
     shape, dtype = a.shape if shape is None else shape, a.dtype if dtype is None else dtype
     result = full(shape, fill_value, dtype, "F" if order == "F" else "C", device=device)
-    if type(result) is Traced and result.ndim > 1:
-        result._layout = layout_in(order, a)
+    if type(result) is Traced and order != "F" and layout_in(order, a) == ANY_ORDER:
+        # A known array has a definite layout, which this one does not.
+        return copied(result, ANY_ORDER)
     return result
 
 
@@ -249,8 +249,9 @@ def linspace(
 
 
 def diagonal_numbers(rows: Any, columns: Any) -> Traced:
-    """For each element of a matrix, which diagonal it is on. It is recorded, so it takes no memory."""
-    return reshaped(counting(columns), (1, columns)) - reshaped(counting(rows), (rows, 1))  # type: ignore[no-any-return]
+    """For each element of a matrix, which diagonal it is on."""
+    # The reshapes are recorded, so the graph holds two vectors and not the matrix.
+    return reshaped(counting(columns), (1, columns)) - reshaped(counting(rows), (rows, 1))
 
 
 @implements(np.eye)

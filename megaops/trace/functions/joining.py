@@ -75,6 +75,8 @@ def concatenate(
         raise ValueError("zero-dimensional arrays cannot be concatenated")
     if out is not None and dtype is not None:
         raise TypeError("concatenate takes out or dtype, not both")
+    if type(out) is Traced and any(piece._memory is out._memory for piece in map(lift, given)):
+        raise refusal("np.concatenate cannot be traced into an array that it also reads; assign the result")
     types = [example_of(x) if is_python_number(x) else p.dtype for x, p in zip(given, pieces, strict=True)]
     if dtype is None:
         dtype = np.result_type(*types) if out is None else out.dtype
@@ -135,7 +137,7 @@ def block(arrays: Any) -> Traced:
             return concatenate([join(item, axis + 1) for item in blocks], axis)
         return array(next(remaining), ndmin=rank)
 
-    return join(arrays, -depths[0])  # type: ignore[no-any-return]
+    return join(arrays, -depths[0])
 
 
 @implements(np.append)
@@ -146,7 +148,7 @@ def append(arr: Any, values: Any, axis: Any = None) -> Any:
 def _rolled(x: Traced, shift: Any, axis: int) -> Traced:
     length = x.shape[axis]
     if type(shift) is Traced and shift._kind is not int and not can_be_real(shift):
-        return along(x, axis, (counting(length) - cast(shift, np.int64)) % length)  # type: ignore[no-any-return]
+        return along(x, axis, (counting(length) - cast(shift, np.int64)) % length)
     back = -(as_length(shift) if type(shift) is Traced else int(shift))
     cut = np.remainder(back, length) if type(length) is Traced else back % max(length, 1)
     result = apply(Concat(axis), along(x, axis, slice(cut, None)), along(x, axis, slice(cut)))
@@ -260,7 +262,7 @@ def pad(array: Any, pad_width: Any, mode: Any = "constant", **kwargs: Any) -> Tr
 def delete(arr: Any, obj: Any, axis: Any = None) -> Traced:
     arr, axis = array_and_axis(arr, axis)
     kept = np.delete(np.arange(operator.index(arr.shape[axis])), made_real(obj, "np.delete's positions"))
-    return along(arr, axis, kept)  # type: ignore[no-any-return]
+    return along(arr, axis, kept)
 
 
 @implements(np.insert)
@@ -274,4 +276,4 @@ def insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Traced:
         values = moveaxis(values, 0, axis) if type(obj) is not slice and is_single(obj) else values
         count = operator.index(values.shape[axis])
     joined = apply(Concat(axis), arr, stretched(values, with_length(arr.shape, axis, count)))
-    return along(joined, axis, np.insert(np.arange(length), obj, length + np.arange(count)))  # type: ignore[no-any-return]
+    return along(joined, axis, np.insert(np.arange(length), obj, length + np.arange(count)))

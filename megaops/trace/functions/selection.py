@@ -137,7 +137,7 @@ ATTRIBUTES["flat"] = lambda x: FlatIterator(lift(x))
 def put(a: Any, ind: Any, v: Any, mode: Any = "raise") -> None:
     a = destination(a, "np.put")
     if all_known(a, ind, v):
-        np.put(*made_real((a, ind, v)), mode=mode)  # type: ignore[call-arg]
+        made_real(a).put(made_real(ind), made_real(v), mode)
     elif 0 not in lengths_of(lift(v)):
         FlatIterator(a)[flattened(_positions(ind, size(a), mode))] = v
 

@@ -16,7 +16,6 @@ from megaops.core.dims import is_concrete
 from megaops.trace.array import (
     ANY_ORDER,
     CONTIGUOUS,
-    IN_C_ORDER,
     Memory,
     Traced,
     View,
@@ -245,9 +244,7 @@ def _reshape_in_c_order(x: Traced, shape: tuple[Any, ...], copy: bool | None) ->
                 raise ValueError("unable to avoid a copy while reshaping")
             return wrap_known(real.copy())
         if not _only_splits(known.shape, real.shape):
-            # An array made like a traced one is in C order here, whatever order NumPy would give it.
-            if layout == ANY_ORDER and known.flags.c_contiguous:
-                return mark_rivals(wrap_known(real.copy()), x)
+            # It may have been made like an input, whose order NumPy would then give it.
             current_recorder().assumes_layout = True
         return view_of(x, view, lambda known: real, layout)
     result = copied(view.read(x))
@@ -325,10 +322,9 @@ def stretched(x: Any, shape: Sequence[Any]) -> Traced:
 def broadcast_to(array: Any, shape: Any, subok: bool = False) -> Traced:
     array, shape = lift(array), as_shape(shape)
     view = View(lambda base: stretched(base, shape))
-    layout = max(array._layout, IN_C_ORDER)
     if holds_traced(shape):
-        return runtime_view(array, view, layout)
-    return view_of(array, view, lambda known: np.broadcast_to(known, shape), layout)
+        return runtime_view(array, view, ANY_ORDER)
+    return view_of(array, view, lambda known: np.broadcast_to(known, shape), ANY_ORDER)
 
 
 @implements(np.broadcast_arrays, aliases=True)
@@ -395,7 +391,7 @@ def unstack(x: Any, *, axis: Any = 0) -> tuple[Any, ...]:
     return tuple(moveaxis(_of_rank(x, 1, "unstack"), axis, 0))
 
 
-def diagonal_positions(x: Traced, offset: int) -> tuple[Traced, Traced]:
+def diagonal_positions(x: Traced, offset: int) -> tuple[Any, Any]:
     """The rows and columns of a diagonal of the last two axes."""
     row, column = max(-offset, 0), max(offset, 0)
     corner = get_item(x, (..., slice(row, None), slice(column, None)))
