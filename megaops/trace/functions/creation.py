@@ -57,7 +57,7 @@ def _converted(value: Any, dtype: np.dtype[Any]) -> Traced:
     return apply(Concat(0), *(expand_dims(_converted(item, dtype), 0) for item in value))
 
 
-@implements(np.array)
+@implements(np.array, aliases=True)
 def array(
     object: Any,
     dtype: Any = None,
@@ -80,6 +80,8 @@ def array(
                 result = laid_out if order == "C" else transpose(laid_out)
     elif copy is False:
         raise ValueError("unable to avoid a copy while making the array, but copy=False")
+    elif all_known(object):
+        return run_now(np.array, (object, dtype), {"order": order, "ndmin": ndmin})
     else:
         result = lift(object) if dtype is None else _converted(object, np.dtype(dtype))
         result = copied(result, layout_in(order, object) if is_array or order == "F" else CONTIGUOUS)

@@ -133,13 +133,18 @@ class FlatIterator:
 ATTRIBUTES["flat"] = lambda x: FlatIterator(lift(x))
 
 
-@implements(np.put, method="put", aliases=True)
+@implements(np.put, aliases=True)
 def put(a: Any, ind: Any, v: Any, mode: Any = "raise") -> None:
     a = destination(a, "np.put")
     if all_known(a, ind, v):
         made_real(a).put(made_real(ind), made_real(v), mode)
     elif 0 not in lengths_of(lift(v)):
         FlatIterator(a)[flattened(_positions(ind, size(a), mode))] = v
+
+
+@implements(method="put", aliases=True)
+def _put_method(a: Traced, indices: Any, values: Any, mode: Any = "raise") -> None:
+    put(a, indices, values, mode)
 
 
 @implements(np.nonzero, method="nonzero")
