@@ -10,7 +10,7 @@ import numpy as np
 from megaops._opdef import AddAxis, Concat
 from megaops.trace.array import Traced, apply, cast, lengths_of, lift, reshaped
 from megaops.trace.dispatch import implements
-from megaops.trace.functions.common import ABSENT, along, axes_of, one_axis, require, slab
+from megaops.trace.functions.common import ABSENT, along, axes_of, one_axis, slab
 from megaops.trace.functions.folding import reduce
 from megaops.trace.recorder import refusal
 
@@ -53,14 +53,12 @@ def ediff1d(ary: Any, to_end: Any = None, to_begin: Any = None) -> Any:
 
 
 def _slope(f: Traced, axis: int, step: Any, edge_order: int) -> Traced:
-    too_short = f"edge order {edge_order} needs at least {edge_order + 1} elements along an axis"
-    if type(length := lengths_of(f)[axis]) is not int:
-        f = require(f, f.shape[axis] > edge_order, ValueError, too_short)
-    elif length <= edge_order:
-        raise ValueError(too_short)
+    if type(length := lengths_of(f)[axis]) is int and length <= edge_order:
+        raise ValueError(f"edge order {edge_order} needs more elements along an axis than {length}")
 
     def at(position: int) -> Any:
-        return along(f, axis, slice(position, position + 1 or None))
+        # Unlike a slice, an index is checked in the call if the length is open.
+        return apply(AddAxis([axis]), along(f, axis, position))
 
     inside = (along(f, axis, slice(2, None)) - along(f, axis, slice(None, -2))) / (2.0 * step)
     if edge_order == 1:

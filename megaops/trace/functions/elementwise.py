@@ -163,7 +163,7 @@ def array_equal(a1: Any, a2: Any, equal_nan: Any = False) -> Any:
     return _all_as_python_bool((x == y) | np.isnan(x) & np.isnan(y) if equal_nan else x == y)
 
 
-def _is_infinity(x: Traced, value: float, out: Any) -> Any:
+def _is_infinity(x: Any, value: float, out: Any) -> Any:
     if x.dtype.kind == "c":
         raise TypeError(f"the sign of an infinity is ambiguous for {x.dtype}")
     return deliver(x == value, out)
@@ -186,7 +186,7 @@ def fix(x: Any, out: Any = None) -> Any:
 
 @implements(np.sinc)
 def sinc(x: Any) -> Any:
-    angle = np.pi * lift(x)
+    angle: Any = np.pi * lift(x)
     angle = apply(Where(), angle != 0, angle, np.finfo(angle.dtype).eps)
     return np.sin(angle) / angle
 

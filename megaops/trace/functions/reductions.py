@@ -7,11 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from megaops._opdef import Concat, Where
+from megaops._opdef import Concat, PythonArithmetic, Where
 from megaops.trace.array import Traced, apply, cast, lift
 from megaops.trace.dispatch import implements
 from megaops.trace.functions.common import ABSENT, deliver_whole, flat_if_none, slab
 from megaops.trace.functions.folding import accumulate, reduce
+
+# So it is before NumPy 2.3, and it shows in the dtype of `x / np.count_nonzero(x)`.
+_COUNTS_ARE_PYTHON_INTS = type(np.count_nonzero([1])) is int
 
 
 def without_nan(a: Any, value: float) -> Traced:
@@ -95,4 +98,7 @@ def ptp(a: Any, axis: Any = None, out: Any = None, keepdims: Any = ABSENT) -> An
 
 @implements(np.count_nonzero)
 def count_nonzero(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
-    return reduce(np.add, cast(a, bool), axis, np.intp, keepdims=keepdims)
+    count = reduce(np.add, cast(a, bool), axis, np.intp, keepdims=keepdims)
+    if _COUNTS_ARE_PYTHON_INTS and axis is None and not keepdims:
+        count = apply(PythonArithmetic(np.positive), count)
+    return count
