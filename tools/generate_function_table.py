@@ -85,7 +85,8 @@ def _listed(names: Iterable[str]) -> str:
 def render() -> str:
     importlib.import_module("megaops.trace.protocols")  # fills the tables
     by_identity = {id(function): found for function, found in dispatch.FUNCTIONS.items()}
-    families = collections.defaultdict(list, {heading: [] for heading in _FAMILIES.values()})
+    families: dict[str, list[str]] = collections.defaultdict(list)
+    families.update((heading, []) for heading in _FAMILIES.values())
     for prefix, namespace in _NAMESPACES.items():
         for name, value in vars(namespace).items():
             if id(value) in by_identity and name not in _NEWER and not name.startswith("_"):
