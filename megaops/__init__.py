@@ -2,6 +2,8 @@
 
 from megaops import _opdef, ops, settings
 from megaops._opdef import CompNode, apply
+from megaops.autodiff.custom_vjp import custom_vjp
+from megaops.autodiff.transforms import grad, hessian, jacobian, jvp, stop_gradient, value_and_grad, vjp
 from megaops.compiler.runners import runner_for
 from megaops.settings import get_num_threads, set_num_threads
 from megaops.trace.input_spec import InputSpec
@@ -14,10 +16,18 @@ __all__ = [
     "InputSpec",
     "TraceError",
     "apply",
+    "custom_vjp",
     "get_num_threads",
+    "grad",
+    "hessian",
+    "jacobian",
+    "jvp",
     "ops",
     "set_num_threads",
+    "stop_gradient",
     "to_static",
+    "value_and_grad",
+    "vjp",
 ]
 
 _opdef.set_runner_factory(runner_for)

@@ -3,9 +3,10 @@
 There is a module for each family of ops, and importing it registers its rules.
 """
 
-from megaops.rules import (
+from megaops.rules import (  # noqa: F401
     elementwise,
     folds,
+    gradients,
     indexing,
     nested,
     ordering,

@@ -411,3 +411,11 @@ ops:
     doc: Counts from 0.
     inputs: An integer scalar n.
     outputs: The int64 numbers below n.
+
+  CustomGradient:
+    internal: true
+    doc: Passes on the results of a custom_vjp function, and marks where its own backward half applies.
+    params:
+      count: {type: int, default: 1, min: 1, doc: "The number of results."}
+    inputs: The results, and then the values that they were computed from.
+    outputs: The results.

@@ -247,7 +247,7 @@ def reshaped(x: Any, lengths: Sequence[Any]) -> Traced:
         # Reshape's axis cannot say 7, which means "none".
         rest = [n for axis, n in enumerate(lengths) if axis != 7]
         lengths[7], free = np.size(x) // int(np.prod(rest)), []
-    return apply(Reshape(*free[:1]), x, shape_operand(lengths))
+    return apply(Reshape(free[0]) if free else Reshape(), x, shape_operand(lengths))
 
 
 def view_of(x: Traced, view: View, on_known: Callable[[Array], Array], layout: int) -> Traced:

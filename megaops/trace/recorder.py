@@ -70,6 +70,10 @@ class Recorder:
         self.outside: Any = None
         # Whether a reshape was taken for a view because the inputs are C-contiguous. Only writes could tell.
         self.assumes_layout = self.has_writes = False
+        # How many differentiations are under way, and the rules that hold in this trace only, by the op's id.
+        self.differentiating = 0
+        self.custom_rules: dict[int, Any] = {}
+        self._line: tuple[str, int] | None = None
         self._small_constants: dict[Any, Variable] = {}
 
     def new_variable(self, node: Node) -> Variable:
@@ -114,7 +118,7 @@ class Recorder:
             tuple([variable.number for variable in inputs]),
             tuple([variable.number for variable in outputs]),
         )
-        self.steps.append(Step(op, *numbers, users_line()))
+        self.steps.append(Step(op, *numbers, self._line or users_line()))
         if len(self.steps) > MAX_STEPS:
             raise refusal(
                 f"the trace is longer than {MAX_STEPS} steps; compile the body of the loop, not the loop"
@@ -129,6 +133,15 @@ class Recorder:
             variables[number] if has_grad else self.emit(StopGradient(), [variables[number]])[0]
             for number, has_grad in zip(graph.outputs, graph.has_grad, strict=True)
         ]
+
+    @contextlib.contextmanager
+    def attributed_to(self, step: Step) -> Iterator[None]:
+        """Gives the steps of a gradient the line of the step that they come from."""
+        outer, self._line = self._line, step.source
+        try:
+            yield
+        finally:
+            self._line = outer
 
     @contextlib.contextmanager
     def recording(self) -> Iterator[None]:
@@ -148,8 +161,7 @@ class Recorder:
 
 
 def _is_uniform(array: Array) -> bool:
-    words = array.reshape(-1).view(np.uint8).reshape(array.size, -1) if array.itemsize > 8 else None
-    words = array.reshape(-1).view(f"u{array.itemsize}") if words is None else words
+    words = array.reshape(-1).view(f"u{min(array.itemsize, 8)}").reshape(array.size, -1)
     return bool(np.all(words[:16] == words[0]) and np.all(words == words[0]))
 
 
