@@ -8,6 +8,7 @@ from megaops.compiler.tasks import Access, collapse
 from megaops.core import size_of
 
 _SHORT_AXIS = 16
+_MIN_PACKED_ELEMENTS = 4096
 
 
 def memory_order(dims: Sequence[int], accesses: Sequence[Access]) -> list[int]:
@@ -33,7 +34,11 @@ def memory_order(dims: Sequence[int], accesses: Sequence[Access]) -> list[int]:
 
 def is_worth_packing(access: Access, dims: Sequence[int]) -> bool:
     """Whether a strided operand is read often enough to be copied into a contiguous one first."""
-    return not access.writes and 8 * access.extent(dims) <= size_of(dims) and size_of(dims) >= 4096
+    return (
+        not access.writes
+        and 8 * access.extent(dims) <= size_of(dims)
+        and size_of(dims) >= _MIN_PACKED_ELEMENTS
+    )
 
 
 def lengthen_vector_axis(

@@ -77,7 +77,8 @@ class _Copier:
     ) -> None:
         self.last_use = {arg: position for position, node in enumerate(nodes) for arg in node.args}
         self.last_use.update(dict.fromkeys(outputs, len(nodes)))
-        self.strides = {node: input_strides[node.attr] for node in nodes if node.kind == INPUT}
+        # Of the nodes that lie in an argument's memory.
+        self.argument_strides = {node: input_strides[node.attr] for node in nodes if node.kind == INPUT}
         self.nodes: list[Node] = []
         self.aliases: dict[Node, Alias] = {}
         # These two are in terms of the original nodes.
@@ -91,7 +92,8 @@ class _Copier:
     def take_over(self, base: Node, position: int, must: bool) -> Node:
         """The node whose memory an update of `base` at `position` may have."""
         current = self.replaced[base]
-        if not must and current.kind in (INPUT, CONST, VIEW, RESHAPE):
+        # A window's own windows are listed under its root, so even a copy of one may still be looked at.
+        if not must and (current in self.argument_strides or base.kind in (CONST, VIEW, RESHAPE)):
             return self.add_copy(current)
         live = [seen for seen in (base, *self.windows.get(base, ())) if self.last_use.get(seen, 0) > position]
         if not must and live and sum(size_of(seen.shape) for seen in live) >= size_of(base.shape):
@@ -103,7 +105,7 @@ class _Copier:
     def alias(self, source: Node, shape: tuple[int, ...]) -> Alias | None:
         base = source.args[0] if source.kind == VIEW else source
         root, offset, strides = self.aliases.get(base) or (
-            base, 0, self.strides.get(base) or contiguous_strides(base.shape)
+            base, 0, self.argument_strides.get(base) or contiguous_strides(base.shape)
         )  # fmt: skip
         if source.kind == VIEW:
             start, strides = apply_to_strides(source.attr, strides, source.ndim)
@@ -131,7 +133,7 @@ class _Copier:
         if alias is not None:
             self.aliases[node] = alias
         elif in_argument:
-            self.strides[node] = self.strides[args[0]]
+            self.argument_strides[node] = self.argument_strides[args[0]]
 
     def root_of(self, node: Node) -> Node:
         base = node.args[0] if node.kind == VIEW else node

@@ -25,6 +25,8 @@ _TILE_ELEMENTS = 16384
 # A tile's pieces of a large array should be this long, or the prefetcher loses track.
 _MIN_RUN_BYTES = 1024
 _MAX_PARTIALS = 256
+# A tile with accumulators of its own should fold this many elements into each.
+_ELEMENTS_PER_PARTIAL = 32
 _MAX_TASKS = 48
 
 
@@ -87,7 +89,7 @@ def _least_share(task: Task, dim: int) -> float:
     for access in task.accesses:
         step = abs(access.strides[dim])
         if access.writes and not step:
-            share = max(share, 1 / _MAX_PARTIALS, 32 * access.extent(dims) / elements)
+            share = max(share, 1 / _MAX_PARTIALS, _ELEMENTS_PER_PARTIAL * access.extent(dims) / elements)
         elif step and max(map(abs, access.strides)) > step and access.extent(dims) > _TILE_ELEMENTS:
             share = max(share, _MIN_RUN_BYTES / (step * dims[dim] * access.buffer.dtype.itemsize))
     return min(share, 1.0)

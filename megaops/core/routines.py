@@ -14,6 +14,7 @@ import numpy as np
 from megaops.core.dims import Shape, broadcast_shapes, is_concrete, may_equal
 from megaops.core.index_map import IndexMap, broadcast_map
 from megaops.core.node import (
+    BOOL,
     INT64,
     RESULT,
     ROUTINE,
@@ -22,9 +23,11 @@ from megaops.core.node import (
     Fault,
     Node,
     cast,
+    checked,
     placeholder,
     strong,
 )
+from megaops.core.reduction import reduce
 from megaops.core.views import broadcast_to, expand_dims, full, reshape, transpose
 
 
@@ -103,9 +106,21 @@ def _index_operands(
     return lengths[:position] + picked + lengths[position:], source, operands
 
 
+def _with_bounds_checked(result: Node, x: Node, axes: Sequence[int], indices: Sequence[Node]) -> Node:
+    """An empty selection moves nothing, so a gather of flags looks at its indices instead."""
+    if not all(is_concrete(item.shape) and 0 not in item.shape for item in indices):
+        return result
+    lengths = tuple(x.shape[axis] for axis in axes)
+    flags = gather(full(lengths, True, BOOL), range(len(axes)), indices, 0)
+    ok = reshape(reduce(np.logical_and, flags, range(flags.ndim)), ())
+    return checked(result, ok, IndexError, "an index is out of bounds")
+
+
 def gather(x: Node, axes: Sequence[int], indices: Sequence[Node], position: int) -> Node:
     """Integer-array indexing of `axes`. The indices' own axes go at `position` among those that are left."""
     shape, source, operands = _index_operands(strong(x), axes, indices, position)
+    if 0 in shape:
+        return _with_bounds_checked(full(shape, 0, x.dtype), x, axes, indices)
     core_axes = (tuple(range(len(axes))), *[()] * (len(axes) + 1))
     routine = Routine(
         "gather",
@@ -138,7 +153,7 @@ def scatter(
     if not is_concrete(shape + x.shape):
         return placeholder(x.shape, x.dtype)
     if 0 in shape:
-        return x
+        return _with_bounds_checked(x, x, axes, indices)
     if 0 in x.shape:
         raise IndexError(f"every index is out of bounds for an array of shape {x.shape}")
     routine = Routine(

@@ -23,7 +23,7 @@ from megaops.core.dims import (
     unify,
 )
 from megaops.core.index_map import IndexMap, apply_to_strides, broadcast_map, compose
-from megaops.core.node import CONCAT, RESHAPE, UPDATE, VIEW, Node, cast, placeholder, strong
+from megaops.core.node import CONCAT, MAP, RESHAPE, UPDATE, VIEW, Node, cast, checked, placeholder, strong
 
 
 def view(x: Node, shape: Shape, index_map: IndexMap) -> Node:
@@ -218,6 +218,9 @@ def concat(pieces: Sequence[Node], axis: int) -> Node:
 
 
 def update_region(x: Node, region: IndexMap, value: Node) -> Node:
+    if 0 in value.shape and value.kind == MAP and value.attr.fault and not value.args[1].shape:
+        # Nothing is written, but the check on where it would have gone still stands.
+        return checked(x, value.args[1], *value.attr.fault)
     if 0 in value.shape or (value.kind == VIEW and value.args[0] is x and value.attr == region):
         return x
     if value.kind == UPDATE:

@@ -1,0 +1,111 @@
+"""Random programs give NumPy's results, and leave NumPy's values in their arguments, at every level."""
+
+import contextlib
+from unittest import mock
+
+import numpy as np
+import pytest
+from hypothesis import given, seed, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+
+import megaops
+from megaops.compiler import blocks, emit, fuse, loop_order, storage, tile
+from tests.random_programs import LARGE, MEDIUM, SMALL, generate
+from tests.support import LEVELS
+
+# With these, small arrays take the paths that large ones and long programs do.
+SMALL_TILES = (
+    (tile, "_TILE_ELEMENTS", 8),
+    (tile, "_MIN_RUN_BYTES", 8),
+    (tile, "_ELEMENTS_PER_PARTIAL", 1),
+    (blocks, "_BLOCK_BYTES", 256),
+    (blocks, "_LONG_ROW", 6),
+    (loop_order, "_SHORT_AXIS", 4),
+    (loop_order, "_MIN_PACKED_ELEMENTS", 16),
+    (fuse, "_TINY", 4),
+)
+THREADS = ((emit, "PARALLEL_WORK", 0), (emit, "_BRIEF_WORK", 0))
+SHORT_SWEEPS = (
+    (tile, "_TILE_ELEMENTS", 64),
+    (tile, "_MIN_RUN_BYTES", 16),
+    (tile, "_MAX_TASKS", 3),
+    (tile, "_MAX_PARTIALS", 3),
+    (fuse, "_MAX_FUNCTIONS", 6),
+    (fuse, "_MAX_OPERANDS", 6),
+    (fuse, "_MAX_SIBLINGS", 2),
+    (storage, "_MAX_FUNCTIONS", 2),
+    (storage, "_MAX_READS", 2),
+    (storage, "_RECOMPUTE_COST", 0),
+)
+SETTINGS = {
+    "small": (SMALL, (), 200),
+    "small-tiled": (SMALL, SMALL_TILES, 150),
+    "medium-tiled": (MEDIUM, SMALL_TILES + THREADS, 150),
+    "medium-short-sweeps": (MEDIUM, SHORT_SWEEPS, 100),
+    "large": (LARGE, (), 60),
+}
+
+
+@contextlib.contextmanager
+def patched(constants):
+    with contextlib.ExitStack() as stack:
+        for constant in constants:
+            stack.enter_context(mock.patch.object(*constant))
+        yield
+
+
+def memory_behind(x):
+    return x if x.base is None else x.base
+
+
+def check(program):
+    function, expected_args = program.function(), program.args()
+    with np.errstate(all="ignore"):
+        expected = function(*expected_args)
+    # Highest first, so that it cannot find the right values left in memory by a plainer program.
+    for level in reversed(LEVELS):
+        args = program.args()
+        results = megaops.to_static(function, gopt_level=level)(*args)
+        for i, (result, value) in enumerate(zip(results, expected, strict=True)):
+            assert_array_equal(result, value, f"level {level}, result {i}", strict=True)
+        for i, (arg, value) in enumerate(zip(args, expected_args, strict=True)):
+            assert_array_equal(memory_behind(arg), memory_behind(value), f"level {level}, argument {i}")
+
+
+def for_seeds(count, test):
+    options = settings(max_examples=count, deadline=None, database=None, phases=["generate"])
+    seed(0)(options(given(st.integers(0, 2**32))(test)))()
+
+
+@contextlib.contextmanager
+def showing(program):
+    try:
+        yield program
+    except Exception as error:
+        raise AssertionError(f"this program went wrong:\n{program}") from error
+
+
+@pytest.mark.parametrize("setting", SETTINGS)
+def test_random_programs_match_numpy(setting):
+    lengths, constants, count = SETTINGS[setting]
+
+    def test(number):
+        with patched(constants), showing(generate(number, lengths)) as program:
+            check(program)
+
+    for_seeds(count, test)
+
+
+def test_smooth_programs_match_numpy():
+    def test(number):
+        with showing(generate(number, smooth=True)) as program:
+            function, args = program.function(), program.args()
+            expected = function(*args)
+            assert (expected.shape, expected.dtype) == ((), np.float64)
+            for arg, fresh in zip(args, program.args(), strict=True):
+                assert_array_equal(arg, fresh)
+            for level in LEVELS:
+                assert_allclose(megaops.to_static(function, gopt_level=level)(*args), expected, 1e-9, 1e-9)
+
+    for_seeds(60, test)
