@@ -1,5 +1,7 @@
 # A compiled program: it allocates a call's memory, runs the executor and raises what went wrong.
 
+import sys
+
 cdef extern from "host.h":
     const MoHost python_host
     object new_pooled_handler()
@@ -38,6 +40,17 @@ cdef object new_pooled_output(Output *output):
         PyDataMem_SetHandler(previous)
 
 
+cdef bint scipy_reports_errors() except -1:
+    """SciPy's errstate belongs to a thread, so its loops follow the caller's only on the caller's thread."""
+    special = sys.modules.get("scipy.special")
+    if special is not None:
+        for kind, action in special.geterr().items():
+            # Running out of memory raises by default, on any thread.
+            if action != ("raise" if kind == "memory" else "ignore"):
+                return True
+    return False
+
+
 @cython.final
 cdef class Program:
     """Runs for one signature. Only a Runner calls it, once it has matched the arguments to that."""
@@ -46,7 +59,7 @@ cdef class Program:
     cdef Output *outputs
     cdef Py_ssize_t input_count, output_count
     cdef tuple faults
-    cdef bint brief
+    cdef bint brief, workers_may_raise
     cdef object keep
     cdef readonly object summary
 
@@ -64,6 +77,7 @@ cdef class Program:
         sizes = [size for _, _, size in outputs]
         layout.read(kernels, input_extents + [(0, size) for size in sizes], len(faults))
         require(not (brief and layout.program.parallel), "its threads")
+        self.workers_may_raise = any([parallel and may_raise for _, parallel, may_raise, _ in kernels])
         output = self.outputs = <Output *>layout.allocate(len(outputs), sizeof(Output))
         for shape, dtype, size in outputs:
             layout.blocks.append(dtype)
@@ -79,6 +93,8 @@ cdef class Program:
         cdef MoCall call
         cdef int status
         call.threads = thread_count if program.parallel else 1
+        if self.workers_may_raise and scipy_reports_errors():
+            call.threads = 1
         call.host, call.host_state, call.polls = &python_host, NULL, not self.brief
 
         cdef size_t working_bytes = program.arena_bytes + call.threads * program.scratch_bytes
