@@ -21,7 +21,7 @@ _KINDS = [
     *["elementwise"] * 6,
     *["view", "reduction", "assignment"] * 4,
     *["shift", "reshape", "copy"] * 2,
-    *["outer", "cast", "fresh", "join", "gather", "ordering", "matmul", "scatter"],
+    *["outer", "cast", "fresh", "join", "gather", "ordering", "matmul", "scatter", "mask"],
 ]
 _MAX_SIZE = 400_000
 _MAX_MAGNITUDE = 2000
@@ -245,6 +245,13 @@ class _Generator:
             raise _Unsuitable from error
         self.lines.append(line)
 
+    def update(self, region, operator, value, target):
+        # NumPy's own assignment misses some overlaps between strided slices of one axis.
+        place = self.evaluate(region)
+        if operator == "=" and place.ndim == 1 and np.may_share_memory(place, self.evaluate(value)):
+            value = f"({value}).copy()"
+        self.write(f"{region} {operator} {value}", target)
+
     def value_for(self, target, shape):
         text = self.fitting(shape)
         if self.chance(0.5):
@@ -295,7 +302,7 @@ class _Generator:
             left //= shape[-1]
         shape.insert(self.random.randint(0, len(shape)), left)
         # Whether it is a view hangs on the layout, which for a temporary is NumPy's own business.
-        if x.flags.c_contiguous and any(x is array or x.base is array for array in self.inputs):
+        if x.flags.c_contiguous and any(x is array for array in self.inputs):
             self.define(f"{name}.reshape({tuple(shape)})")
         elif self.chance(0.5):
             self.define(f"{name}.reshape({tuple(shape)}).copy()")
@@ -318,7 +325,9 @@ class _Generator:
     def add_reduction(self):
         name, x = self.pick_array()
         axes = tuple(sorted(self.random.sample(range(x.ndim), self.random.randint(1, x.ndim))))
-        fold = self.choice(["sum", "mean"] if self.smooth else ["sum", "sum", "sum", "max", "min", "any"])
+        fold = self.choice(
+            ["sum", "mean"] if self.smooth else ["sum", "sum", "sum", "max", "min", "any", "all"]
+        )
         operand = f"({self.formula(name, x.shape)})" if self.chance(0.4) else name
         if fold == "sum" and not self.smooth and np.abs(self.evaluate(operand) * 1.0).sum() >= 2**24:
             raise _Unsuitable
@@ -347,14 +356,13 @@ class _Generator:
         name, x = self.pick_target()
         region = f"{name}[{self.region(x)}]"
         value = self.value_for(x, self.evaluate(region).shape)
-        self.write(f"{region} {self.choice(['=', '=', '=', '+=', '-=', '*='])} {value}", x)
+        self.update(region, self.choice(["=", "=", "=", "+=", "-=", "*="]), value, x)
 
     def add_shift(self):
         name, x = self.pick_target()
         lengths = [max(n - self.random.randint(0, 2), min(n, 1)) for n in x.shape]
         target, source = (f"{name}[{', '.join(map(self.cut, x.shape, lengths)) or '...'}]" for _ in range(2))
-        # NumPy's own assignment mishandles some overlapping strided slices of one axis.
-        self.write(self.choice([f"{target} = {source}.copy()", f"{target} += {source}"]), x)
+        self.update(target, self.choice(["=", "+="]), source, x)
 
     def add_scatter(self):
         name, x = self.pick_target()
@@ -367,6 +375,17 @@ class _Generator:
         if x.ndim == 1:
             lines.append(f"np.add.at({name}, {selection}, {value})")
         self.write(self.choice(lines), x)
+
+    def add_mask(self):
+        if self.smooth:
+            raise _Unsuitable
+        if self.chance(0.4):
+            name, x = self.pick_array()
+            self.define(f"{name}[{self.fitting(x.shape, exactly=True)} > 0]")
+        else:
+            name, x = self.pick_target()
+            mask = f"{self.fitting(x.shape, exactly=True)} > 0"
+            self.write(f"{name}[{mask}] {self.choice(['=', '+='])} 1", x)
 
     def add_line(self):
         while True:

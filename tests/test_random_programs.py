@@ -34,6 +34,7 @@ SHORT_SWEEPS = (
     (fuse, "_MAX_FUNCTIONS", 6),
     (fuse, "_MAX_OPERANDS", 6),
     (fuse, "_MAX_SIBLINGS", 2),
+    (fuse, "_MAX_WRITERS", 1),
     (storage, "_MAX_FUNCTIONS", 2),
     (storage, "_MAX_READS", 2),
     (storage, "_RECOMPUTE_COST", 0),

@@ -15,10 +15,10 @@ from typing import Any
 
 import numpy as np
 
-from megaops.compiler.ownership import Owned, overwrites
+from megaops.compiler.ownership import Owned
 from megaops.core import Node, Shape, copy, size_of
 from megaops.core.index_map import IndexMap, broadcast_map, compose, squeeze_map
-from megaops.core.node import CONCAT, MAP, REDUCE, RESHAPE, RESULT, ROUTINE, UPDATE, VIEW
+from megaops.core.node import CONCAT, MAP, REDUCE, RESHAPE, RESULT, ROUTINE, UPDATE, VIEW, overwrites
 
 # Bounds on a sweep, in functions and in operands.
 _MAX_FUNCTIONS, _MAX_OPERANDS = 300, 96
@@ -26,6 +26,8 @@ _MAX_FUNCTIONS, _MAX_OPERANDS = 300, 96
 _TINY = 512
 # Statements that only share an input each add a buffer that is alive early, so only a few merge.
 _MAX_SIBLINGS = 8
+# Past this many pieces of a join, one waits for the rest, so that a reader need only wait for that one.
+_MAX_WRITERS = 16
 
 
 class Expression:
@@ -185,6 +187,8 @@ class Fuser:
                 (
                     alongside if in_step and _same_place(load, node.args[0], statement.target) else before
                 ).append(reader)
+        if len(self.writers.get(node, ())) >= _MAX_WRITERS:
+            before += self.writers.pop(node)
         statement.after = alongside + before
 
         level = max([other.sweep.level + 1 for other in before], default=0)

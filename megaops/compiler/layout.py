@@ -12,7 +12,7 @@ import numpy as np
 from megaops.compiler.fuse import Expression, Statement, Sweep
 from megaops.compiler.loop_order import is_worth_packing, lengthen_vector_axis, memory_order, pair_transposed
 from megaops.compiler.lower import Signature
-from megaops.compiler.ownership import Owned, chain_of, overwrites
+from megaops.compiler.ownership import Owned, chain_of
 from megaops.compiler.storage import cost_of
 from megaops.compiler.tasks import (
     ARENA,
@@ -29,7 +29,7 @@ from megaops.compiler.tasks import (
 from megaops.core import Node, size_of
 from megaops.core.dims import contiguous_strides
 from megaops.core.index_map import IndexMap, apply_to_strides, broadcast_map
-from megaops.core.node import CONST, INPUT, MAP, REDUCE, RESHAPE, RESULT, ROUTINE, VIEW
+from megaops.core.node import CONST, INPUT, MAP, REDUCE, RESHAPE, RESULT, ROUTINE, VIEW, overwrites
 
 
 class _Layout:

@@ -13,7 +13,7 @@ from megaops.compiler.simplify import live_nodes
 from megaops.core import Node, copy, size_of
 from megaops.core.dims import contiguous_strides
 from megaops.core.index_map import apply_to_strides, broadcast_map, reshape_strides
-from megaops.core.node import CONST, INPUT, RESHAPE, ROUTINE, UPDATE, VIEW
+from megaops.core.node import CONST, INPUT, RESHAPE, ROUTINE, UPDATE, VIEW, overwrites
 from megaops.core.views import strip_reshapes
 
 
@@ -30,11 +30,6 @@ class Owned(NamedTuple):
     # Each has the elements of an output in C order, though perhaps not its shape.
     outputs: list[Node]
     aliases: dict[Node, Alias]
-
-
-def overwrites(node: Node) -> bool:
-    """Whether the node takes over the memory of its first argument."""
-    return node.kind == UPDATE or (node.kind == ROUTINE and node.attr.target is not None)
 
 
 def chain_of(node: Node) -> list[Node]:

@@ -112,7 +112,7 @@ def _rewrite(node: Node) -> Node | None:
             return view(args[0], node.shape, node.attr)
         if core.size_of(node.shape) > core.size_of(args[0].shape):
             return None
-    if args and all([arg.kind == CONST for arg in args]):
+    if args and all(arg.kind == CONST for arg in args):
         value = evaluate_node(node, [arg.attr for arg in args])
         if value is not None:
             return Node(CONST, (), np.asarray(value, order="C"), node.shape, node.dtype)

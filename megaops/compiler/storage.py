@@ -7,14 +7,15 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from megaops.compiler.ownership import Owned, overwrites
+from megaops.compiler.ownership import Owned
 from megaops.core import Node, size_of
-from megaops.core.node import MAP, RESHAPE, ROUTINE, VIEW, Function
+from megaops.core.node import MAP, RESHAPE, ROUTINE, VIEW, Function, overwrites
 
 _SIMPLE = (
-    "add subtract multiply negative absolute square maximum minimum sign equal not_equal less less_equal greater "
-    "greater_equal floor ceil trunc rint isnan isinf isfinite copysign bitwise_and bitwise_or bitwise_xor invert "
-    "logical_and logical_or logical_xor logical_not where cast check real imag positive conjugate"
+    "add subtract multiply negative absolute square maximum minimum sign equal not_equal less less_equal "
+    "greater greater_equal floor ceil trunc rint isnan isinf isfinite copysign bitwise_and bitwise_or "
+    "bitwise_xor invert logical_and logical_or logical_xor logical_not where cast check real imag "
+    "positive conjugate"
 )
 _COSTS = {**dict.fromkeys(_SIMPLE.split(), 1), "copy": 0, "divide": 3, "reciprocal": 3, "sqrt": 4}
 _MATHS_COST = 12

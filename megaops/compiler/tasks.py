@@ -113,7 +113,7 @@ def collapse(dims: Sequence[int], accesses: Sequence[Access], order: Sequence[in
     """Splits `order` into runs of dims that every access walks as if they were one."""
     runs: list[list[int]] = []
     for dim in order:
-        if runs and all([a.strides[runs[-1][-1]] == a.strides[dim] * dims[dim] for a in accesses]):
+        if runs and all(a.strides[runs[-1][-1]] == a.strides[dim] * dims[dim] for a in accesses):
             runs[-1].append(dim)
         else:
             runs.append([dim])

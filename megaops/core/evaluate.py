@@ -17,8 +17,8 @@ Array: TypeAlias = NDArray[Any]
 _MAX_ELEMENTS = 256
 # On floats, only functions that are correctly rounded: folding must give the bits that running would.
 _EXACT = frozenset(
-    "add subtract multiply divide negative absolute sqrt square reciprocal floor ceil trunc rint sign maximum "
-    "minimum equal not_equal less less_equal greater greater_equal floor_divide remainder".split()
+    "add subtract multiply divide negative absolute sqrt square reciprocal floor ceil trunc rint sign "
+    "maximum minimum equal not_equal less less_equal greater greater_equal floor_divide remainder".split()
 )
 _ON_OPEN_LENGTHS = frozenset({np.add, np.subtract, np.multiply, np.floor_divide})
 

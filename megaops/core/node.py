@@ -113,6 +113,11 @@ class Node:
     __gt__, __ge__ = _operator(np.greater), _operator(np.greater_equal)
 
 
+def overwrites(node: Node) -> bool:
+    """Whether the node takes over the memory of its first argument."""
+    return node.kind == UPDATE or (node.kind == ROUTINE and node.attr.target is not None)
+
+
 def supported_dtype(dtype: Any) -> DType:
     """The native form of a dtype that programs can hold."""
     found = _DTYPES.get(dtype)

@@ -26,6 +26,7 @@ from megaops.core.node import (
     checked,
     placeholder,
     strong,
+    ufunc,
 )
 from megaops.core.reduction import reduce
 from megaops.core.views import broadcast_to, expand_dims, full, reshape, transpose
@@ -101,7 +102,7 @@ def _index_operands(
     source = expand_dims(transpose(x, [*rest, *axes]), range(position, position + len(picked)))
     trailing = (1,) * (len(rest) - position)
     # Clamping keeps a huge unsigned index out of bounds, where a cast would make it count from the end.
-    signed = [np.minimum(item, (1 << 63) - 1) if item.dtype == UINT64 else item for item in indices]
+    signed = [ufunc(np.minimum, item, (1 << 63) - 1) if item.dtype == UINT64 else item for item in indices]
     operands = [reshape(cast(item, INT64), item.shape + trailing) for item in signed]
     return lengths[:position] + picked + lengths[position:], source, operands
 

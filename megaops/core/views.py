@@ -6,7 +6,6 @@ through a view is an update of the base, so it touches only the elements assigne
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -23,7 +22,20 @@ from megaops.core.dims import (
     unify,
 )
 from megaops.core.index_map import IndexMap, apply_to_strides, broadcast_map, compose
-from megaops.core.node import CONCAT, MAP, RESHAPE, UPDATE, VIEW, Node, cast, checked, placeholder, strong
+from megaops.core.node import (
+    CONCAT,
+    MAP,
+    RESHAPE,
+    ROUTINE,
+    UPDATE,
+    VIEW,
+    Node,
+    cast,
+    checked,
+    overwrites,
+    placeholder,
+    strong,
+)
 
 
 def view(x: Node, shape: Shape, index_map: IndexMap) -> Node:
@@ -34,11 +46,11 @@ def view(x: Node, shape: Shape, index_map: IndexMap) -> Node:
         x, index_map = x.args[0], compose(x.attr, index_map)
     if shape == x.shape and index_map == broadcast_map(shape, len(shape)):
         return x
-    if x.kind == UPDATE:
-        (seen, value), whole = x.args, broadcast_map(shape, len(shape))
+    if overwrites(x):
+        seen, whole = x.args[0], broadcast_map(shape, len(shape))
         if seen.kind == VIEW and seen.args[0].shape == shape and size_of(seen.shape) == size_of(shape):
             if compose(seen.attr, index_map) == whole:
-                return update_region(seen.args[0], compose(seen.attr, x.attr), value)
+                return _redirect(x, seen.args[0], seen.attr)
     return Node(VIEW, (x,), index_map, shape, x.dtype)
 
 
@@ -89,7 +101,9 @@ def _region(shape: Shape, items: Sequence[Length | slice]) -> tuple[Shape, Index
         raise IndexError(f"too many indices: the array has rank {len(shape)}, but {len(items)} were given")
     lengths: list[Length] = []
     index_map = []
-    for axis, (n, item) in enumerate(itertools.zip_longest(shape, items, fillvalue=slice(None))):
+    for axis, n in enumerate(shape):
+        item = items[axis] if axis < len(items) else slice(None)
+        length: Length
         if isinstance(item, slice):
             if item.step == 0:
                 raise ValueError("a slice's step must not be zero")
@@ -217,18 +231,26 @@ def concat(pieces: Sequence[Node], axis: int) -> Node:
     return pieces[0] if len(pieces) == 1 else Node(CONCAT, tuple(pieces), axis, shape, first.dtype)
 
 
+def _redirect(write: Node, x: Node, region: IndexMap) -> Node:
+    """Turns an update of, or a scatter into, a region of `x` into one of `x` itself."""
+    if write.kind == UPDATE:
+        return update_region(x, compose(region, write.attr), write.args[1])
+    routine = write.attr._replace(target=compose(region, write.attr.target))
+    return Node(ROUTINE, (x, *write.args[1:]), routine, x.shape, x.dtype)
+
+
 def update_region(x: Node, region: IndexMap, value: Node) -> Node:
     if 0 in value.shape and value.kind == MAP and value.attr.fault and not value.args[1].shape:
         # Nothing is written, but the check on where it would have gone still stands.
         return checked(x, value.args[1], *value.attr.fault)
     if 0 in value.shape or (value.kind == VIEW and value.args[0] is x and value.attr == region):
         return x
-    if value.kind == UPDATE:
-        seen, inner = value.args
+    if overwrites(value):
+        seen = value.args[0]
         if seen.kind == VIEW and (seen.args[0], seen.attr) == (
             (x.args[0], compose(x.attr, region)) if x.kind == VIEW else (x, region)
         ):
-            return update_region(x, compose(region, value.attr), inner)
+            return _redirect(value, x, region)
     if value.shape == x.shape and region == broadcast_map(x.shape, x.ndim):
         return value
     return Node(UPDATE, (x, value), region, x.shape, x.dtype)
