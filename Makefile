@@ -30,7 +30,7 @@ bench: build $(VENV)/installed-extras
 	$(PY) -m tools.bench
 
 clean:
-	rm -rf build megaops/*.so megaops/_opdef.pyi
+	rm -rf build megaops/*.so megaops/_opdef.pyi megaops/autodiff/_generated_rules.py
 
 $(PY):
 	$(PYTHON) -m venv $(VENV)

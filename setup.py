@@ -27,6 +27,7 @@ GENERATED = Path("build/generated")
 OBJECTS = Path("build/objects") / f"{sysconfig.get_platform()}-{sys.implementation.cache_tag}"
 OP_TABLES = GENERATED / "op_tables.c"
 STUB = Path("megaops/_opdef.pyi")
+GRADIENTS = Path("megaops/autodiff/_generated_rules.py")
 
 COMMON_FLAGS = ["-std=gnu11", "-fvisibility=hidden", "-fwrapv", "-ffp-contract=off"]
 RUNTIME_FLAGS = [*COMMON_FLAGS, "-O3", "-fno-math-errno", "-fno-trapping-math", "-pthread", "-Iext/runtime"]
@@ -128,6 +129,10 @@ def generate_ops() -> None:
     run([sys.executable, "-m", "tools.generate_ops", "--tables", str(OP_TABLES), "--stub", str(STUB)])
 
 
+def generate_gradients() -> None:
+    run([sys.executable, "-m", "tools.generate_gradients", "--output", str(GRADIENTS)])
+
+
 def cythonize(source: Path) -> Path:
     target = GENERATED / f"{source.stem}.c"
     options = ["-3", "--depfile", "-Iext", "--module-name", f"megaops._{source.stem}"]
@@ -139,12 +144,15 @@ def cythonize(source: Path) -> Path:
 class BuildExtensions(build_ext):
     def build_extensions(self) -> None:
         generate_ops()
+        generate_gradients()
         units = units_by_module()
         for extension in self.extensions:
             run_in_parallel(self.compile, units[extension.name])
             self.link(extension, [unit.object for unit in units[extension.name]])
-        # The stub appears after setuptools has collected the package's files.
-        self.copy_file(str(STUB), str(Path(self.build_lib) / STUB))
+        # These appear after setuptools has collected the package's files.
+        for generated in (STUB, GRADIENTS):
+            self.mkpath(str(Path(self.build_lib) / generated.parent))
+            self.copy_file(str(generated), str(Path(self.build_lib) / generated))
 
     def compile(self, unit: Unit) -> None:
         source = cythonize(unit.source) if unit.source.suffix == ".pyx" else unit.source

@@ -1,0 +1,100 @@
+"""Helpers for the gradients of ops that read or write a selection."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from megaops._opdef import (
+    Arange,
+    IncrSubtensor,
+    IndexingIncrMultiAxisVec,
+    IndexingMultiAxisVec,
+    IndexingSetMultiAxisVec,
+    Sort,
+    Subtensor,
+)
+from megaops.autodiff.cotangents import Added
+from megaops.autodiff.helpers import Shaped
+from megaops.autodiff.helpers.scans import along, doublings
+from megaops.autodiff.helpers.shapes import spread
+from megaops.trace.array import Traced, apply, cast, reshaped
+
+# What stands in `slice_items` for a begin, an end and a step that are not given.
+_UNUSED = (-2147483648, 2147483647, 2147483647)
+
+
+def _indexed(*axes: int) -> list[tuple[int, bool, bool, bool, bool]]:
+    return [(axis, False, False, False, True) for axis in axes]
+
+
+def _numbered(x: Shaped) -> Traced:
+    """Each element's position in C order."""
+    return reshaped(apply(Arange(), math.prod(x.shape)), x.shape)
+
+
+def picked(op: Any, x: Traced, bounds: Sequence[Traced]) -> Traced:
+    """The elements of `x` that `op` writes to."""
+    return apply(IndexingMultiAxisVec(op.items), x, *bounds)
+
+
+def added_to_slice(op: Subtensor, g: Traced, bounds: Sequence[Traced]) -> Added:
+    if not op.slice_items:
+        return Added(IncrSubtensor(op.items), (g, *bounds))
+    items: list[Any] = []
+    numbers: list[int] = []
+    for (axis, *flags), stated in zip(op.items, op.slice_items, strict=True):
+        given = [bool(flag and n != no) for flag, n, no in zip(flags, stated, (*_UNUSED, None), strict=True)]
+        items.append((axis, *given))
+        numbers += [n for flag, n in zip(given, stated, strict=True) if flag]
+    return Added(IncrSubtensor(items), (g, *numbers))
+
+
+def last_writes(op: Any, g: Traced, bounds: Sequence[Traced]) -> Traced:
+    """The gradient of the values written. Where an index repeats, only the last of them remains."""
+    selection = picked(op, g, bounds)
+    writes = _numbered(selection)
+    winners = apply(IndexingSetMultiAxisVec(op.items), spread(np.int64(0), g), writes, *bounds)
+    return np.where(picked(op, winners, bounds) == writes, selection, 0)
+
+
+def shared_at(op: Any, g: Traced, kept: Traced, taken: Traced, bounds: Sequence[Traced]) -> Traced:
+    """`g` divided by how many elements tie for each extreme: the one `kept`, and the values `taken`."""
+    counts = apply(IndexingIncrMultiAxisVec(op.items), cast(kept, np.int32), taken, *bounds)
+    return g / cast(np.maximum(counts, 1), np.promote_types(g.dtype, np.float32))
+
+
+def other_factors_at(op: Any, values: Traced, x: Shaped, bounds: Sequence[Traced]) -> Traced:
+    """For each value, the product of the others that go to the same element. It never divides."""
+    targets = picked(op, _numbered(x), bounds)
+    flat = [math.prod(targets.shape)]
+    order = apply(Sort(0, True), reshaped(targets, flat))
+    keys, factors = (reshaped(spread(item, targets), flat)[order] for item in (targets, values))
+    ones = spread(np.ones((), x.dtype), keys)
+    others = ones
+    for step in (1, -1):
+        key, factor = keys[::step], cast(factors, x.dtype)[::step]
+        before = along(ones, 0, 1, None, np.where(key[1:] == key[:-1], factor[:-1], 1))
+        for n in doublings(keys.shape[0]):
+            before = along(before, 0, n, None, before[n:] * np.where(key[n:] == key[:-n], before[:-n], 1))
+        others = others * before[::step]
+    return reshaped(others[apply(Sort(0, True), order)], targets.shape)
+
+
+def unsorted(g: Traced, x: Traced, axis: int) -> Added:
+    indices = [
+        reshaped(apply(Arange(), n), (n, *[1] * (x.ndim - 1 - position)))
+        for position, n in enumerate(x.shape)
+    ]
+    indices[axis] = apply(Sort(axis, True), x)
+    return Added(IndexingIncrMultiAxisVec(_indexed(*range(x.ndim))), (g, *indices))
+
+
+def overlapped(g: Traced, axis: int, length: int) -> Added:
+    """Adds each window back where it came from."""
+    axis %= g.ndim - 1
+    positions = apply(Arange(), g.shape[axis])[:, None] + np.arange(length)
+    return Added(IndexingIncrMultiAxisVec(_indexed(axis)), (np.moveaxis(g, -1, axis + 1), positions))

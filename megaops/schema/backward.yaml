@@ -1,0 +1,567 @@
+# The one place where gradients are written. docs/backward-schema.md describes the format.
+# Check it with `python -m tools.generate_gradients`.
+#
+# `out` is the forward result and `g` its gradient. A formula need not undo broadcasting or cast its result.
+
+# Arithmetic
+
+Ufunc(add), Elemwise(ADD):
+  forward: x, y
+  composite: {x: g, y: g}
+  no_need_buffer: [x, y]
+  inplace: {x: g}
+Ufunc(subtract), Elemwise(SUB):
+  forward: x, y
+  composite: {x: g, y: -g}
+  no_need_buffer: [x, y]
+  inplace: {x: g}
+Ufunc(multiply), Elemwise(MUL):
+  forward: x, y
+  composite: {x: g * y, y: g * x}
+Ufunc(divide), Elemwise(TRUE_DIV):
+  forward: x, y
+  let: {quotient: g / y}
+  composite: {x: quotient, y: -quotient * out}  # Reuses out, since y * y overflows early.
+  no_need_buffer: [x]
+Ufunc(negative), Elemwise(NEGATE):
+  composite: {x: -g}
+Ufunc(positive), Ufunc(conjugate), Identity, Copy, TypeCvt, Expect:
+  composite: {x: g}
+  no_need_buffer: [x]
+  inplace: {x: g}
+Ufunc(reciprocal):
+  composite: {x: -g * out * out}
+Ufunc(square), Elemwise(SQUARE):
+  composite: {x: g * (2 * x)}
+Ufunc(sqrt), Elemwise(SQRT):
+  composite: {x: g * 0.5 / out}
+Ufunc(cbrt):
+  composite: {x: g / (3 * out * out)}
+Ufunc(power), Ufunc(float_power), Elemwise(POW):
+  forward: x, y
+  composite:
+    x: power_by_base(g, x, y)
+    y: g * out * np.log(nonzero(x))  # 0 ** y is flat in y.
+Ufunc(hypot):  # 0 at the origin, as for abs.
+  forward: x, y
+  composite: {x: g * (x / nonzero(out)), y: g * (y / nonzero(out))}
+Ufunc(remainder):
+  forward: x, y
+  composite: {x: g, y: -g * (x // y)}
+Ufunc(fmod), Elemwise(MOD):
+  forward: x, y
+  composite: {x: g, y: -g * np.rint((x - out) / y)}  # trunc(x / y) is one too many if x / y rounds up.
+Ufunc(divmod):
+  forward: x, y -> quotient, rest
+  composite: {x: g_rest, y: None if g_rest is None else -g_rest * quotient}
+Ufunc(modf):
+  forward: x -> fraction, whole
+  composite: {x: g_fraction}
+Ufunc(frexp):
+  forward: x -> mantissa, exponent
+  composite:
+    x: np.ldexp(g_mantissa, -exponent)
+Ufunc(ldexp):
+  forward: x, exponent
+  keep_dtype: [exponent]
+  composite:
+    x: np.ldexp(g, exponent)
+Ufunc(nextafter):
+  forward: x, towards
+  composite: {x: g}
+Ufunc(deg2rad), Ufunc(radians):
+  composite: {x: g * (math.pi / 180)}
+Ufunc(rad2deg), Ufunc(degrees):
+  composite: {x: g * (180 / math.pi)}
+Elemwise(FUSE_MUL_ADD3):
+  forward: a, b, c
+  composite: {a: g * b, b: g * a, c: g}
+Elemwise(FUSE_MUL_ADD4):
+  forward: a, b, c, d
+  composite: {a: g * b, b: g * a, c: g * d, d: g * c}
+
+# Signs and selections. Only Where's mask travels on: past the others, zero times infinity stays NaN.
+
+Where:
+  forward: condition, x, y
+  let:
+    mask: cast(condition, bool)
+  composite:
+    x: Masked(g, mask)
+    y: Masked(g, ~mask)
+  no_need_buffer: [x, y]
+Ufunc(absolute), Ufunc(fabs), Elemwise(ABS):  # 0 at 0.
+  composite: {x: g * np.sign(x)}
+Ufunc(copysign):
+  forward: x, y
+  composite: {x: g * np.sign(x) * np.sign(out)}
+Ufunc(heaviside):
+  forward: x, at_zero
+  composite:
+    at_zero: only(x == 0, g)
+Ufunc(maximum), Elemwise(MAX):
+  forward: x, y
+  composite:
+    x: share(g, x > y, x == y)
+    y: share(g, y > x, x == y)
+Ufunc(minimum), Elemwise(MIN):
+  forward: x, y
+  composite:
+    x: share(g, x < y, x == y)
+    y: share(g, y < x, x == y)
+Ufunc(fmax), Ufunc(fmin):
+  forward: x, y
+  composite:
+    x: share(g, x == out, x == y)
+    y: share(g, y == out, x == y)
+Elemwise(CLIP):  # As minimum(maximum(x, low), high).
+  forward: x, low, high
+  let:
+    raised: np.maximum(x, low)
+    inner: share(g, raised < high, raised == high)
+  composite:
+    x: share(inner, x > low, x == low)
+    low: share(inner, low > x, x == low)
+    high: share(g, high < raised, raised == high)
+Elemwise(SWITCH_GT0):
+  forward: x, y
+  composite:
+    y: only(x > 0, g)
+Elemwise(COND_LEQ_MOV):
+  forward: x, y, z
+  composite:
+    z: only(x <= y, g)
+Elemwise(COND_LT_MOV):
+  forward: x, y, z
+  composite:
+    z: only(x < y, g)
+Require:
+  forward: x, condition
+  composite: {x: g}
+
+# Exponentials and logarithms
+
+Ufunc(exp), Elemwise(EXP):
+  composite: {x: g * out}
+  no_need_buffer: [x]
+Ufunc(exp2):
+  composite: {x: g * out * math.log(2)}
+Ufunc(expm1), Elemwise(EXPM1):
+  composite: {x: g * np.exp(x)}  # out + 1 cancels for negative x.
+Ufunc(log), Elemwise(LOG):
+  composite: {x: g / x}
+Ufunc(log2):
+  composite: {x: g * (1 / math.log(2)) / x}
+Ufunc(log10):
+  composite: {x: g * (1 / math.log(10)) / x}
+Ufunc(log1p), Elemwise(LOG1P):
+  composite: {x: g / (1 + x)}
+Ufunc(logaddexp), Elemwise(LOG_SUM_EXP):  # exp(x - out) loses digits as the operands grow.
+  forward: x, y
+  composite:
+    x: g * sigmoid(lead(x, y))
+    y: g * sigmoid(lead(y, x))
+Ufunc(logaddexp2):
+  forward: x, y
+  composite:
+    x: g * sigmoid(lead(x, y) * math.log(2))
+    y: g * sigmoid(lead(y, x) * math.log(2))
+
+# Trigonometric and hyperbolic functions
+
+Ufunc(sin), Elemwise(SIN):
+  composite: {x: g * np.cos(x)}
+Ufunc(cos), Elemwise(COS):
+  composite: {x: -g * np.sin(x)}
+Ufunc(tan), Elemwise(TAN):
+  composite: {x: g * (1 + out * out)}
+Ufunc(arcsin), Elemwise(ASIN):
+  composite: {x: g / np.sqrt((1 - x) * (1 + x))}
+Ufunc(arccos), Elemwise(ACOS):
+  composite: {x: -g / np.sqrt((1 - x) * (1 + x))}
+Ufunc(arctan):
+  composite: {x: g / (1 + x * x)}
+Ufunc(arctan2), Elemwise(ATAN2):
+  forward: y, x
+  let:
+    radius: np.hypot(x, y)
+  composite: {y: g * (x / radius) / radius, x: -g * (y / radius) / radius}
+Ufunc(sinh), Elemwise(SINH):
+  composite: {x: g * np.cosh(x)}
+Ufunc(cosh), Elemwise(COSH):
+  composite: {x: g * np.sinh(x)}
+Ufunc(tanh), Elemwise(TANH):
+  composite: {x: g * ((1 - out) * (1 + out))}
+  no_need_buffer: [x]
+Ufunc(arcsinh), Elemwise(ASINH):
+  invoke: Elemwise("asinh_grad")(x, g)
+Ufunc(arccosh), Elemwise(ACOSH):
+  invoke: Elemwise("acosh_grad")(x, g)
+Ufunc(arctanh), Elemwise(ATANH):
+  invoke: Elemwise("atanh_grad")(x, g)
+
+# Special functions
+
+Ufunc(special.erf), Elemwise(ERF):
+  composite: {x: g * (2 / math.sqrt(math.pi)) * np.exp(-x * x)}
+Ufunc(special.erfc), Elemwise(ERFC):
+  composite: {x: g * (-2 / math.sqrt(math.pi)) * np.exp(-x * x)}
+Ufunc(special.erfcx):
+  composite: {x: g * (2 * x * out - 2 / math.sqrt(math.pi))}
+Ufunc(special.erfinv), Elemwise(ERFINV):
+  composite: {x: g * (math.sqrt(math.pi) / 2) * np.exp(out * out)}
+Ufunc(special.erfcinv), Elemwise(ERFCINV):
+  composite: {x: g * (-math.sqrt(math.pi) / 2) * np.exp(out * out)}
+Ufunc(special.expit), Elemwise(SIGMOID):
+  invoke: Elemwise("sigmoid_grad")(out, g)
+  no_need_buffer: [x]
+Ufunc(special.logit):
+  composite: {x: g / (x * (1 - x))}
+Ufunc(special.log_expit), Elemwise(LOGSIGMOID):
+  composite: {x: g * sigmoid(-x)}
+Ufunc(special.gammaln):
+  composite: {x: g * special.psi(x)}
+Ufunc(special.psi):  # Also called digamma.
+  composite:
+    x: g * special.zeta(2, x)
+Ufunc(special.zeta):
+  forward: s, q
+  composite:
+    s: refuse(op, "only its second argument has a gradient rule")
+    q: -g * s * special.zeta(s + 1, q)
+Ufunc(special.betaln):
+  forward: a, b
+  let: {both: special.psi(a + b)}
+  composite: {a: g * (special.psi(a) - both), b: g * (special.psi(b) - both)}
+Ufunc(special.xlogy):
+  forward: x, y
+  composite:
+    x: g * np.log(y)
+    y: g * x / np.where((x == 0) & (y == 0), 1, y)  # Flat in y where x is 0.
+Ufunc(special.ndtr):
+  composite: {x: g * (1 / math.sqrt(2 * math.pi)) * np.exp(-0.5 * x * x)}
+Ufunc(special.log_ndtr):
+  let:
+    left: 2 / special.erfcx(x * -math.sqrt(0.5))  # The other form cancels in the left tail.
+    right: np.exp(-0.5 * x * x - out)
+  composite:
+    x: g * (1 / math.sqrt(2 * math.pi)) * np.where(x < 0, left, right)
+
+# Activations. At a corner, relu and its relatives take the slope of the flat side.
+
+Elemwise(RELU):
+  invoke: Elemwise("switch_gt0")(out, g)
+  no_need_buffer: [x]
+Elemwise(RELU6):
+  invoke: Elemwise("relu6_grad")(x, g)
+Elemwise(PRELU):
+  forward: x, slope
+  composite:
+    x: Elemwise("prelu_grad")(x, g, slope)
+    slope: only(x < 0, g * x)
+Elemwise(HSIGMOID):
+  invoke: Elemwise("hsigmoid_grad")(x, g)
+Elemwise(SILU):
+  invoke: Elemwise("silu_grad")(x, g)
+Elemwise(H_SWISH):
+  invoke: Elemwise("h_swish_grad")(x, g)
+Elemwise(GELU):
+  invoke: Elemwise("gelu_grad")(x, g)
+Elemwise(SOFTPLUS):
+  invoke: Elemwise("softplus_grad")(x, g)
+Elemwise(FAST_TANH):
+  invoke: Elemwise("fast_tanh_grad")(x, g)
+Elemwise(FUSE_ADD_RELU):
+  forward: x, y
+  let:
+    both: only(out > 0, g)
+  composite: {x: both, y: both}
+Elemwise(FUSE_ADD_SIGMOID):
+  forward: x, y
+  let: {both: g * out * (1 - out)}
+  composite: {x: both, y: both}
+Elemwise(FUSE_ADD_TANH):
+  forward: x, y
+  let: {both: g * ((1 - out) * (1 + out))}
+  composite: {x: both, y: both}
+Elemwise(FUSE_ADD_H_SWISH):
+  forward: x, y
+  let:
+    both: Elemwise("h_swish_grad")(x + y, g)
+  composite: {x: both, y: both}
+
+# The gradient modes. Each is linear in dy, so it is its own gradient there.
+
+Elemwise(ABS_GRAD), Elemwise(RELU6_GRAD), Elemwise(HSIGMOID_GRAD):
+  forward: x, dy
+  composite:
+    dy: op(x, g)
+Elemwise(PRELU_GRAD):
+  forward: x, dy, slope
+  composite:
+    dy: op(x, g, slope)
+    slope: only(x < 0, g * dy)
+Elemwise(SIGMOID_GRAD):
+  forward: y, dy
+  composite:
+    y: g * dy * (1 - 2 * y)
+    dy: op(y, g)
+Elemwise(TANH_GRAD):
+  forward: y, dy
+  composite:
+    y: g * dy * (-2 * y)
+    dy: op(y, g)
+Elemwise(SILU_GRAD):
+  forward: x, dy
+  let: {up: sigmoid(x), down: sigmoid(-x)}
+  composite:
+    x: g * dy * up * down * (2 + x * (down - up))
+    dy: op(x, g)
+Elemwise(H_SWISH_GRAD):
+  forward: x, dy
+  composite:
+    x: only(abs(x) <= 3, g * dy / 3)
+    dy: op(x, g)
+Elemwise(GELU_GRAD):
+  forward: x, dy
+  let:
+    square: np.minimum(x * x, 1600)  # Past this the density is exactly 0.
+  composite:
+    x: g * dy * (1 / math.sqrt(2 * math.pi)) * np.exp(-0.5 * square) * (2 - square)
+    dy: op(x, g)
+Elemwise(SOFTPLUS_GRAD):
+  forward: x, dy
+  composite:
+    x: g * out * sigmoid(-x)
+    dy: op(x, g)
+Elemwise(FAST_TANH_GRAD):
+  forward: x, dy
+  let: {inverse: 1 / (x * x + 3)}
+  composite:
+    x: g * dy * (4 * inverse - 1 / 3) * (-16 * x * inverse * inverse)
+    dy: op(x, g)
+Elemwise(ASINH_GRAD):
+  forward: x, dy
+  composite:
+    x: -g * out * x / (1 + x * x)
+    dy: op(x, g)
+Elemwise(ACOSH_GRAD):
+  forward: x, dy
+  composite:
+    x: -g * out * (x / (x - 1)) / (x + 1)
+    dy: op(x, g)
+Elemwise(ATANH_GRAD):
+  forward: x, dy
+  composite:
+    x: g * out * (2 * x) / ((1 - x) * (1 + x))
+    dy: op(x, g)
+
+# Reductions
+
+Fold(add):
+  composite:
+    x: spread(g, x)
+  no_need_buffer: [x]
+Fold(multiply):
+  composite:
+    x: times_other_factors(g, x, axes)
+Fold(maximum), Fold(minimum), Fold(fmax), Fold(fmin):
+  composite:
+    x: shared_by_ties(g, x, out)
+Fold(logaddexp):
+  composite: {x: g * np.exp(x - out)}
+Fold(logaddexp2):
+  composite: {x: g * np.exp2(x - out)}
+Fold(hypot):
+  composite: {x: g * (x / nonzero(out))}
+Fold:
+  no_gradient: only add, multiply, hypot, the logaddexps, maxima and minima have a rule for reducing
+Reduce(SUM):
+  forward: x, *shape
+  composite:
+    x: spread(aligned(op, g), x)
+  no_need_buffer: [x]
+Reduce(MEAN):
+  forward: x, *shape
+  composite:
+    x: spread(averaged(aligned(op, g), x), x)
+  no_need_buffer: [x]
+Reduce(SUM_SQR):
+  forward: x, *shape
+  composite:
+    x: aligned(op, 2 * g) * x
+Reduce(PRODUCT):
+  forward: x, *shape
+  composite:
+    x: times_other_factors(aligned(op, g), x)
+Reduce(MAX), Reduce(MIN):
+  forward: x, *shape
+  composite:
+    x: shared_by_ties(aligned(op, g), x, aligned(op, out), mode)
+Scan(add):
+  composite:
+    x: np.flip(op(np.flip(g, axis)), axis)
+  no_need_buffer: [x]
+Scan:
+  composite:
+    x: scanned_back(op, g, x, out)
+Softmax:
+  composite:
+    x: out * (g - np.sum(g * out, axis, keepdims=True))
+  no_need_buffer: [x]
+LayerNorm:
+  forward: x, *scaling -> y, mean, scale
+  outputs: [x, "scaling[len(scaling)]"]
+  let:
+    normalized: (x - per_row(op, mean)) * per_row(op, scale)
+  composite:
+    x: layer_norm_by_input(op, [g_y, g_mean, g_scale], normalized, scale, scaling)
+    scaling: "[None if g_y is None else g_y * normalized, g_y]"
+Sort:
+  composite:
+    x: unsorted(g, x, axis)
+
+# Shapes
+
+Reshape, AddAxis, RemoveAxis:
+  forward: x, *target
+  composite:
+    x: reshaped_like(g, x)
+  no_need_buffer: [x]
+  inplace: {x: g}
+Broadcast:
+  forward: x, *target
+  composite: {x: g}
+  no_need_buffer: [x]
+Dimshuffle:
+  composite:
+    x: unshuffled(g, pattern, x)
+  no_need_buffer: [x]
+Concat:
+  forward: "*pieces"
+  args: [pieces, g, int axis]
+  outputs: ["pieces[len(pieces)]"]
+  invoke: Split(axis)(g, *lengths_along(pieces, axis))
+  no_need_buffer: [pieces]
+Split:
+  forward: x, *lengths -> *pieces
+  invoke: Concat(axis)(*or_zeros(g_pieces, pieces))
+  no_need_buffer: [x, pieces]
+Windows:
+  composite:
+    x: overlapped(g, axis, length)
+  no_need_buffer: [x]
+
+# Indexing
+
+Subtensor:
+  forward: x, *bounds
+  composite:
+    x: added_to_slice(op, g, bounds)
+  no_need_buffer: [x]
+IndexingMultiAxisVec:
+  forward: x, *bounds
+  composite:
+    x: Added(IndexingIncrMultiAxisVec(items), (g, *bounds))
+  no_need_buffer: [x]
+SetSubtensor:
+  forward: x, values, *bounds
+  composite:
+    x: op(g, 0, *bounds)
+    values: Subtensor(items)(g, *bounds)
+  no_need_buffer: [x, values]
+  inplace: {x: g}
+IncrSubtensor:
+  forward: x, values, *bounds
+  composite:
+    x: g
+    values: Subtensor(items)(g, *bounds)
+  no_need_buffer: [x, values]
+  inplace: {x: g}
+IndexingSetMultiAxisVec:
+  forward: x, values, *bounds
+  composite:
+    x: op(g, 0, *bounds)
+    values: last_writes(op, g, bounds)
+  no_need_buffer: [x, values]
+  inplace: {x: g}
+IndexingIncrMultiAxisVec, UfuncAt(add):
+  forward: x, values, *bounds
+  composite:
+    x: g
+    values: picked(op, g, bounds)
+  no_need_buffer: [x, values]
+  inplace: {x: g}
+UfuncAt(subtract):
+  forward: x, values, *bounds
+  composite:
+    x: g
+    values: -picked(op, g, bounds)
+UfuncAt(multiply):
+  forward: x, values, *bounds
+  composite:
+    x: op(g, values, *bounds)
+    values: picked(op, g * x, bounds) * other_factors_at(op, values, x, bounds)
+UfuncAt(divide):
+  forward: x, values, *bounds
+  composite:
+    x: op(g, values, *bounds)
+    values: -picked(op, g * out, bounds) / values
+UfuncAt(maximum), UfuncAt(minimum), UfuncAt(fmax), UfuncAt(fmin):
+  forward: x, values, *bounds
+  let:
+    kept: x == out
+    taken: promoted(values, out) == picked(op, out, bounds)
+    shares: shared_at(op, g, kept, taken, bounds)
+  composite:
+    x: only(kept, shares)
+    values: only(taken, picked(op, shares, bounds))
+UfuncAt(logaddexp):
+  forward: x, values, *bounds
+  composite:
+    x: g * np.exp(lead(x, out))
+    values: picked(op, g, bounds) * np.exp(values - picked(op, out, bounds))
+UfuncAt:
+  no_gradient: only add, subtract, multiply, divide, logaddexp, maxima and minima have a rule for `at`
+
+# Products
+
+MatrixMul, BatchedMatrixMul:
+  forward: a, b
+  composite:
+    a: product_by_left(op, g, a, b)
+    b: product_by_right(op, g, a, b)
+Dot:
+  forward: a, b
+  composite: {a: g * b, b: g * a}
+
+# No gradient
+
+Ufunc(floor), Ufunc(ceil), Ufunc(trunc), Ufunc(rint), Ufunc(sign), Ufunc(floor_divide), Ufunc(spacing):
+  zero: it is constant between its steps
+Elemwise(FLOOR), Elemwise(CEIL), Elemwise(ROUND), Elemwise(SIGN), Elemwise(FLOOR_DIV):
+  zero: it is constant between its steps
+Elemwise(LT), Elemwise(LEQ), Elemwise(EQ), Elemwise(NEQ), Elemwise(ISNAN), Elemwise(ISINF):
+  zero: it gives 0 or 1
+StopGradient:
+  zero: that is its purpose
+Ufunc(equal), Ufunc(not_equal), Ufunc(less), Ufunc(less_equal), Ufunc(greater), Ufunc(greater_equal):
+  no_gradient: it gives bools
+Ufunc(isfinite), Ufunc(isinf), Ufunc(isnan), Ufunc(isnat), Ufunc(signbit), ElemwiseMultiType:
+  no_gradient: it gives bools
+Ufunc(logical_and), Ufunc(logical_or), Ufunc(logical_xor), Ufunc(logical_not):
+  no_gradient: it gives bools
+Elemwise(AND), Elemwise(OR), Elemwise(XOR), Elemwise(NOT):
+  no_gradient: it gives bools
+Ufunc(bitwise_and), Ufunc(bitwise_or), Ufunc(bitwise_xor), Ufunc(bitwise_count), Ufunc(invert):
+  no_gradient: it gives integers
+Ufunc(left_shift), Ufunc(right_shift), Ufunc(gcd), Ufunc(lcm), Elemwise(SHL), Elemwise(SHR), Elemwise(RMULH):
+  no_gradient: it gives integers
+GetVarShape, ArgExtreme, Nonzero, Arange:
+  no_gradient: it gives integers
+ComplexPart:
+  no_gradient: there are no rules for complex numbers
+CustomGradient:
+  no_gradient: >-
+    a custom_vjp rule holds only in the trace that made it;
+    differentiate the function rather than its compiled op
