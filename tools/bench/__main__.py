@@ -56,7 +56,8 @@ def main(argv: Sequence[str] | None = None) -> None:
         cases, engines = _chosen(suite.CASES, options.only), _chosen(suite.ENGINES, options.engines)
         if cases and engines:
             results[name] = run_suite(name, engines, cases, options.rounds)
-            print(format_results(name, engines, results[name]), end="\n\n", flush=True)
+            groups = {case: suite.CASES[case].group for case in cases}
+            print(format_results(name, engines, results[name], groups), end="\n\n", flush=True)
     if not results:
         parser.error("none of these engines runs any of these cases")
     if options.json:

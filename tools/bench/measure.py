@@ -14,7 +14,7 @@ from pathlib import Path
 
 from tools.bench.suites import Call, Case, load_suite
 
-# Seconds, under "first" for the first call and "steady" for later ones.
+# Seconds for the "first" call, a "steady" one and the first with a "new_shape"; and the first call's "peak" bytes.
 Timing = dict[str, float]
 
 _ROOT = Path(__file__).resolve().parents[2]
@@ -31,20 +31,33 @@ def _seconds_per_call(call: Call, count: int) -> float:
     return (time.perf_counter() - start) / count
 
 
+def _peak_bytes(reset: bool = False) -> float:
+    """The most memory that has been resident, or 0 where the system does not say."""
+    try:
+        if reset:
+            Path("/proc/self/clear_refs").write_text("5")
+        return 1024 * float(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])
+    except OSError:
+        return 0
+
+
 def _measure(case: Case, call: Call) -> Timing:
     time.sleep(_SETTLE_SECONDS)
+    resident = _peak_bytes(reset=True)
     start = time.perf_counter()
     result = call()
-    first = time.perf_counter() - start
+    timing = {"first": time.perf_counter() - start, "peak": _peak_bytes() - resident}
     case.check(result)
     del result
     time.sleep(_SETTLE_SECONDS)
     count = 1
     while count * _seconds_per_call(call, count) < _BATCH_SECONDS:
         count *= 2
-    steady = statistics.median(_seconds_per_call(call, count) for _ in range(_BATCH_COUNT))
+    timing["steady"] = statistics.median(_seconds_per_call(call, count) for _ in range(_BATCH_COUNT))
     case.check(call())
-    return {"first": first, "steady": steady}
+    if case.resize is not None:
+        timing["new_shape"] = _seconds_per_call(case.resize(), 1)
+    return timing
 
 
 def measure_in_fresh_process(suite: str, engine: str, names: Sequence[str]) -> dict[str, Timing]:

@@ -20,6 +20,10 @@ class Case(NamedTuple):
     prepare: Callable[[str], Call | None]
     # Raises if the call's result is wrong.
     check: Callable[[Any], None]
+    # Cases of one group are averaged together.
+    group: str = ""
+    # A call of the function that was just timed, on other lengths.
+    resize: Callable[[], Call] | None = None
 
 
 def suite_names() -> list[str]:
