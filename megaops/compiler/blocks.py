@@ -143,7 +143,8 @@ class _Writer:
             )
             for pick, dtype in enumerate(function.results)
         ]
-        loop = elementwise_loop(function, tuple([self.dtypes[arg] for arg in line.args]), self.isa)
+        dtypes = tuple([self.dtypes[arg] for arg in line.args])
+        loop = elementwise_loop(function, dtypes, self.isa)  # type: ignore[arg-type]
         self.may_raise |= loop.may_raise
         self.instructions.append((LOOP, loop.address, loop.data, *zip(*places, *results, strict=True)))
         self.places[number] = results.pop(function.pick)
