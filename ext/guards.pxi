@@ -3,7 +3,7 @@
 cdef extern from "Python.h":
     PyObject *PyCell_GET(PyObject *cell)
     PyObject *PyDict_GetItemWithError(object mapping, object key) except? NULL
-    int PyDict_Next(object mapping, Py_ssize_t *position, PyObject **key, PyObject **value)
+    int PyObject_GenericSetAttr(object owner, object name, object value) except -1
     void Py_XDECREF(PyObject *)
 
 cpdef enum GuardCode:
@@ -26,8 +26,10 @@ cdef struct Guard:
     PyObject *detail
 
 
-cdef inline bint equal_values(a, b) except -1:
+cdef bint equal_values(a, b) except -1:
+    """Stricter than `==`: 1 is not 1.0, 0.0 is not -0.0, and a NaN is itself."""
     cdef double x, y
+    cdef Py_ssize_t i
     if a is b:
         return True
     if type(a) is not type(b):
@@ -35,8 +37,18 @@ cdef inline bint equal_values(a, b) except -1:
     if type(a) is float:
         x, y = a, b
         return memcmp(&x, &y, sizeof(double)) == 0
-    if isinstance(a, (complex, np.inexact)):
-        return np.asarray(a).tobytes() == np.asarray(b).tobytes()
+    if type(a) is int or type(a) is str:
+        return a == b
+    if type(a) is tuple:
+        if len(<tuple>a) != len(<tuple>b):
+            return False
+        for i in range(len(<tuple>a)):
+            if not equal_values((<tuple>a)[i], (<tuple>b)[i]):
+                return False
+        return True
+    if isinstance(a, (complex, np.generic)):
+        a, b = np.asarray(a), np.asarray(b)
+        return a.dtype == b.dtype and a.tobytes() == b.tobytes()
     return a == b
 
 

@@ -89,7 +89,9 @@ cdef class Entry:
             if outputs is None:
                 outputs = self.run_converted(inputs)
             for owner, name, template in self.assignments:
-                setattr(<object>registers[<Py_ssize_t>owner], name, build(template, outputs, registers))
+                # The class's own __setattr__, if it has one, was traced.
+                value = build(template, outputs, registers)
+                PyObject_GenericSetAttr(<object>registers[<Py_ssize_t>owner], name, value)
             return build(self.template, outputs, registers)
         finally:
             for i in range(ROOT_REGISTERS, filled):

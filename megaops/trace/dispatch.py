@@ -76,7 +76,8 @@ def real_value(x: Traced, purpose: str) -> Any:
         raise refusal(f"{purpose} needs the value of an open length; fix that length in the InputSpec")
     raise refusal(
         f"{purpose} needs the value of a traced array, which is not known while tracing. To choose between "
-        f"values use np.where; otherwise {WAY_OUT}. (An outside array is known if it is read-only and owns its data.)"
+        f"values use np.where; otherwise {WAY_OUT}. (An outside array is known if it is read-only and owns "
+        "its data.)"
     )
 
 

@@ -31,7 +31,7 @@ def describe(path: Path) -> str:
 
 
 def as_specified(value: Any, dtype: Any) -> Any:
-    """The array that a value passed for a spec stands for. A Python number takes the spec's dtype if it can."""
+    """The array for a value that is passed for a spec. A Python number takes the spec's dtype if it can."""
     if type(value) in WEAK_TYPES and np.result_type(value, dtype) == dtype:
         return np.asarray(value, dtype)
     return np.asarray(value) if isinstance(value, np.ndarray) else as_array(value)
@@ -91,7 +91,8 @@ class FunctionSpec:
         self.input_spec = None if input_spec is None else map_leaves(lambda leaf: leaf, list(input_spec))
         if self.input_spec and self._rest is None and len(self.input_spec) > len(positional):
             raise ValueError(
-                f"input_spec has {len(self.input_spec)} entries, but {self._name} takes {len(positional)} arguments"
+                f"input_spec has {len(self.input_spec)} entries, "
+                f"but {self._name} takes {len(positional)} arguments"
             )
 
     @property

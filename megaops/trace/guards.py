@@ -8,13 +8,33 @@ The program fetches values into registers, starting from the arguments, and test
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from megaops._native import GuardCode
 
 POSITIONAL, KEYWORDS, INSTANCE = range(3)
+
+
+class Source(NamedTuple):
+    """A value from outside, and the register in which the guards will have it on a later call."""
+
+    value: Any
+    register: int
+    name: str
+    # Its place among the arguments, if only containers lead to it.
+    path: tuple[Any, ...] | None = None
+    # Whether it was reached from an argument, and whether by way of an attribute of an object.
+    from_call: bool = False
+    in_object: bool = False
+
+    @property
+    def may_be_written(self) -> bool:
+        return self.from_call or self.in_object
+
+    def converted(self, convert: Callable[[Any], Any], guards: Guards) -> Source:
+        return self._replace(value=convert(self.value), register=guards.call(convert, self.register))
 
 
 def fits_in_a_graph(number: Any) -> bool:
@@ -25,13 +45,12 @@ def overlap(array: Any, other: Any) -> bool:
     """Whether two arrays share memory or, if `other` is None, two elements of `array` might."""
     if other is not None:
         try:
-            return np.shares_memory(array, other, max_work=100_000)
+            return np.shares_memory(array, other, max_work=100_000)  # type: ignore[arg-type]
         except np.exceptions.TooHardError:
             return True
     span = array.itemsize
-    for stride, n in sorted(
-        (abs(stride), n) for stride, n in zip(array.strides, array.shape, strict=True) if n > 1
-    ):
+    axes = [(abs(stride), n) for stride, n in zip(array.strides, array.shape, strict=True) if n > 1]
+    for stride, n in sorted(axes):
         if stride < span:
             return array.size > 0
         span += stride * (n - 1)
@@ -43,6 +62,7 @@ class Guards:
         self.program: list[tuple[Any, int, int, Any, Any]] = []
         # What each register is called in messages.
         self.names = ["the arguments", "the keyword arguments", "self"]
+        self._distinct: dict[int, int] = {}
 
     def _fetch(
         self, name: str, code: Any, first: int = 0, second: int = -1, key: Any = None, detail: Any = None
@@ -97,19 +117,34 @@ class Guards:
     def expect_same(self, register: int, other: int) -> None:
         self._expect(GuardCode.EXPECT_SAME, register, second=other)
 
-    def expect_distinct(self, registers: list[int]) -> None:
+    def note_distinct(self, source: Source) -> None:
+        """Says that the trace takes this object to be none of the others so noted."""
+        self._distinct.setdefault(id(source.value), source.register)
+
+    def finish(self) -> tuple[Any, ...]:
+        registers = tuple(self._distinct.values())
         if len(registers) > 1:
-            self._expect(GuardCode.EXPECT_DISTINCT, registers[0], tuple(registers))
+            self._expect(GuardCode.EXPECT_DISTINCT, registers[0], registers)
+        return tuple(self.program)
+
+    def fetch_from(self, instance: Any, register: int) -> Any:
+        """What a register that is reached from the instance alone would hold now."""
+        if register == INSTANCE:
+            return instance
+        fetches = [guard for guard in self.program if guard[0] <= GuardCode.FETCH_CALL]
+        code, first, _, key, _ = fetches[register - INSTANCE - 1]
+        owner = self.fetch_from(instance, first)
+        if code == GuardCode.FETCH_CALL:
+            return key(owner)
+        return owner[key] if code == GuardCode.FETCH_ITEM else getattr(owner, key)
 
     def expect_apart(self, written: int, others: list[int]) -> None:
         self._expect(GuardCode.EXPECT_APART, written, tuple(others), overlap)
 
-    def subject_of(self, position: int) -> str:
-        return self.names[self.program[position][1]]
-
     def explain(self, position: int) -> str:
         """Why the guard at `position` rejected a call."""
-        code, name = self.program[position][0], self.subject_of(position)
+        code, register, *_ = self.program[position]
+        name = self.names[register]
         if code == GuardCode.EXPECT_ARRAY:
             return f"the shape or dtype of `{name}` changes; an InputSpec can leave lengths open"
         if code == GuardCode.EXPECT_EQUAL:

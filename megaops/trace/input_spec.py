@@ -89,4 +89,5 @@ class InputSpec:
         return InputSpec, (self.shape, self.dtype.name, self.name, self.stop_gradient)
 
     def __repr__(self) -> str:
-        return f"InputSpec({self.shape}, {self.dtype.name!r}, name={self.name!r}, stop_gradient={self.stop_gradient})"
+        shape, dtype, name, stop_gradient = self._fields
+        return f"InputSpec({shape}, {dtype.name!r}, {name=}, {stop_gradient=})"

@@ -1,4 +1,4 @@
-"""Tells the user's code from installed libraries, and stands in for the parts of those that matter.
+"""Stands in for the parts of installed libraries that matter to a trace.
 
 NumPy reports a call to a traced array only if that is one of its array arguments, so `np.zeros(3)`
 and `np.array([y[1], -y[0]])` would go unseen. Traced code therefore gets a `numpy` of its own, and the
@@ -8,9 +8,7 @@ real module is never touched. Nothing here is guarded: libraries are taken not t
 from __future__ import annotations
 
 import builtins
-import dis
 import functools
-import os
 import sys
 import types
 from collections.abc import Callable
@@ -18,115 +16,42 @@ from typing import Any
 
 import numpy as np
 
+from megaops.trace import randomness
 from megaops.trace.array import Traced, cast
+from megaops.trace.bytecode import loads_to_call
 from megaops.trace.dispatch import call_function, made_real
 from megaops.trace.numbers import call_math
 from megaops.trace.recorder import active_recorder, refusal
 
-_STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
-NEVER_THE_USERS = frozenset({"numpy", "scipy", "megaops", "builtins"})
 # These return no array, or take their arguments as they are.
 _PLAIN_NUMPY = frozenset({"isscalar", "iterable", "frompyfunc", "printoptions", "seterr", "geterr"})
-_SEEDED = frozenset({"default_rng", "RandomState", "Random"})
-_IS_OP = dis.opmap["IS_OP"]
+_SCALAR_TYPES = frozenset(np.dtype(code).type for code in "?" + np.typecodes["AllInteger"] + "efdFD")
+_FUNCTION_TYPES = (types.FunctionType, types.BuiltinFunctionType, types.MethodType, type(np.sum))
+_MEMOISED = type(functools.lru_cache(len))
 
 
-def is_installed(namespace: dict[str, Any]) -> bool:
-    """Whether a module's globals belong to the standard library or an installed package."""
-    name, path = str(namespace.get("__name__")), namespace.get("__file__")
-    if name.partition(".")[0] in NEVER_THE_USERS or name in sys.builtin_module_names:
-        return True
-    if name == "__main__" or not isinstance(path, str):
-        return False
-    return path.startswith(_STANDARD_LIBRARY) or "site-packages" in path or "dist-packages" in path
-
-
-def is_generator(value: Any) -> bool:
-    numpy_random, python_random = sys.modules.get("numpy.random"), sys.modules.get("random")
-    if python_random is not None and isinstance(value, python_random.Random):
-        return True
-    kinds = ("Generator", "RandomState", "BitGenerator")
-    return numpy_random is not None and isinstance(
-        value, tuple(getattr(numpy_random, kind) for kind in kinds)
-    )
-
-
-def global_random_state() -> dict[str, Any]:
-    state = {}
-    if (python_random := sys.modules.get("random")) is not None:
-        state["random"] = python_random.getstate()
-    if (numpy_random := sys.modules.get("numpy.random")) is not None:
-        state["np.random"] = generator_state(numpy_random)
-    return state
-
-
-def generator_state(generator: Any) -> Any:
-    import pickle
-
-    if hasattr(generator, "getstate"):
-        return None if type(generator).__name__ == "SystemRandom" else generator.getstate()
-    if hasattr(generator, "get_state"):
-        return pickle.dumps(generator.get_state(legacy=False))
-    return pickle.dumps(getattr(generator, "bit_generator", generator).state)
-
-
-FROZEN_DRAW = (
-    "a random draw would be made once and then repeated by every call; draw outside and pass the numbers in"
-)
-
-
-def refuse_draw(*args: Any, **kwargs: Any) -> Any:
-    raise refusal(FROZEN_DRAW)
-
-
-class GeneratorStandIn:
-    def __init__(self, kind: type) -> None:
-        self._kind = kind
-
-    @property  # type: ignore[misc]
-    def __class__(self) -> type:
-        return self._kind
-
-    def __getattr__(self, name: str) -> Any:
-        return refuse_draw if callable(getattr(self._kind, name)) else refuse_draw()
-
-
-class _ScalarType(type):
-    """The type of a stand-in for `np.float32` and the like, which casts a traced value when called."""
-
-    __base__: Any
-
-    def __call__(cls, *args: Any, **kwargs: Any) -> Any:
-        if len(args) == 1 and isinstance(args[0], (list, tuple, np.ndarray)):
-            array = call_function(np.array, (args[0], cls.__base__), {})
+def _make_scalar(kind: type, *args: Any, **kwargs: Any) -> Any:
+    if len(args) == 1 and active_recorder():
+        if isinstance(args[0], (list, tuple, np.ndarray)):
+            array = call_function(np.array, (args[0], kind), {})
             return array if array.ndim else array[()]
-        if len(args) == 1 and type(args[0]) is Traced:
-            return cast(args[0], cls.__base__)
-        return cls.__base__(*args, **kwargs)
-
-    def __instancecheck__(cls, instance: Any) -> bool:
-        return isinstance(instance, cls.__base__)
-
-    def __subclasscheck__(cls, subclass: type) -> bool:
-        return issubclass(subclass, cls.__base__)
-
-    def __eq__(cls, other: object) -> bool:
-        return cls is other or cls.__base__ == other
-
-    def __hash__(cls) -> int:
-        return hash(cls.__base__)
+        if type(args[0]) is Traced:
+            return cast(args[0], kind)
+    return kind(*args, **kwargs)
 
 
 def for_caller(value: Any) -> Any:
-    """A scalar type's stand-in is not the type, so code that goes on to ask `is` gets the real one."""
-    if type(value) is _ScalarType:
-        frame = sys._getframe(2)
-        following = [
-            opcode for opcode in frame.f_code.co_code[frame.f_lasti + 2 : frame.f_lasti + 42 : 2] if opcode
-        ]
-        if following[:1] == [_IS_OP]:
-            return value.__base__
+    """What the caller's caller gets for a name. A class is replaced only to be called, as `is` could tell."""
+    if isinstance(value, type) and issubclass(type(value), type):
+        if value in _SCALAR_TYPES and loads_to_call(sys._getframe(2)):
+            return functools.partial(_make_scalar, value)
+        if _is_in(value, randomness.MODULES) and loads_to_call(sys._getframe(2)):
+            return randomness.seeded_only(value)
     return value
+
+
+def _is_in(value: Any, modules: tuple[str, ...]) -> bool:
+    return f"{getattr(value, '__module__', '')}.".startswith(tuple(f"{module}." for module in modules))
 
 
 class LibraryModule:
@@ -139,7 +64,7 @@ class LibraryModule:
 
     def __getattr__(self, name: str) -> Any:
         value = library_value(getattr(vars(self)["__module"], name))
-        if type(value) is not _ScalarType and (callable(value) or type(value) is LibraryModule):
+        if type(value) in (types.FunctionType, np.ufunc, LibraryModule):
             vars(self)[name] = value
         return for_caller(value)
 
@@ -156,41 +81,27 @@ def _while_tracing(function: Callable[..., Any], traced: Callable[..., Any]) -> 
     return stand_in
 
 
-def _seeded(function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
-    seeds = made_real([*args, *kwargs.values()], "a seed")
-    return refuse_draw() if not seeds or seeds[0] is None else function(*made_real(args), **made_real(kwargs))
+def _call_memoised(function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+    """The arguments outlive the trace, as keys of the cache."""
+    purpose = f"the cache of {function.__name__}"
+    return function(*made_real(args, purpose), **made_real(kwargs, purpose))
 
 
-@functools.lru_cache(maxsize=2048)
-def _stand_in(value: Any) -> Any:
-    if isinstance(value, types.ModuleType):
-        return LibraryModule(value)
-    module, name = str(getattr(value, "__module__", "")), getattr(value, "__name__", "")
-    if is_generator(getattr(value, "__self__", None)):
-        return refuse_draw
-    if module.startswith(("numpy.random", "random")):
-        if name in _SEEDED:
-            return _while_tracing(value, _seeded) if not isinstance(value, type) else value
-        return value if isinstance(value, type) else refuse_draw
-    if isinstance(value, type):
-        numeric = issubclass(value, np.number) and np.sctypeDict.get(name) is value and name != "timedelta64"
-        return _ScalarType(name, (value,), {"__module__": "numpy"}) if numeric else value
-    if module == "math":
-        return _while_tracing(value, call_math)
-    is_numpys = module.partition(".")[0] == "numpy" and not module.startswith(("numpy.testing", "numpy.ma"))
-    if is_numpys and name and name not in _PLAIN_NUMPY and not isinstance(value, np.ufunc):
-        return _while_tracing(value, call_function)
-    return value
+_module_stand_in = functools.lru_cache(maxsize=256)(LibraryModule)
+_function_stand_in = functools.lru_cache(maxsize=2048)(_while_tracing)
 
 
-_WRAPPED_KINDS = (
-    types.ModuleType,
-    types.FunctionType,
-    types.BuiltinFunctionType,
-    types.MethodType,
-    type,
-    type(np.sum),
-)
+def _library_function(function: Any) -> Any:
+    name = getattr(function, "__name__", "")
+    if randomness.is_generator(getattr(function, "__self__", None)):
+        return randomness.refuse_draw
+    if _is_in(function, randomness.MODULES):
+        return randomness.seeded_only(function) if name == "default_rng" else randomness.refuse_draw
+    if _is_in(function, ("math",)):
+        return _function_stand_in(function, call_math)
+    if _is_in(function, ("numpy.testing", "numpy.ma")) or name in _PLAIN_NUMPY or not name:
+        return function
+    return _function_stand_in(function, call_function) if _is_in(function, ("numpy",)) else function
 
 
 class _IndexTrick:
@@ -209,11 +120,14 @@ class _IndexTrick:
 
 
 def library_value(value: Any) -> Any:
-    """What traced code gets for a module, function or class of a library."""
-    if value is np.r_ or value is np.c_:
-        return _IndexTrick(value)
-    cython_function = type(value).__name__ == "cython_function_or_method"
-    return _stand_in(value) if isinstance(value, _WRAPPED_KINDS) or cython_function else value
+    """What traced code gets for a module, function or object of a library."""
+    if isinstance(value, types.ModuleType):
+        return value if type(value) is LibraryModule else _module_stand_in(value)
+    if isinstance(value, _FUNCTION_TYPES) or type(value).__name__ == "cython_function_or_method":
+        return _library_function(value)
+    if type(value) is _MEMOISED:
+        return _function_stand_in(value, _call_memoised)
+    return _IndexTrick(value) if value is np.r_ or value is np.c_ else value
 
 
 def traced_len(value: Any) -> Any:

@@ -14,9 +14,10 @@ from typing import Any
 import numpy as np
 
 from megaops._opdef import PythonArithmetic
-from megaops.trace.array import Traced, apply
-from megaops.trace.dispatch import can_be_real, made_real
-from megaops.trace.guards import Guards, fits_in_a_graph
+from megaops.trace.array import Traced, apply, known_array
+from megaops.trace.dispatch import made_real, real_value
+from megaops.trace.guards import Guards, Source, fits_in_a_graph
+from megaops.trace.recorder import current_recorder
 
 # Where Python's result is always of the one type, and never an exception.
 _TOTAL_ON_FLOATS = (operator.add, operator.sub, operator.mul, operator.neg, operator.pos, operator.abs)
@@ -45,7 +46,7 @@ class Host:
                 continue
             if top.register is None:
                 guards = top.guards
-                registers = [arg.register for arg in top.args]
+                registers = [arg.register for arg in top.args if arg.register is not None]
                 top.register = (
                     guards.call(top.function, *registers) if registers else guards.constant(top.value)
                 )
@@ -63,7 +64,7 @@ class Host:
 def python_arithmetic(function: Callable[..., Any], ufunc: np.ufunc, *operands: Any) -> Any:
     """An operator on Python numbers, of which some are traced."""
     traced = [x for x in operands if type(x) is Traced]
-    if not all(map(can_be_real, traced)):
+    if any(known_array(x) is None and x._host is None for x in traced):
         result = apply(PythonArithmetic(ufunc), *operands)
         result._kind = bool if result._kind is np.generic else result._kind
         return result
@@ -90,8 +91,32 @@ def python_arithmetic(function: Callable[..., Any], ufunc: np.ufunc, *operands: 
 
 def call_math(function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
     """A function of the math module. Its result on a number from outside is a further input."""
-    if len(args) == 1 and not kwargs and type(args[0]) is Traced and (host := args[0]._host) is not None:
-        if not host.pinned and type(value := function(host.value)) is float:
-            register = host.guards.call(function, host.locate())
-            return args[0]._memory.recorder.outside.derived_number(register, value, function.__name__)
-    return function(*args, **kwargs)
+    host = _free_host(args[0]) if len(args) == 1 and not kwargs else None
+    if host is None:
+        return function(*args, **kwargs)
+    if type(value := _attempt(function, host)) is not float:
+        return decide(function, args[0], function.__name__)
+    source = Source(value, host.guards.call(function, host.locate()), function.__name__)
+    return current_recorder().outside.inputs.number(source)
+
+
+def decide(convert: Callable[[Any], Any], x: Traced, purpose: str) -> Any:
+    """`convert` of the real value. For a number from outside, the cache is keyed on the outcome alone."""
+    host = _free_host(x)
+    if host is None or type(host.value) is type(outcome := _attempt(convert, host)):
+        return convert(real_value(x, purpose))
+    host.guards.expect_equal(host.guards.call(convert, host.locate()), outcome)
+    return outcome
+
+
+def _free_host(x: Any) -> Host | None:
+    is_free = type(x) is Traced and known_array(x) is None and x._host is not None and not x._host.pinned
+    return x._host if is_free else None
+
+
+def _attempt(function: Callable[[Any], Any], host: Host) -> Any:
+    try:
+        return function(host.value)
+    except Exception:
+        host.pin()  # the traced function may catch this, and other values may not raise it
+        raise

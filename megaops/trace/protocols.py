@@ -14,7 +14,7 @@ from megaops.trace import functions  # noqa: F401  (fills the tables)
 from megaops.trace.array import Traced, is_python_number, lengths_of, lift
 from megaops.trace.dispatch import ATTRIBUTES, METHODS, call_function, can_be_real, dispatch, real_value
 from megaops.trace.indexing import get_item, set_item
-from megaops.trace.numbers import python_arithmetic
+from megaops.trace.numbers import decide, python_arithmetic
 from megaops.trace.recorder import active_recorder, refusal
 from megaops.trace.ufuncs import call_ufunc, call_ufunc_method
 
@@ -82,9 +82,9 @@ def _attach_operator(name: str, ufunc: np.ufunc) -> None:
         return _operate(function, ufunc, other, self)
 
     def in_place(self: Traced, other: Any) -> Any:
-        return _operate(
-            function, ufunc, self, other, **({"out": (self,)} if self._kind is np.ndarray else {})
-        )
+        if self._kind is np.ndarray:
+            return _operate(function, ufunc, self, other, out=(self,))
+        return _operate(function, ufunc, self, other)
 
     setattr(Traced, f"__{name}__", forward)
     if name in _BINARY:
@@ -93,7 +93,7 @@ def _attach_operator(name: str, ufunc: np.ufunc) -> None:
 
 
 def _attach_conversion(name: str, convert: Callable[..., Any], purpose: str) -> None:
-    setattr(Traced, f"__{name}__", lambda self, *args: convert(real_value(self, purpose), *args))
+    setattr(Traced, f"__{name}__", lambda self: decide(convert, self, purpose))
 
 
 def _get_attribute(self: Traced, name: str) -> Any:
@@ -138,6 +138,14 @@ def _format(self: Traced, spec: str = "") -> str:
     return format(real_value(self, "formatting"), spec) if live and can_be_real(self) else repr(self)
 
 
+_describe = Traced.__repr__
+
+
+def _repr(self: Traced) -> str:
+    live = self._memory.recorder is active_recorder()
+    return repr(self._host.pin()) if live and self._host is not None else _describe(self)
+
+
 def _index(self: Traced) -> int:
     if self.dtype.kind not in "biu" or lengths_of(self):
         raise TypeError(f"{self.__class__.__name__!r} object cannot be interpreted as an integer")
@@ -145,7 +153,9 @@ def _index(self: Traced) -> int:
 
 
 def _round(self: Traced, digits: int | None = None) -> Any:
-    if digits is None or is_python_number(self):
+    if digits is None:
+        return decide(round, self, "round()")
+    if is_python_number(self):
         return round(real_value(self, "round()"), digits)
     return self.round(digits)
 
@@ -178,6 +188,7 @@ for _name, _member in {
     "hash": _hash,
     "format": _format,
     "str": _format,
+    "repr": _repr,
     "index": _index,
     "round": _round,
     "divmod": _divmod,

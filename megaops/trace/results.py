@@ -2,71 +2,84 @@
 
 from __future__ import annotations
 
-import functools
+import collections
+import enum
 import types
 from typing import Any
 
 import numpy as np
 
 from megaops._native import BuildCode
-from megaops.trace.array import Traced, is_python_number, variable_of, wrap_known
+from megaops.trace.array import Traced, is_python_number, lengths_of, variable_of, wrap_known
+from megaops.trace.dispatch import made_real
 from megaops.trace.objects import OutsideHandler
-from megaops.trace.outside import Outside
+from megaops.trace.outside import Outside, is_value
 from megaops.trace.recorder import Variable, refusal
-from megaops.trace.stand_ins import handler_of, is_proxy
-from megaops.trace.trees import branches, with_attributes
+from megaops.trace.stand_ins import handler_of, is_proxy, real_of
+from megaops.trace.trees import attribute_branches, branches, is_made_of_attributes, slots_of
 
-_NOT_DATA = (types.FunctionType, types.GeneratorType, types.MethodType, map, zip, filter, functools.partial)
+Template = tuple[Any, ...]
 
 
 class Results:
     def __init__(self, outside: Outside) -> None:
         self.outside = outside
         self.outputs: list[Variable] = []
-        self._templates: dict[int, tuple[Any, tuple[Any, ...]]] = {}
+        self._positions: dict[int, tuple[Traced, int]] = {}
         self._inputs = {id(given.traced): given for given in outside.inputs if given.is_array}
 
-    def template(self, value: Any, keep_identity: bool = False) -> tuple[Any, ...]:
-        """With `keep_identity`, an argument comes back as itself. Otherwise only one that was written to does."""
+    def template(self, value: Any, as_is: bool = False) -> Template:
+        """`as_is` is for assignments: an argument stays itself, and an array without axes stays an array."""
         if type(value) is np.ndarray and value.dtype.kind in "biufc":
             value = wrap_known(value)
         if type(value) is Traced:
-            given = self._inputs.get(id(value))
-            if given is not None and (keep_identity or value._memory.written):
-                return BuildCode.BUILD_REGISTER, given.source.register
-            if id(value) not in self._templates:
-                self._templates[id(value)] = (value, (_code_for(value), len(self.outputs)))
-                self.outputs.append(variable_of(value))
-            return self._templates[id(value)][1]
+            return self._output(value, as_is)
         if is_proxy(value):
             handler = handler_of(value)
             if isinstance(handler, OutsideHandler):
                 return BuildCode.BUILD_REGISTER, handler.source.register
+            handler.collect()
             value = handler.value
-        found = branches(value)
-        if found is None and (isinstance(value, types.SimpleNamespace) or self.outside.is_users(type(value))):
-            if hasattr(value, "__dict__") and type(value).__new__ in (
-                object.__new__,
-                types.SimpleNamespace.__new__,
-            ):
-                names = list(vars(value))
-                found = (
-                    names,
-                    list(vars(value).values()),
-                    functools.partial(with_attributes, type(value), names),
-                )
-        if found is not None:
-            parts = tuple(self.template(child, keep_identity) for child in found[1])
-            return (BuildCode.BUILD_TUPLE if found[2] is tuple else BuildCode.BUILD_CALL), found[2], parts
-        if isinstance(value, _NOT_DATA) or type(value).__hash__ is None:
-            raise refusal(
-                f"a static function cannot return a {type(value).__name__}; return arrays and numbers, nested in "
-                "lists, tuples, dicts or dataclasses"
-            )
-        return BuildCode.BUILD_CONSTANT, value
+        if (found := self._branches(value)) is not None:
+            _, children, rebuild = found
+            parts = tuple(self.template(child, as_is) for child in children)
+            return (BuildCode.BUILD_TUPLE if rebuild is tuple else BuildCode.BUILD_CALL), rebuild, parts
+        if (source := self.outside.source_of(value)) is not None:
+            return BuildCode.BUILD_REGISTER, source.register
+        if (
+            value is None
+            or value is Ellipsis
+            or isinstance(value, (type, enum.Enum, np.ufunc))
+            or is_value(value)
+        ):
+            return BuildCode.BUILD_CONSTANT, made_real(value, "returning it")
+        raise refusal(
+            f"a static function cannot return a {type(value).__name__}; return arrays and numbers, "
+            "nested in lists, tuples, dicts or dataclasses",
+            self.outside.first_line,
+        )
 
+    def _output(self, value: Traced, as_is: bool) -> Template:
+        given = self._inputs.get(id(value))
+        if given is not None and (as_is or value._memory.written):
+            return BuildCode.BUILD_REGISTER, given.source.register
+        if id(value) not in self._positions:
+            self._positions[id(value)] = (value, len(self.outputs))
+            self.outputs.append(variable_of(value))
+        _, position = self._positions[id(value)]
+        if value._kind is np.ndarray and (as_is or lengths_of(value)):
+            return BuildCode.BUILD_OUTPUT, position
+        return (BuildCode.BUILD_NUMBER if is_python_number(value) else BuildCode.BUILD_SCALAR), position
 
-def _code_for(value: Traced) -> Any:
-    if value._kind is np.ndarray:
-        return BuildCode.BUILD_OUTPUT
-    return BuildCode.BUILD_NUMBER if is_python_number(value) else BuildCode.BUILD_SCALAR
+    def _branches(self, value: Any) -> Any:
+        kind = type(value)
+        if isinstance(value, dict):
+            # The keys outlive the trace.
+            keys = [real_of(made_real(key, "a key of a dict")) for key in value]
+            plain = collections.OrderedDict if isinstance(value, collections.OrderedDict) else dict
+            return branches(plain(zip(keys, value.values(), strict=True)))
+        if (found := branches(value)) is not None:
+            return found
+        if kind is types.SimpleNamespace or (self.outside.is_users(kind) and is_made_of_attributes(kind)):
+            return attribute_branches(value, slots_of(kind))
+        return None

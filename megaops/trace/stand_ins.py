@@ -1,4 +1,4 @@
-"""The objects that traced code holds in place of the user's own containers, objects and globals.
+"""The objects that traced code holds in place of the user's own containers, objects and classes.
 
 They make no decisions. Each asks the trace's `Outside` for what it hands out, and refuses changes that
 could not be replayed.
@@ -6,25 +6,35 @@ could not be replayed.
 
 from __future__ import annotations
 
-import builtins
 import collections
 import functools
+import operator
 import sys
 import types
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
 
 from megaops._native import MISSING
-from megaops.trace.array import Traced
-from megaops.trace.libraries import for_caller, traced_len
-from megaops.trace.recorder import active_recorder, refusal
+from megaops.trace.bytecode import loads_attribute, loads_to_call
+from megaops.trace.libraries import for_caller
+from megaops.trace.recorder import active_recorder, escaped, refusal
+
+
+def refuse_write(name: str, what: str, line: tuple[str, int] | None = None) -> NoReturn:
+    raise refusal(
+        f"`{name}` is {what}, and a write to it would happen only while tracing; return the value", line
+    )
+
+
+def _change_message(container: Any) -> str:
+    return (
+        f"changing `{container._name}` would happen only while tracing, not on later calls; "
+        "change a copy of it, and return that"
+    )
 
 
 def _refuse_change(self: Any, *args: Any, **kwargs: Any) -> Any:
-    raise refusal(
-        f"changing `{self._name}` would happen only while tracing, not on later calls; "
-        "change a copy of it, and return that"
-    )
+    raise refusal(_change_message(self))
 
 
 def _frozen(base: Any, changes: str) -> Any:
@@ -34,9 +44,9 @@ def _frozen(base: Any, changes: str) -> Any:
             _refuse_change(self)
 
     def missing(self: Any, key: Any) -> Any:
-        if self._kind is collections.defaultdict:
+        if issubclass(self._kind, collections.defaultdict):
             _refuse_change(self)
-        if self._kind is collections.Counter:
+        if issubclass(self._kind, collections.Counter):
             return 0
         raise KeyError(key)
 
@@ -59,25 +69,45 @@ FrozenSet = _frozen(
     set, "add discard remove pop clear update difference_update intersection_update "
     "symmetric_difference_update __ior__ __iand__ __isub__ __ixor__",
 )  # fmt: skip
+FROZEN_TYPES = (FrozenList, FrozenDict, FrozenSet)
+
+
+def _members(container: Any) -> list[Any]:
+    return [*container, *container.values()] if type(container) is FrozenDict else [*container]
 
 
 def frozen(stand_in_type: Any, contents: Any, kind: type, name: str) -> Any:
     container = stand_in_type(contents)
-    container._kind, container._name = kind, name
+    container._kind, container._name, container._members = kind, name, _members(container)
     return container
+
+
+def refuse_if_changed(container: Any, line: tuple[str, int] | None) -> None:
+    """Functions written in C, such as those of heapq, go round a frozen container's methods."""
+    before, now = container._members, _members(container)
+    if len(before) != len(now) or not all(map(operator.is_, before, now)):
+        raise refusal(_change_message(container), line)
 
 
 class Proxy:
     """Stands for an object. Its `handler` has the real `value`, with `get(name)` and `set(name, value)`."""
 
-    __slots__ = ("__weakref__", "handler")
+    # What `object.__setattr__` stores lands in the dict, from where the handler collects it.
+    __slots__ = ("__dict__", "__weakref__", "_proxy_handler")
 
     def __getattribute__(self, name: str) -> Any:
         handler = handler_of(self)
-        if name == "__class__":
-            return type(handler.value)
         if handler.outside.recorder is not active_recorder():
+            if handler.value is MISSING and name != "__class__":
+                raise escaped()
             return getattr(handler.value, name)
+        if name == "__class__":
+            # `isinstance` needs the real class, but through that the function would read unguarded.
+            kind, frame = type(handler.value), sys._getframe(1)
+            by_the_user = type(frame.f_globals) is not dict
+            if loads_attribute(frame, name) and (by_the_user or loads_to_call(frame)):
+                return handler.outside.adopt(kind)
+            return kind
         return for_caller(handler.get(name))
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -88,7 +118,7 @@ class Proxy:
 
 
 def handler_of(proxy: Any) -> Any:
-    return object.__getattribute__(proxy, "handler")
+    return object.__getattribute__(proxy, "_proxy_handler")
 
 
 def is_proxy(value: Any) -> bool:
@@ -103,9 +133,9 @@ _OPERATORS = "add sub mul truediv floordiv mod pow matmul and or xor lshift rshi
 _SPECIAL_METHODS = [
     f"__{name}__"
     for name in (
-        *(prefix + operator for operator in _OPERATORS.split() for prefix in ("", "r", "i")),
+        *(prefix + symbol for symbol in _OPERATORS.split() for prefix in ("", "r", "i")),
         *"call len iter next reversed contains getitem setitem delitem bool neg pos abs invert".split(),
-        *"lt le gt ge eq ne hash enter exit repr str int float index array".split(),
+        *"lt le gt ge eq ne hash enter exit repr str format int float index array".split(),
     )
 ]
 
@@ -131,7 +161,7 @@ def _instance_proxy_type(kind: type) -> type:
 class ClassProxy(Proxy):
     __slots__ = ()
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return handler_of(self).construct(args, kwargs)
 
     def __instancecheck__(self, instance: Any) -> bool:
@@ -146,6 +176,9 @@ class ClassProxy(Proxy):
     def __hash__(self) -> int:
         return hash(real_of(self))
 
+    def __getitem__(self, parameters: Any) -> Any:
+        return self  # `Box[int]`
+
     def __or__(self, other: Any) -> Any:
         return real_of(self) | real_of(other)
 
@@ -154,70 +187,7 @@ class ClassProxy(Proxy):
 
 def make_proxy(handler: Any) -> Any:
     value = handler.value
-    proxy = object.__new__(ClassProxy if isinstance(value, type) else _instance_proxy_type(type(value)))
-    object.__setattr__(proxy, "handler", handler)
+    kind: Any = type(value)
+    proxy: Any = object.__new__(ClassProxy if isinstance(value, type) else _instance_proxy_type(kind))
+    object.__setattr__(proxy, "_proxy_handler", handler)
     return proxy
-
-
-class Globals(dict[str, Any]):
-    """The globals of a traced copy of a function. A name that lands in the dict itself was assigned to."""
-
-    FIXED = ("__builtins__", "__name__", "__package__", "__spec__", "__file__", "__warningregistry__")
-
-    def __init__(self, outside: Any, real: dict[str, Any]) -> None:
-        super().__init__({name: real[name] for name in self.FIXED if name in real}, __builtins__=_BUILTINS)
-        self.outside, self.real = outside, real
-        self.read: dict[str, Any] = {}
-
-    def __missing__(self, name: str) -> Any:
-        if self.outside.recorder is not active_recorder():
-            return self.real[name] if name in self.real else vars(builtins)[name]
-        if name not in self.read:
-            self.read[name] = self.outside.global_variable(self.real, name)
-        if self.read[name] is MISSING:
-            raise KeyError(name)
-        return for_caller(self.read[name])
-
-
-class _TypeStandIn(type):
-    def __call__(cls, *args: Any, **kwargs: Any) -> Any:
-        if len(args) != 1:
-            return type(*args, **kwargs)
-        (value,) = args
-        if is_proxy(value):
-            return handler_of(value).outside.adopt(value.__class__)
-        return value.__class__ if type(value) in (Traced, FrozenList, FrozenDict, FrozenSet) else type(value)
-
-    def __instancecheck__(cls, instance: Any) -> bool:
-        return isinstance(instance, type)
-
-
-class _Super:
-    """The real `super` would run the base class's method uncopied, with its real globals."""
-
-    def __init__(self, *args: Any) -> None:
-        if not args:
-            frame = sys._getframe(1)
-            args = frame.f_locals["__class__"], frame.f_locals[frame.f_code.co_varnames[0]]
-        object.__setattr__(self, "args", args)
-
-    def __getattribute__(self, name: str) -> Any:
-        start, instance = object.__getattribute__(self, "args")
-        if not is_proxy(instance):
-            return getattr(super(real_of(start), instance), name)
-        return handler_of(instance).inherited(real_of(start), name)
-
-
-def _import(*args: Any, **kwargs: Any) -> Any:
-    module, recorder = builtins.__import__(*args, **kwargs), active_recorder()
-    return module if recorder is None else recorder.outside.adopt(module)
-
-
-_BUILTINS = {
-    **vars(builtins),
-    "__import__": _import,
-    "issubclass": lambda subclass, kinds: issubclass(real_of(subclass), kinds),
-    "len": traced_len,
-    "super": _Super,
-    "type": _TypeStandIn("type", (type,), {}),
-}

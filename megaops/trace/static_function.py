@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import itertools
 import sys
 import textwrap
 import threading
@@ -18,13 +19,17 @@ import numpy as np
 from megaops._native import MISSING, Dispatcher, Entry
 from megaops.core.evaluate import Array
 from megaops.graph.subgraph_op import CompiledOp, check_level
+from megaops.trace.bytecode import loads_to_call
 from megaops.trace.function_spec import FunctionSpec, Path
 from megaops.trace.input_spec import InputSpec
+from megaops.trace.inputs import NumberHistory
 from megaops.trace.recorder import active_recorder, refusal
-from megaops.trace.tracing import Call, NumbersVary, Trace, trace_call
+from megaops.trace.tracing import Call, Trace, trace_call
 from megaops.trace.trees import leaves
 
 _TRACES_BEFORE_WARNING = 8
+# Another thread may change what a function reads between its trace and its run.
+_ATTEMPTS = 4
 
 
 class ConcreteProgram:
@@ -34,14 +39,14 @@ class ConcreteProgram:
     reads. It gives `outputs`: the results, then the new values of what the function assigns or writes to.
     """
 
-    def __init__(self, trace: Trace, values: Any) -> None:
+    def __init__(self, trace: Trace, instance: Any) -> None:
         self.op: CompiledOp = trace.op
         self.inputs, self.outputs = list(trace.inputs), list(trace.outputs)
         self.parameters: dict[str, Array] = {}
         self.buffers: dict[str, Array] = {}
-        for name, place in trace.state.items():
+        for name, register in trace.state.items() if instance is not None else ():
             arrays = self.buffers if name in trace.changed_state else self.parameters
-            arrays[name.removeprefix("self.")] = values[place] if isinstance(place, int) else place
+            arrays[name.removeprefix("self.")] = trace.guards.fetch_from(instance, register)
 
     def __repr__(self) -> str:
         return f"<ConcreteProgram {self.op.name!r}: {self.inputs} -> {self.outputs}>"
@@ -57,14 +62,12 @@ class StaticFunction(Dispatcher):
         self._function, self._level = function, level
         self._instance_ref = None if instance is None else weakref.ref(instance)
         self.function_spec = spec = FunctionSpec(function, input_spec, instance is not None)
-        self._names, self._defaults, self._positional_only = (
-            tuple(spec.args_name),
-            spec.defaults,
-            spec.positional_only,
-        )
+        self._names, self._defaults = tuple(spec.args_name), spec.defaults
+        self._positional_only = spec.positional_only
         self._report_missing = spec.report_missing
+        self._kept_instance: Any = None
         self._traced_count = 0
-        self._varying: set[str] = set()
+        self._numbers = NumberHistory()
         self._bound: dict[int, StaticFunction] = {}
         self._lock = threading.RLock()
 
@@ -79,28 +82,25 @@ class StaticFunction(Dispatcher):
                 return types.MethodType(self, instance)  # it cannot be held weakly, so it is an argument
             bound = StaticFunction(self._function, self.function_spec.input_spec, self._level, instance)
             bound = self._bound.setdefault(id(instance), bound)
+            if loads_to_call(sys._getframe(1)):
+                # In `Model().forward(x)`, nothing else would keep the instance for the call.
+                return types.MethodType(lambda _, /, *args, **kwargs: bound(*args, **kwargs), instance)
         return bound
 
     def __repr__(self) -> str:
         return f"<static function {getattr(self._function, '__qualname__', self._function)}>"
 
     def __reduce__(self) -> Any:
-        if self._instance_ref is not None:
-            instance = self._get_instance()
-            if getattr(instance, self._function.__name__, None) is self:
-                return getattr, (instance, self._function.__name__)
-            return StaticFunction, (self._function, self.function_spec.input_spec, self._level, instance)
         name = getattr(self._function, "__qualname__", "")
-        if (
-            functools.reduce(
-                lambda owner, part: getattr(owner, part, None),
-                name.split("."),
-                sys.modules.get(self.__module__),
-            )
-            is self
-        ):
+        published: Any = sys.modules.get(self.__module__)
+        for part in name.split("."):
+            published = getattr(published, part, None)
+        if published is self:
             return name
-        return StaticFunction, (self._function, self.function_spec.input_spec, self._level)
+        # Where a decorator has taken the function's name, pickle can find it only by way of that.
+        decorated = isinstance(published, StaticFunction) and published._function is self._function
+        function = published if decorated else self._function
+        return _with_instance, (function, self.function_spec.input_spec, self._level, self._get_instance())
 
     @property
     def code(self) -> str:
@@ -111,12 +111,13 @@ class StaticFunction(Dispatcher):
         """How many times the function has been traced."""
         return self._traced_count
 
-    def get_concrete_program(self, *args: Any, **kwargs: Any) -> ConcreteProgram:
+    def get_concrete_program(self, /, *args: Any, **kwargs: Any) -> ConcreteProgram:
         """The trace for these arrays or specs. Nothing is run."""
         spec = self.function_spec
-        args, kwargs = self._bind(
-            (*args, *(spec.input_spec or ())[len(args) :]) if not kwargs else args, kwargs
-        )
+        described = list(spec.input_spec or ())[len(args) :]
+        for name, entry in itertools.zip_longest(spec.args_name[len(args) :][: len(described)], described):
+            args += (kwargs.pop(name, entry),)
+        args, kwargs = self._bind(args, kwargs)
         specs = spec.specs_by_path(args)
         samples: dict[Any, Array] = {}
 
@@ -132,8 +133,7 @@ class StaticFunction(Dispatcher):
         if any(isinstance(leaf, InputSpec) for leaf in leaves((args, kwargs))):
             args, kwargs = spec.map_arguments(sample, args, kwargs)
         call = Call(args, kwargs, self._get_instance())
-        entry = self._entry_for(call, specs, exact=bool(samples))
-        return ConcreteProgram(entry.trace, entry.match(*call))
+        return ConcreteProgram(self._entry_for(call, specs, exact=bool(samples)).trace, call.instance)
 
     @property
     def concrete_program(self) -> ConcreteProgram:
@@ -143,13 +143,7 @@ class StaticFunction(Dispatcher):
             return self.get_concrete_program()
         if not self._entries:
             raise ValueError(f"{self!r} has no program yet: call it, or give it an input_spec")
-        trace = self._entries[0].trace
-        values = {
-            place: _follow(self._get_instance(), name)
-            for name, place in trace.state.items()
-            if isinstance(place, int)
-        }
-        return ConcreteProgram(trace, values)
+        return ConcreteProgram(self._entries[0].trace, self._get_instance())
 
     def _get_instance(self) -> Any:
         instance = self._instance_ref and self._instance_ref()
@@ -170,14 +164,14 @@ class StaticFunction(Dispatcher):
 
     def _call_missed(self, args: tuple[Any, ...], kwargs: dict[str, Any], instance: Any) -> Any:
         call = Call(args, kwargs, instance)
-        entry = self._entry_for(call, self.function_spec.specs_by_path(args))
-        result = entry.run(*call)
-        if result is MISSING:
-            reason = entry.trace.guards.explain(entry.match(*call))
-            raise refusal(
-                f"the trace of {self!r} does not hold even for the call that made it: {reason} on every read"
-            )
-        return result
+        specs = self.function_spec.specs_by_path(args)
+        for _ in range(_ATTEMPTS):
+            entry = self._entry_for(call, specs)
+            if (result := entry.run(*call)) is not MISSING:
+                return result
+        outcome = entry.match(*call)
+        reason = entry.trace.guards.explain(outcome) if isinstance(outcome, int) else "what it reads changes"
+        raise refusal(f"no trace of {self!r} holds even for the call that made it: {reason} on every read")
 
     def _entry_for(self, call: Call, specs: Mapping[Path, Any], exact: bool = False) -> Entry:
         with self._lock:
@@ -188,18 +182,7 @@ class StaticFunction(Dispatcher):
                     rejections.append((entry.trace, outcome))
                 elif not exact or entry.trace.specs == specs:
                     return entry
-            # A number from outside starts as a constant, and becomes an input once it has changed.
-            for trace, position in rejections:
-                if (name := trace.guards.subject_of(position)) in trace.numbers:
-                    self._varying.add(name)
-            while True:
-                try:
-                    entry = trace_call(
-                        self._function, self.function_spec, call, specs, self._varying, self._level
-                    )
-                    break
-                except NumbersVary as vary:
-                    self._varying.update(vary.args[0])
+            entry = trace_call(self._function, self.function_spec, call, specs, self._numbers, self._level)
             self._remember(entry)
             self._traced_count += 1
             if self._traced_count == _TRACES_BEFORE_WARNING and rejections:
@@ -209,14 +192,12 @@ class StaticFunction(Dispatcher):
             return entry
 
 
-def _follow(instance: Any, name: str) -> Any:
-    """The value at a dotted name that starts with `self`."""
-    for part in name.split(".")[1:]:
-        if isinstance(instance, dict):
-            instance = next(value for key, value in instance.items() if str(key) == part)
-        else:
-            instance = instance[int(part)] if part.isdigit() else getattr(instance, part)
-    return instance
+def _with_instance(function: Any, input_spec: Any, level: int, instance: Any) -> StaticFunction:
+    """A static function that keeps its instance alive, as nothing else would."""
+    function = function._function if isinstance(function, StaticFunction) else function
+    static = StaticFunction(function, input_spec, level, instance)
+    static._kept_instance = instance
+    return static
 
 
 @overload
@@ -240,15 +221,15 @@ def to_static(function: Callable[..., Any] | None = None, input_spec: Any = None
         return type(function)(to_static(function.__func__, input_spec, level))
     if isinstance(function, type) or not callable(function):
         raise TypeError(f"to_static takes a function, not {function!r}; pass a spec as input_spec=[...]")
-    instance = None
     if isinstance(function, StaticFunction):
         input_spec = function.function_spec.input_spec if input_spec is None else input_spec
-        function, instance = function._function, function._get_instance()
-    elif isinstance(function, types.MethodType) and hasattr(function.__self__, "__weakref__"):
-        function, instance = function.__func__, function.__self__
-    elif isinstance(type(function).__call__, types.FunctionType) and hasattr(function, "__weakref__"):
-        # A callable object has no other owner to keep it alive.
-        static = StaticFunction(type(function).__call__, input_spec, level, function)
-        static._owner = function  # type: ignore[attr-defined]
+        static = StaticFunction(function._function, input_spec, level, function._get_instance())
+        static._kept_instance = function._kept_instance
         return static
-    return StaticFunction(function, input_spec, level, instance)
+    if isinstance(function, types.MethodType) and hasattr(function.__self__, "__weakref__"):
+        return StaticFunction(function.__func__, input_spec, level, function.__self__)
+    if isinstance(type(function).__call__, (types.FunctionType, StaticFunction)) and hasattr(
+        function, "__weakref__"
+    ):
+        return _with_instance(type(function).__call__, input_spec, level, function)
+    return StaticFunction(function, input_spec, level)

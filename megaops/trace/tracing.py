@@ -20,12 +20,12 @@ from megaops.graph.subgraph_op import CompiledOp
 from megaops.trace import protocols  # noqa: F401  (completes the traced array)
 from megaops.trace.array import CONTIGUOUS, is_python_number
 from megaops.trace.function_spec import FunctionSpec, Path, describe
-from megaops.trace.guards import INSTANCE, KEYWORDS, POSITIONAL, Guards, overlap
+from megaops.trace.guards import INSTANCE, KEYWORDS, POSITIONAL, Guards, Source, overlap
 from megaops.trace.input_spec import InputSpec
-from megaops.trace.objects import Source
-from megaops.trace.outside import Input, Outside
+from megaops.trace.inputs import Input, NumberHistory
+from megaops.trace.outside import Outside
 from megaops.trace.recorder import Recorder, Variable, refusal
-from megaops.trace.results import Results
+from megaops.trace.results import Results, Template
 
 
 class Call(NamedTuple):
@@ -41,15 +41,14 @@ class Trace(NamedTuple):
     op: CompiledOp
     inputs: list[InputSpec]
     outputs: list[InputSpec]
-    # By name: the position among the inputs of each of the instance's arrays, or the array if it is constant.
-    state: dict[str, Any]
+    # The register of each of the instance's arrays, by name.
+    state: dict[str, int]
     changed_state: frozenset[str]
     specs: Mapping[Path, Any]
-    numbers: dict[str, Any]
     guards: Guards
 
 
-class NumbersVary(Exception):
+class _NumbersVary(Exception):
     """The function assigns to numbers that it read as constants, so it must be traced with them as inputs."""
 
 
@@ -70,7 +69,7 @@ def _call_stand_ins(outside: Outside, function: Callable[..., Any], spec: Functi
 
 
 def _guard_writes(outside: Outside, written: Sequence[Input]) -> None:
-    guards = outside.guards
+    guards, line = outside.guards, outside.first_line
     arrays = [given for given in outside.inputs if given.is_array]
     for given in written:
         array, name = given.source.value, given.source.name
@@ -80,7 +79,7 @@ def _guard_writes(outside: Outside, written: Sequence[Input]) -> None:
         for other in (None, *others):
             if overlap(array, other and other.value):
                 culprit = f"`{other.name}`" if other else "itself"
-                raise refusal(f"`{name}` is written to and shares memory with {culprit}; pass a copy")
+                raise refusal(f"`{name}` is written to and shares memory with {culprit}; pass a copy", line)
         guards.expect_apart(given.source.register, [other.register for other in others])
     if outside.recorder.assumes_layout and outside.recorder.has_writes:
         for given in arrays:
@@ -126,57 +125,88 @@ def _spec_of(variable: Variable) -> InputSpec:
     return InputSpec([None if isinstance(n, Dim) else n for n in variable.node.shape], variable.node.dtype)
 
 
+class _Effects(NamedTuple):
+    """What a call gives and changes. The templates refer to `outputs` by position."""
+
+    outputs: list[Variable]
+    template: Template
+    assignments: tuple[tuple[int, str, Template], ...]
+    written: list[Input]
+    changed: frozenset[str]
+
+
+def _effects_of(outside: Outside, returned: Any) -> _Effects:
+    outside.refuse_changes()
+    results = Results(outside)
+    template = results.template(returned)
+    assigned = [(handler.source, *item) for handler in outside.handlers for item in handler.assigned.items()]
+    names = {f"{owner.name}.{name}" for owner, name, _ in assigned}
+    if outside.history is not None and (constants := names & outside.constant_numbers):
+        raise _NumbersVary(constants)
+    assignments = tuple(
+        (owner.register, name, results.template(value, True)) for owner, name, value in assigned
+    )
+    written = [given for given in outside.inputs if given.traced._memory.written]
+    _guard_writes(outside, written)
+    changed = frozenset(names.union(given.source.name for given in written))
+    return _Effects(results.outputs, template, assignments, written, changed)
+
+
+def _make_entry(name: str, outside: Outside, effects: _Effects, level: int) -> _native.Entry:
+    contents = [given.traced._memory.variable or given.variable for given in effects.written]
+    outputs = effects.outputs + contents
+    graph, inputs = _build_graph(name, outside, outputs)
+    op = CompiledOp(graph, level)
+    flat, count = inline(op, len(inputs), len(outputs)), len(effects.outputs)
+    writes = dict(zip(map(inputs.index, effects.written), flat.outputs[count:], strict=True))
+    runner = _native.Runner(Specialiser(flat._replace(outputs=flat.outputs[:count]), level, writes))
+
+    arrays = [given.source for given in inputs if given.is_array] + outside.inputs.constant_arrays
+    trace = Trace(
+        op,
+        [given.spec for given in inputs],
+        [_spec_of(variable) for variable in outputs],
+        {
+            array.name: array.register
+            for array in arrays
+            if array.from_call and array.name.startswith("self.")
+        },
+        effects.changed,
+        outside.specs,
+        outside.guards,
+    )
+    registers = tuple(given.source.register for given in inputs)
+    run_converted = functools.partial(_run_converted, runner, writes)
+    guards = outside.guards.finish()
+    return _native.Entry(
+        guards, registers, runner, run_converted, effects.template, effects.assignments, trace
+    )
+
+
 def trace_call(
     function: Callable[..., Any],
     spec: FunctionSpec,
     call: Call,
     specs: Mapping[Path, Any],
-    varying: Collection[str],
+    history: NumberHistory,
     level: int,
 ) -> _native.Entry:
-    recorder = Recorder()
-    outside = Outside(recorder, str(getattr(function, "__module__", "")).partition(".")[0], specs, varying)
-    code = getattr(function, "__code__", None)
-    with recorder.recording():
-        returned = _call_stand_ins(outside, function, spec, call)
-        outside.refuse_changes(code and (code.co_filename, code.co_firstlineno))
-        results = Results(outside)
-        template = results.template(returned)
-        assigned = [
-            (handler.source, *item) for handler in outside.handlers for item in handler.assigned.items()
-        ]
-        assigned_names = {f"{owner.name}.{name}" for owner, name, _ in assigned}
-        if constants := assigned_names.intersection(outside.numbers):
-            raise NumbersVary(constants)
-        assignments = tuple(
-            (owner.register, name, results.template(value, True)) for owner, name, value in assigned
-        )
-        written = [given for given in outside.inputs if given.traced._memory.written]
-        _guard_writes(outside, written)
-    outside.guards.expect_distinct(outside.distinct)
-
-    outputs = [*results.outputs, *(given.traced._memory.variable or given.variable for given in written)]
-    graph, inputs = _build_graph(getattr(function, "__name__", type(function).__name__), outside, outputs)
-    op = CompiledOp(graph, level)
-    flat, count = inline(op, len(inputs), len(outputs)), len(results.outputs)
-    writes = dict(zip(map(inputs.index, written), flat.outputs[count:], strict=True))
-    runner = _native.Runner(Specialiser(flat._replace(outputs=flat.outputs[:count]), level, writes))
-
-    state = {given.source.name: position for position, given in enumerate(inputs) if given.is_array}
-    state.update((source.name, source.value) for source in outside.frozen_arrays)
-    trace = Trace(
-        op,
-        [given.spec for given in inputs],
-        [_spec_of(variable) for variable in outputs],
-        {name: place for name, place in state.items() if name.startswith("self.")},
-        frozenset(assigned_names.union(given.source.name for given in written)),
-        specs,
-        outside.numbers,
-        outside.guards,
-    )
-    registers = tuple(given.source.register for given in inputs)
-    run_converted = functools.partial(_run_converted, runner, writes)
-    guards = tuple(outside.guards.program)
-    entry = _native.Entry(guards, registers, runner, run_converted, template, assignments, trace)
-    outside.release()
-    return entry
+    numbers_are_inputs = True
+    while True:
+        recorder = Recorder()
+        outside = Outside(recorder, function, specs, history if numbers_are_inputs else None)
+        try:
+            with recorder.recording():
+                effects = _effects_of(outside, _call_stand_ins(outside, function, spec, call))
+            return _make_entry(
+                getattr(function, "__name__", type(function).__name__), outside, effects, level
+            )
+        except _NumbersVary as vary:
+            history.varying.update(vary.args[0])
+        except TypeError:
+            # The function may need a number's value in a way that a traced one cannot give.
+            if not numbers_are_inputs or all(given.traced._host is None for given in outside.inputs):
+                raise
+            numbers_are_inputs = False
+        finally:
+            outside.release()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import functools
+import types
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -12,6 +13,17 @@ Rebuild = Callable[[Sequence[Any]], Any]
 
 def is_dataclass_instance(value: Any) -> bool:
     return hasattr(type(value), "__dataclass_fields__")
+
+
+def is_made_of_attributes(kind: Any) -> bool:
+    return kind.__new__ in (object.__new__, types.SimpleNamespace.__new__)
+
+
+def slots_of(kind: type) -> list[str]:
+    members = [item for base in kind.__mro__ for item in vars(base).items()]
+    return [
+        name for name, member in members if type(member) is types.MemberDescriptorType and name != "__dict__"
+    ]
 
 
 def with_attributes(kind: Any, names: Sequence[str], values: Sequence[Any]) -> Any:
@@ -26,9 +38,7 @@ def branches(value: Any) -> tuple[Sequence[Any], Sequence[Any], Rebuild] | None:
     """The keys and children of a container, and how to make another like it. None for a leaf."""
     kind = value.__class__
     if issubclass(kind, (list, tuple)):
-        rebuild = getattr(
-            kind, "_make", kind if kind in (list, tuple) else tuple if issubclass(kind, tuple) else list
-        )
+        rebuild = getattr(kind, "_make", tuple if issubclass(kind, tuple) else list)
         return getattr(kind, "_fields", range(len(value))), list(value), rebuild
     if issubclass(kind, dict):
         keys, make = tuple(value), kind if kind is collections.OrderedDict else dict
@@ -37,15 +47,17 @@ def branches(value: Any) -> tuple[Sequence[Any], Sequence[Any], Rebuild] | None:
         import dataclasses
 
         fields = [field.name for field in dataclasses.fields(kind)]
-        names = [
-            name for name in dict.fromkeys([*fields, *getattr(value, "__dict__", ())]) if hasattr(value, name)
-        ]
-        return (
-            names,
-            [getattr(value, name) for name in names],
-            functools.partial(with_attributes, kind, names),
-        )
+        return attribute_branches(value, fields)
     return None
+
+
+def attribute_branches(value: Any, declared: Sequence[str]) -> tuple[Sequence[Any], Sequence[Any], Rebuild]:
+    """As `branches`, for an object: those `declared` attributes that it has, and then all in its dict."""
+    names = [
+        name for name in dict.fromkeys([*declared, *getattr(value, "__dict__", ())]) if hasattr(value, name)
+    ]
+    children = [getattr(value, name) for name in names]
+    return names, children, functools.partial(with_attributes, value.__class__, names)
 
 
 def leaves_with_paths(value: Any, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, ...], Any]]:
