@@ -160,7 +160,8 @@ def test_scalar_types_are_themselves(dtype):
     def f(x, dtype):
         alias = np.float32
         same = dtype is np.float32, np.float32 is dtype, alias is x.dtype.type, dtype in {np.float32}
-        return same, np.float32(x), np.float64(x.sum(axis=0)), np.zeros(2, np.float32), x * dtype(2)
+        chosen = np.float32(x if x.ndim else -x), np.float32([item for item in x if item.ndim == 0])
+        return same, chosen, np.float32(x), np.float64(x.sum(axis=0)), np.zeros(2, np.float32), x * dtype(2)
 
     check(f, ramp(3, dtype=dtype), dtype)
 

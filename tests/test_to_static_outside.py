@@ -154,7 +154,18 @@ def with_imports(x):
     return out
 
 
+def with_a_class(x):
+    class Local:
+        gain = SCALE
+
+        def apply(self):
+            return x * self.gain * SCALE
+
+    return Local().apply()
+
+
 READERS = {
+    "local class": with_a_class,
     "helper": lambda x: scaled(x),
     "partial": BOUND,
     "global partial": lambda x: BOUND(x),

@@ -25,14 +25,19 @@ def _is_callee(operation: str, argument: int, above: int) -> bool:
 @functools.lru_cache(maxsize=1024)
 def _is_called(code: types.CodeType, offset: int) -> bool:
     above = 0  # how many items lie on the stack above the loaded value
+    resume = offset + 1
     for instruction in _instructions(code):
-        if instruction.offset <= offset or instruction.opname in ("EXTENDED_ARG", "NOP"):
+        operation = instruction.opname
+        if instruction.offset < resume or operation in ("EXTENDED_ARG", "NOP"):
             continue
-        if not above and instruction.opname in _USE_THE_TOP:
+        if not above and operation in _USE_THE_TOP:
             return False
-        after = above + dis.stack_effect(instruction.opcode, instruction.arg, jump=False)
-        if after <= 0:
-            return _is_callee(instruction.opname, instruction.arg or 0, above)
+        # Every path through an argument leaves the same stack, so this takes one and skips loops.
+        jumps = operation in ("JUMP_FORWARD", "FOR_ITER")
+        resume = instruction.argval if jumps else resume
+        after = above + dis.stack_effect(instruction.opcode, instruction.arg, jump=jumps)
+        if after < 0 or (after == 0 and not (above and "JUMP_" in operation)):
+            return _is_callee(operation, instruction.arg or 0, above)
         above = after
     return False
 

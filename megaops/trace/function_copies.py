@@ -16,7 +16,7 @@ from megaops.trace.array import Traced
 from megaops.trace.bytecode import line_storing
 from megaops.trace.guards import Source
 from megaops.trace.libraries import for_caller, traced_len
-from megaops.trace.recorder import active_recorder
+from megaops.trace.recorder import active_recorder, refusal
 from megaops.trace.stand_ins import FROZEN_TYPES, handler_of, is_proxy, real_of, refuse_write
 
 _MODULE_NAMES = ("__builtins__", "__name__", "__package__", "__spec__", "__file__", "__warningregistry__")
@@ -181,8 +181,24 @@ def _import(*args: Any, **kwargs: Any) -> Any:
     return module if recorder is None else recorder.outside.adopt(module)
 
 
+def _build_class(body: Any, name: str, /, *bases: Any, **kwargs: Any) -> Any:
+    if any(map(is_proxy, bases)):
+        raise refusal(f"{name} inherits from a class outside the static function; define it outside too")
+    # A class body looks in the dict of globals itself, past `__missing__`.
+    namespace = body.__globals__
+    names = set(body.__code__.co_names) - namespace.keys()
+    lent = {key: namespace[key] for key in names if key in namespace}
+    namespace.update(lent)
+    try:
+        return builtins.__build_class__(body, name, *bases, **kwargs)
+    finally:
+        for key in lent:
+            del namespace[key]
+
+
 _BUILTINS = {
     **vars(builtins),
+    "__build_class__": _build_class,
     "__import__": _import,
     "issubclass": lambda subclass, kinds: issubclass(real_of(subclass), kinds),
     "len": traced_len,
