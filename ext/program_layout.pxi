@@ -64,7 +64,8 @@ cdef class Layout:
         require(task.operand_count + sweep.register_count <= MO_MAX_VALUES, "a sweep's size")
         sweep.instruction_count = len(instructions)
         instruction = sweep.instructions = <MoInstruction *>self.allocate(len(instructions), sizeof(MoInstruction))
-        for instruction.opcode, function, data, values, steps in instructions:
+        for instruction.opcode, address, data, values, steps in instructions:
+            function = PyNumber_Index(address)
             require(len(values) == len(steps) <= MO_MAX_ARGS, "an instruction's size")
             instruction.count, instruction.values, instruction.steps = len(values), self.words(values), self.words(steps)
             if instruction.opcode == MO_CHECK:

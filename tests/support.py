@@ -6,7 +6,7 @@ import numpy as np
 
 from megaops import _native, ops
 
-LEVELS = (0, 1, 2)
+LEVELS = (0, 1, 2, 3)
 ISAS = tuple(_native.available_isas())
 
 

@@ -14,4 +14,17 @@ MO_ROUTINE(mo_arg_extreme);
 MO_ROUTINE(mo_sort);
 MO_ROUTINE(mo_argsort);
 
+/* A product's scratch memory: a block of B's panels, and then a block of A. */
+#define MO_PRODUCT_PANEL_BYTES (24 << 10)
+#define MO_PRODUCT_B_BYTES (144 << 10)
+#define MO_PRODUCT_A_BYTES (288 << 10)
+
+#define MO_DECLARE_PRODUCTS(isa)       \
+    MO_ROUTINE(mo_product_float_##isa); \
+    MO_ROUTINE(mo_product_double_##isa);
+
+MO_DECLARE_PRODUCTS(baseline)
+MO_DECLARE_PRODUCTS(avx2)
+MO_DECLARE_PRODUCTS(avx512)
+
 #endif

@@ -54,7 +54,8 @@ static void fold_with_loop(const MoInstruction *instruction, char *acc, Steps to
 static inline int run_block(const Block *block, char *const *values) {
     const MoSweep *sweep = block->task->sweep;
     const MoInstruction *instruction = sweep->instructions, *end = instruction + sweep->instruction_count;
-    intptr_t count = block->rows * block->cols;
+    /* A compiled loop that also folds reads the second. */
+    const intptr_t count = block->rows * block->cols, dims[] = {count, (intptr_t)block->started};
     for (; instruction < end; instruction++) {
         const intptr_t *ids = instruction->values;
         if (instruction->opcode == MO_LOOP) {
@@ -62,7 +63,7 @@ static inline int run_block(const Block *block, char *const *values) {
             char *args[MO_MAX_ARGS];
 #pragma GCC unroll 4
             for (int i = 0; i < instruction->count; i++) args[i] = values[ids[i]];
-            ((MoLoop)instruction->function)(args, &count, instruction->steps, instruction->data);
+            ((MoLoop)instruction->function)(args, dims, instruction->steps, instruction->data);
             continue;
         }
         if (instruction->opcode == MO_CHECK) {

@@ -51,7 +51,9 @@ def _block_shape(task: Task, rows: int, cols: int, itemsize: int) -> tuple[int, 
     return min(rows, capacity // cols), cols
 
 
-class _Writer:
+class SweepWriter:
+    """Registers go from `scratch_start` on. Each check adds to `faults`."""
+
     def __init__(self, task: Task, scratch_start: int, faults: list[tuple[Any, Fault]]) -> None:
         self.task, self.faults, self.isa = task, faults, _native.get_isa()
         self.dtypes: list[DType] = [access.buffer.dtype for access in task.accesses]
@@ -97,7 +99,8 @@ class _Writer:
         return register
 
     def copy(self, target: int, source: int, itemsize: int) -> None:
-        address = _native.find_copy(itemsize, False, self.isa)
+        streams = target < len(self.task.accesses) and self.task.accesses[target].streams
+        address = _native.find_copy(itemsize, streams, self.isa)
         self.instructions.append((COPY, address, 0, (target, source), (itemsize, itemsize)))
 
     def fetch(self, value: int, contiguous: bool = False) -> tuple[int, int]:
@@ -119,8 +122,26 @@ class _Writer:
         if not self.uses[value] and (register := self.places.get(value, (0, 0))[0]) in self.sizes:
             self.free.setdefault(self.sizes[register], []).append(register)
 
-    def operate(self, number: int, line: Operation, target: int | None) -> None:
-        """`target` is an operand to write the result straight into."""
+    def line(self, number: int) -> Operation:
+        return self.task.operations[number - len(self.task.accesses)]
+
+    def destination(self, number: int, stores: list[Store]) -> tuple[int, int]:
+        """Where to compute a value: straight into an operand that it is stored to, or else a register."""
+        itemsize = self.dtypes[number].itemsize
+        for store in stores:
+            if store.value == number and not store.fold and self.direct_step(store.access):
+                if not self.task.accesses[store.access].streams:
+                    return store.access, itemsize
+        return self.new_register(itemsize), itemsize
+
+    def schedule(self) -> list[list[int]]:
+        """The operations in order, in units that are one instruction each."""
+        return [[number] for number in range(len(self.task.accesses), len(self.dtypes))]
+
+    def run(self, unit: list[int], stores: list[Store]) -> list[Store]:
+        """Computes a unit's values. Returns those of their `stores` that are still to be made."""
+        (number,) = unit
+        line = self.line(number)
         function = line.function
         if function.name == "check":
             ok, step = self.fetch(line.args[1])
@@ -137,10 +158,9 @@ class _Writer:
             for arg in line.args:
                 self.release(arg)
         results = [
-            (
-                target if target is not None and pick == function.pick else self.new_register(dtype.itemsize),
-                dtype.itemsize,
-            )
+            self.destination(number, stores)
+            if pick == function.pick
+            else (self.new_register(dtype.itemsize), dtype.itemsize)
             for pick, dtype in enumerate(function.results)
         ]
         dtypes = tuple([self.dtypes[arg] for arg in line.args])
@@ -153,6 +173,7 @@ class _Writer:
                 self.release(arg)
             for register, itemsize in results:
                 self.free.setdefault(itemsize, []).append(register)
+        return stores
 
     def store(self, store: Store) -> None:
         dtype = self.dtypes[store.value]
@@ -171,7 +192,7 @@ class _Writer:
             self.copy(store.access, source, dtype.itemsize)
         self.release(store.value)
 
-    def write(self) -> None:
+    def write(self) -> SweepCode:
         task = self.task
         first = len(task.accesses)
         read = {access.buffer for access in task.accesses if not access.writes}
@@ -181,7 +202,8 @@ class _Writer:
         for store in late:
             if store.value < first and task.accesses[store.value].buffer in overwritten:
                 self.to_register(store.value)
-        if len(late) == 1 and late[0].value == first + len(task.operations) - 1:
+        units = self.schedule()
+        if units and all(store.value in units[-1] for store in late):
             late = []
         stores: dict[int, list[Store]] = {}
         for store in task.stores:
@@ -189,20 +211,11 @@ class _Writer:
                 stores.setdefault(max(store.value, first - 1), []).append(store)
         for store in stores.get(first - 1, ()):
             self.store(store)
-        for number, line in enumerate(task.operations, first):
-            own = stores.get(number, ())
-            self.operate(
-                number, line, next((s.access for s in own if not s.fold and self.direct_step(s.access)), None)
-            )
-            for store in own:
+        for unit in units:
+            for store in self.run(unit, [store for number in unit for store in stores.get(number, ())]):
                 self.store(store)
         for store in late:
             self.store(store)
-
-
-def write_sweep(task: Task, scratch_start: int, faults: list[tuple[Any, Fault]]) -> SweepCode:
-    """Registers go from `scratch_start` on. Each check adds to `faults`."""
-    writer = _Writer(task, scratch_start, faults)
-    writer.write()
-    description = (writer.block_rows, writer.block_cols, False, writer.registers, writer.instructions)
-    return SweepCode(description, writer.scratch_end, writer.may_raise)
+        streams = any(access.streams for access in task.accesses)
+        description = (self.block_rows, self.block_cols, streams, self.registers, self.instructions)
+        return SweepCode(description, self.scratch_end, self.may_raise)

@@ -6,10 +6,12 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from megaops import _native
-from megaops.compiler.blocks import write_sweep
+from megaops.compiler.blocks import SweepWriter
+from megaops.compiler.jit import Batch
 from megaops.compiler.loops import borrow
 from megaops.compiler.lower import Signature
 from megaops.compiler.plan import aligned, plan_arena, plan_scratch
+from megaops.compiler.runs import CompilingWriter
 from megaops.compiler.tasks import Kernel, Task
 from megaops.compiler.tile import PARALLEL_WORK
 from megaops.core import Node, size_of
@@ -28,11 +30,12 @@ class Summary(NamedTuple):
 
 
 class _Emitter:
-    def __init__(self) -> None:
+    def __init__(self, level: int) -> None:
+        self.batch = Batch(_native.get_isa()) if level == 3 else None
         self.faults: list[tuple[Any, Fault]] = []
         self.scratch_bytes = 0
         self.may_raise = False
-        # The ufuncs whose loops the program holds.
+        # What owns the loops that the program holds.
         self.keep: set[Any] = set()
 
     def routine(self, task: Task) -> tuple[Any, ...]:
@@ -75,7 +78,9 @@ class _Emitter:
             )
         sweep = routine = None
         if task.routine is None:
-            sweep, scratch_end, may_raise = write_sweep(task, scratch_start, self.faults)
+            place = (task, scratch_start, self.faults)
+            writer = SweepWriter(*place) if self.batch is None else CompilingWriter(*place, self.batch)
+            sweep, scratch_end, may_raise = writer.write()
             self.may_raise |= may_raise
             if may_raise:
                 self.keep.update(line.function.ufunc for line in task.operations)
@@ -101,14 +106,15 @@ def _extent(shape: Sequence[int], strides: Sequence[int], itemsize: int) -> tupl
     ) + itemsize
 
 
-def emit(
-    kernels: list[Kernel], signature: Signature, outputs: Sequence[Node], reuse: bool
-) -> _native.Program:
-    arena_bytes = plan_arena(kernels, reuse)
+def emit(kernels: list[Kernel], signature: Signature, outputs: Sequence[Node], level: int) -> _native.Program:
+    arena_bytes = plan_arena(kernels, reuse=level >= 1)
     if arena_bytes >= 1 << 62:
         raise MemoryError(f"cannot allocate {arena_bytes} bytes for temporaries")
-    emitter = _Emitter()
+    emitter = _Emitter(level)
     described = [emitter.kernel(kernel) for kernel in kernels]
+    if emitter.batch is not None:
+        emitter.batch.finish()
+        emitter.keep.add(emitter.batch)
     tasks = [task for kernel in kernels for task in kernel.tasks]
     return _native.Program(
         described,

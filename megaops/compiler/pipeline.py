@@ -10,6 +10,7 @@ from megaops.compiler.fuse import fuse
 from megaops.compiler.layout import lay_out
 from megaops.compiler.lower import Signature
 from megaops.compiler.ownership import assign_ownership
+from megaops.compiler.products import choose_product
 from megaops.compiler.simplify import simplify
 from megaops.compiler.storage import choose_stored
 from megaops.compiler.tile import tile
@@ -21,11 +22,13 @@ def compile_nodes(
 ) -> _native.Program:
     """`writes` maps an input to the value that the call leaves in it."""
     if level >= 1:
-        nodes, roots = simplify(nodes, [*outputs, *writes.values(), *writes])
+        nodes, roots = simplify(
+            nodes, [*outputs, *writes.values(), *writes], choose_product if level >= 2 else None
+        )
         outputs, writes = roots[: len(outputs)], dict(zip(writes, roots[len(outputs) :], strict=False))
     owned = assign_ownership(nodes, outputs, writes, [strides for *_, strides in signature])
     stored = choose_stored(owned, fuse=level >= 2)
     sweeps, transient = fuse(owned, stored, merge=level >= 2)
     tasks = lay_out(owned, sweeps, transient, signature)
     kernels = tile(tasks, fuse=level >= 2)
-    return emit(kernels, signature, outputs, reuse=level >= 1)
+    return emit(kernels, signature, outputs, level)

@@ -126,8 +126,10 @@ def _identity_of(node: Node) -> Any:
     return node if node.kind == INPUT else (node.kind, node.args, node.attr, node.shape, node.dtype)
 
 
-def simplify(nodes: Sequence[Node], roots: Sequence[Node]) -> tuple[list[Node], list[Node]]:
-    """The nodes that `roots` still need, in program order, and the new roots."""
+def simplify(
+    nodes: Sequence[Node], roots: Sequence[Node], further: Callable[[Node], Node | None] | None = None
+) -> tuple[list[Node], list[Node]]:
+    """The nodes that `roots` still need, in program order, and the new roots. `further` is one more rewrite."""
     replaced: dict[Node, Node] = {}
     seen: dict[Any, Node] = {}
     kept: list[Node] = []
@@ -140,7 +142,7 @@ def simplify(nodes: Sequence[Node], roots: Sequence[Node]) -> tuple[list[Node], 
                 replaced[old] = replaced[stand_in]
                 continue
             node = old.with_args(tuple([replaced[arg] for arg in old.args])) if old.args else old
-            better = _rewrite(node)
+            better = _rewrite(node) or (further and further(node))
             if better is None:
                 replaced[old] = first = seen.setdefault(_identity_of(node), node)
                 if first is node:

@@ -18,6 +18,7 @@ from typing import NamedTuple
 
 from megaops.compiler.tasks import SCRATCH, Access, Buffer, Kernel, Task, moving_task
 from megaops.core import size_of
+from megaops.core.routines import Division
 
 # A task with less work than this, about 20 microseconds, is not worth waking a thread for.
 PARALLEL_WORK = 300_000
@@ -71,7 +72,9 @@ def _divisible_dims(task: Task) -> list[int]:
     routine, rank = task.routine, task.batch_rank
     if routine is None:
         return [dim for dim in range(rank) if task.dims[dim] > 1]
-    dims = [] if routine.threaded else [*range(rank), *(rank + axis for axis in routine.divisible)]
+    dims = (
+        [] if routine.threaded else [*range(rank), *(rank + division.axis for division in routine.divisions)]
+    )
     return [
         dim for dim in dims if task.dims[dim] > 1 and all(a.strides[dim] for a in task.accesses if a.writes)
     ]
@@ -83,9 +86,16 @@ def _elements(task: Task) -> int:
     return max(access.extent(task.dims) for access in task.accesses if access.writes or task.routine.target)
 
 
+def _division(task: Task, dim: int) -> Division | None:
+    divisions = task.routine.divisions if task.routine else ()
+    return next((division for division in divisions if task.batch_rank + division.axis == dim), None)
+
+
 def _least_share(task: Task, dim: int) -> float:
     """The smallest part of `dim` that makes an efficient tile."""
     dims, elements, share = task.dims, _elements(task), 0.0
+    if (division := _division(task, dim)) is not None:
+        return min(division.least / dims[dim], 1.0)
     for access in task.accesses:
         step = abs(access.strides[dim])
         if access.writes and not step:
@@ -110,7 +120,8 @@ def _extend(cut: _Cut | None, task: Task, dim: int) -> _Cut | None:
             return None
         buffers[access.buffer] = (period if period == known else None, written or access.writes)
     units, dims, _, elements, share = cut or (0, (), None, 0, 0.0)
-    units, elements = math.gcd(units, task.dims[dim]), max(elements, _elements(task))
+    granule = (_division(task, dim) or Division(dim)).granule
+    units, elements = math.gcd(units, task.dims[dim] // granule), max(elements, _elements(task))
     return _Cut(units, (*dims, dim), buffers, elements, max(share, _least_share(task, dim)))
 
 

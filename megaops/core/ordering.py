@@ -10,7 +10,7 @@ import numpy as np
 from megaops import _native
 from megaops.core.dims import is_concrete
 from megaops.core.node import INT64, DType, Fault, Node, placeholder, strong
-from megaops.core.routines import Routine, call
+from megaops.core.routines import Division, Routine, call
 from megaops.core.views import expand_dims, full, transpose
 
 _OUT_OF_MEMORY = Fault(MemoryError, "cannot allocate the memory to sort {value} elements")
@@ -55,7 +55,7 @@ def scan(function: np.ufunc, x: Node, axis: int) -> Node:
         rows.shape[rank:],
         (tuple(range(len(own))),) * 2,
         (x.dtype,),
-        divisible=(1,) if side_by_side else (),
+        divisions=(Division(1, least=256),) if side_by_side else (),
         cost=2.0 if side_by_side else 16.0,
         parameters=(typed, x.dtype.itemsize),
         combine=function,

@@ -32,6 +32,14 @@ from megaops.core.reduction import reduce
 from megaops.core.views import broadcast_to, expand_dims, full, reshape, transpose
 
 
+class Division(NamedTuple):
+    """One of a routine's lengths that may be cut into tiles: of `least` or more, in multiples of `granule`."""
+
+    axis: int
+    least: int = 1
+    granule: int = 1
+
+
 class Routine(NamedTuple):
     """How to call a loop. Operands are the node's arguments and then its results."""
 
@@ -43,8 +51,8 @@ class Routine(NamedTuple):
     # For each operand, which of `lengths` its last axes are.
     axes: tuple[tuple[int, ...], ...]
     dtypes: tuple[DType, ...]
-    # Which of `lengths` may be cut into tiles. Leading axes may, wherever the results have them.
-    divisible: tuple[int, ...] = ()
+    # Leading axes may be cut into tiles too, wherever the results have them.
+    divisions: tuple[Division, ...] = ()
     # About how many simple vector operations there are for each point of `batch + lengths`.
     cost: float = 1.0
     parameters: tuple[int, ...] = ()

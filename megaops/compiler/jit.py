@@ -1,0 +1,94 @@
+"""Level 3's machine code, through llvmlite. It is cached in memory by the structure of each run."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import functools
+from typing import Any, NamedTuple
+
+from megaops.compiler.llvm_ir import Run, write_module
+
+_MAX_CACHED_RUNS = 2048
+# Code generation takes about 0.2 ms a line. Past this many new ones, a program uses the interpreter's loops.
+_MAX_NEW_LINES = 3000
+
+
+class _Code(NamedTuple):
+    address: int
+    # It owns the memory of the code, so a program keeps it.
+    engine: Any
+
+
+_cache: collections.OrderedDict[tuple[Run, str], _Code] = collections.OrderedDict()
+
+
+@functools.cache
+def _processor(isa: str) -> tuple[Any, str, str]:
+    from llvmlite import binding
+
+    binding.initialize_native_target()
+    binding.initialize_native_asmprinter()
+    target = binding.Target.from_triple(binding.get_process_triple())
+    if isa == "baseline":
+        return target, "", ""
+    features = binding.get_host_cpu_features()
+    if isa != "avx512":
+        features.update(
+            (name, False) for name in features if name.startswith(("avx512", "avx10", "evex", "amx"))
+        )
+    return target, binding.get_host_cpu_name(), features.flatten()
+
+
+def _compile(runs: list[Run], isa: str) -> list[_Code]:
+    from llvmlite import binding
+
+    target, name, features = _processor(isa)
+    context = binding.create_context()
+    module = binding.parse_assembly(write_module(runs), context)
+    module.verify()
+    engine = binding.create_mcjit_compiler(
+        module, target.create_target_machine(name, features, opt=1, jit=True)
+    )
+    engine.finalize_object()
+    return [_Code(engine.get_function_address(f"run{number}"), engine) for number in range(len(runs))]
+
+
+class Address:
+    """That of a run's code, once `Batch.finish` has compiled it."""
+
+    def __init__(self, code: _Code | None) -> None:
+        self.code = code
+
+    def __index__(self) -> int:
+        assert self.code is not None
+        return self.code.address
+
+
+class Batch:
+    """The runs of one program, which are compiled together since each module has a fixed cost."""
+
+    def __init__(self, isa: str) -> None:
+        self.isa = isa
+        self.addresses: dict[Run, Address] = {}
+        self.new_lines = 0
+
+    @property
+    def has_room(self) -> bool:
+        return self.new_lines < _MAX_NEW_LINES
+
+    def address_of(self, run: Run) -> Address:
+        if run not in self.addresses:
+            self.addresses[run] = Address(_cache.get((run, self.isa)))
+            # Counted even if cached, so that what is compiled never depends on what ran before.
+            self.new_lines += len(run.lines)
+        return self.addresses[run]
+
+    def finish(self) -> None:
+        missing = [run for run, address in self.addresses.items() if address.code is None]
+        for run, code in zip(missing, _compile(missing, self.isa) if missing else (), strict=True):
+            _cache[run, self.isa] = self.addresses[run].code = code
+        # Another thread may be trimming too.
+        with contextlib.suppress(KeyError):
+            while len(_cache) > _MAX_CACHED_RUNS:
+                _cache.popitem(last=False)
