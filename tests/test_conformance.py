@@ -85,3 +85,32 @@ def test_graph(graph):
     check(builder.get(), inputs, graph["results"], "through get()")
     for level in LEVELS:
         check(builder.compile(level), inputs, graph["results"], f"at level {level}")
+
+
+def check_gradients(op, inputs, recorded, how):
+    outputs, pullback = megaops.vjp(op, *inputs)
+    seeds = tuple(None if key is None else ARRAYS[key] for key in recorded["douts"])
+    gradients = pullback(seeds if isinstance(outputs, tuple) else seeds[0])
+    for gradient, key in zip(gradients, recorded["dinputs"], strict=True):
+        if key is not None:
+            np.testing.assert_allclose(gradient, ARRAYS[key], rtol=1e-4, atol=1e-5, err_msg=how, strict=True)
+
+
+@pytest.mark.parametrize(
+    "case", [c for c in CASES if "grad" in c and hasattr(ops, c["op"])], ids=lambda case: case["id"]
+)
+def test_gradient_of_case(case):
+    op = getattr(ops, case["op"])(**case["params"])
+    inputs = [ARRAYS[key] for key in case["inputs"]]
+    for level in LEVELS:
+        check_gradients(compile_op(op, len(inputs), level), inputs, case["grad"], f"at level {level}")
+
+
+@pytest.mark.parametrize(
+    "graph", [g for g in GRAPH_LIST if "grad" in g and can_build(g)], ids=lambda graph: graph["id"]
+)
+def test_gradient_of_graph(graph):
+    builder = build(graph)
+    inputs = [ARRAYS[key] for key in graph["inputs"]]
+    for level in LEVELS:
+        check_gradients(builder.compile(level), inputs, graph["grad"], f"at level {level}")

@@ -129,7 +129,7 @@ def _table(entries: Sequence[Backward]) -> str:
         for target in entry.targets:
             rows.setdefault(target.op, []).append(f"        {target.variant!r}: {value},\n")
     return (
-        "# By op, and then by ufunc or mode, where None stands for any other. A text says why there is no rule.\n"
+        "# By op, then by ufunc or mode, or None for any other. A text says why there is no rule.\n"
         "RULES: dict[str, dict[str | None, Rule | str]] = {\n"
         + "".join(f"    {op!r}: {{\n{''.join(lines)}    }},\n" for op, lines in rows.items())
         + "}\n"

@@ -364,7 +364,7 @@ Fold(add):
   no_need_buffer: [x]
 Fold(multiply):
   composite:
-    x: times_other_factors(g, x, axes)
+    x: times_other_factors(g, x)
 Fold(maximum), Fold(minimum), Fold(fmax), Fold(fmin):
   composite:
     x: shared_by_ties(g, x, out)

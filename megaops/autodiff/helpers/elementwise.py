@@ -31,31 +31,31 @@ def refuse(op: OpDef, reason: str) -> NoReturn:
     raise TypeError(f"cannot differentiate {describe_op(op)}: {reason}")
 
 
-def only(condition: Traced, g: Traced) -> Traced:
+def only(condition: Any, g: Traced) -> Any:
     """`g` where the condition holds, and 0 elsewhere. Unlike with `Masked`, the condition ends here."""
     return np.where(condition, g, 0)
 
 
-def share(g: Traced, wins: Traced, ties: Traced) -> Traced:
+def share(g: Traced, wins: Traced, ties: Traced) -> Any:
     """One operand's part of the gradient of a maximum or a minimum."""
     return np.where(ties, g * 0.5, only(wins, g))
 
 
-def nonzero(x: Traced) -> Traced:
+def nonzero(x: Traced) -> Any:
     """`x` with 1 in place of 0."""
     return np.where(x == 0, 1, x)
 
 
-def sigmoid(x: Traced) -> Traced:
+def sigmoid(x: Any) -> Any:
     return apply(Elemwise("sigmoid"), x)
 
 
-def lead(x: Traced, y: Traced) -> Traced:
+def lead(x: Traced, y: Traced) -> Any:
     """`x - y`, but 0 between equal infinities."""
     return np.where((x == y) & np.isinf(x), 0, x - y)
 
 
-def power_by_base(g: Traced, x: Traced, y: Traced) -> Traced | None:
+def power_by_base(g: Traced, x: Traced, y: Traced) -> Any:
     exponent = _constant(y)
     if exponent is None:
         # x ** 0 is flat at 0 too, where y * x ** (y - 1) would be 0 * inf.

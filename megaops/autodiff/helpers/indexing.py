@@ -53,7 +53,7 @@ def added_to_slice(op: Subtensor, g: Traced, bounds: Sequence[Traced]) -> Added:
     return Added(IncrSubtensor(items), (g, *numbers))
 
 
-def last_writes(op: Any, g: Traced, bounds: Sequence[Traced]) -> Traced:
+def last_writes(op: Any, g: Traced, bounds: Sequence[Traced]) -> Any:
     """The gradient of the values written. Where an index repeats, only the last of them remains."""
     selection = picked(op, g, bounds)
     writes = _numbered(selection)
@@ -61,7 +61,7 @@ def last_writes(op: Any, g: Traced, bounds: Sequence[Traced]) -> Traced:
     return np.where(picked(op, winners, bounds) == writes, selection, 0)
 
 
-def shared_at(op: Any, g: Traced, kept: Traced, taken: Traced, bounds: Sequence[Traced]) -> Traced:
+def shared_at(op: Any, g: Traced, kept: Any, taken: Any, bounds: Sequence[Traced]) -> Traced:
     """`g` divided by how many elements tie for each extreme: the one `kept`, and the values `taken`."""
     counts = apply(IndexingIncrMultiAxisVec(op.items), cast(kept, np.int32), taken, *bounds)
     return g / cast(np.maximum(counts, 1), np.promote_types(g.dtype, np.float32))

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from megaops._opdef import AddAxis, Fold, LayerNorm, Reduce, Require
+from megaops._opdef import AddAxis, Fold, LayerNorm, Reduce
 from megaops.autodiff.helpers import Shaped
 from megaops.autodiff.helpers.scans import product_before
 from megaops.trace.array import Traced, apply, cast, lengths_of, shape_operand
@@ -32,7 +32,7 @@ def averaged(g: Traced, x: Shaped) -> Traced:
     return g / cast(np.divide(math.prod(x.shape), np.maximum(math.prod(g.shape), 1)), g.dtype)
 
 
-def shared_by_ties(g: Traced, x: Traced, extreme: Traced, mode: Any = None) -> Traced:
+def shared_by_ties(g: Traced, x: Traced, extreme: Traced, mode: Any = None) -> Any:
     shape = shape_operand(extreme.shape)
     if extreme.dtype != x.dtype:
         # The result was rounded, and so may equal no element, or too many.
@@ -42,25 +42,21 @@ def shared_by_ties(g: Traced, x: Traced, extreme: Traced, mode: Any = None) -> T
     return np.where(ties, g / np.maximum(count, 1), 0)
 
 
-def times_other_factors(g: Traced, x: Traced, axes: Sequence[int] | None = None) -> Traced:
-    """`g` times the product of all elements but each one, along `axes` or else those that `g` lacks."""
-    if axes is None:
-        g, axes = _reduced_axes(g, x)
-    for axis in axes:
-        g = g * (product_before(x, axis) * np.flip(product_before(np.flip(x, axis), axis), axis))
-        x = apply(Fold(np.multiply, [axis]), x)
-    return g
-
-
-def _reduced_axes(g: Traced, x: Traced) -> tuple[Traced, list[int]]:
-    axes, lengths = [], (1,) * (x.ndim - g.ndim) + lengths_of(g)
+def times_other_factors(g: Traced, x: Any) -> Traced:
+    """`g` times the product of all elements but each one, along the axes where `g` has length 1."""
+    lengths = (1,) * (x.ndim - g.ndim) + lengths_of(g)
+    shape = (1,) * (x.ndim - g.ndim) + g.shape
     for axis, (kept, length) in enumerate(zip(lengths, lengths_of(x), strict=True)):
-        if kept == 1:
-            axes.append(axis)
-        elif kept != length:
-            message = "the gradient of a product needs to know which axes are reduced; use constant 1s"
-            g = apply(Require(False, [*map(ord, message)]), g, g.shape[axis - x.ndim] == x.shape[axis])
-    return g, axes
+        if kept == length:
+            continue
+        others = product_before(x, axis) * np.flip(product_before(np.flip(x, axis), axis), axis)
+        product: Any = apply(Fold(np.multiply, [axis]), x)
+        if kept != 1:
+            # An open length may yet turn out to be 1.
+            reduced = shape[axis] == 1
+            others, product = np.where(reduced, others, 1), np.where(reduced, product, x)
+        g, x = g * others, product
+    return g
 
 
 def per_row(op: LayerNorm, statistic: Traced) -> Traced:
@@ -69,7 +65,7 @@ def per_row(op: LayerNorm, statistic: Traced) -> Traced:
 
 def layer_norm_by_input(
     op: LayerNorm, gradients: Sequence[Any], normalized: Traced, scale: Traced, affine: Sequence[Traced]
-) -> Traced:
+) -> Any:
     """Each output adds a constant and a multiple of `normalized` to a row, so these are summed by row."""
     g, g_mean, g_scale = gradients
     axes = tuple(range(normalized.ndim - op.normalized_dim, normalized.ndim))

@@ -1,0 +1,145 @@
+"""Inputs at which each gradient rule is checked. They keep clear of kinks, but not of zeros in products."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from megaops import _opdef as ops
+from megaops.rules import rule_for
+
+RNG = np.random.default_rng(4)
+
+
+class Sample(NamedTuple):
+    op: ops.OpDef
+    # Float arrays are differentiated, and anything else is a constant.
+    inputs: tuple
+
+
+def sample(op, *inputs):
+    return Sample(op, inputs)
+
+
+def real(*shape, low=-2.0, high=2.0):
+    return np.asarray(RNG.uniform(low, high, shape))
+
+
+def with_zeros(*shape):
+    x = real(*shape)
+    x.flat[[1, 5, 6, 7]] = 0
+    return x
+
+
+DOMAINS = {
+    name: bounds
+    for bounds, names in {
+        (0.3, 3): "sqrt log log2 log10 log1p power float_power pow betaln xlogy",
+        (0.1, 0.9): "arcsin arccos arctanh asin acos atanh atanh_grad erfinv erfcinv logit",
+        (1.2, 3): "arccosh acosh acosh_grad",
+        (-8, 8): "relu6 relu6_grad hsigmoid hsigmoid_grad h_swish h_swish_grad",
+    }.items()
+    for name in names.split()
+}
+SPECIAL = (
+    "erf erfc erfcx erfinv erfcinv expit logit log_expit gammaln digamma betaln xlogy ndtr log_ndtr".split()
+)
+NUMPY_UFUNCS = sorted(
+    {u for u in vars(np).values() if isinstance(u, np.ufunc) and u.signature is None},
+    key=lambda u: u.__name__,
+)
+
+
+def operands(name, count):
+    shapes = [(3, 7), (7,), (3, 1), ()][:count]
+    low, high = DOMAINS.get(name.lower(), (-2, 2))
+    return [real(*shape, low=low, high=high) for shape in shapes]
+
+
+def elementwise_samples():
+    for ufunc in [*NUMPY_UFUNCS, *(getattr(special, name) for name in SPECIAL)]:
+        if "d" * ufunc.nin + "->d" in [types[: ufunc.nin + 3] for types in ufunc.types]:
+            yield sample(ops.Ufunc(ufunc), *operands(ufunc.__name__, ufunc.nin))
+    for name in ops.Elemwise.Mode.__members__:
+        if name not in ("NOT", "AND", "OR", "XOR", "SHL", "SHR", "RMULH"):
+            op = ops.Elemwise(name)
+            yield sample(op, *operands(name, rule_for(op).inputs(op)))
+    yield sample(ops.Ufunc(np.ldexp), real(3), np.array([-2, 0, 5]))
+    yield sample(ops.Ufunc(np.heaviside), np.array([-1, 0, 2]), real(3))
+    yield sample(ops.Ufunc(special._ufuncs._zeta), 3, real(4, low=0.3))
+    yield sample(ops.Ufunc(special.log_ndtr), np.array([-30.0, -1.0, 0.0, 2.0, 50.0]))
+    yield sample(ops.Ufunc(np.logaddexp), np.ones(2), np.ones(2))
+    yield sample(ops.Ufunc(np.power), np.array([[-1.5], [0.0], [2.0]]), np.arange(4, dtype=np.uint8))
+    yield sample(ops.Ufunc(np.power), real(3, low=0.3), np.array([0.0, 1.0, 2.0]))
+    yield sample(ops.Ufunc(np.power), 2, real(3))
+    for exponent in (0, 1, 2, 3, -2):
+        yield sample(ops.Ufunc(np.power), np.array([-1.5, 0.0 if exponent >= 0 else 0.5, 2.0]), exponent)
+
+
+def reduction_samples():
+    for name in "add multiply maximum minimum fmax fmin logaddexp logaddexp2 hypot".split():
+        yield sample(ops.Fold(getattr(np, name), [0, 2]), real(2, 3, 2))
+    for name in "add subtract multiply divide maximum logaddexp floor_divide".split():
+        yield sample(ops.Scan(getattr(np, name), 1), real(2, 6))
+    for mode in ops.Reduce.Mode.__members__:
+        yield sample(ops.Reduce(mode), real(2, 3))
+        yield sample(ops.Reduce(mode, -2, keepdim=False), real(2, 3, 2))
+        yield sample(ops.Reduce(mode), real(2, 3, 4), (3, 1))
+    yield sample(ops.Fold(np.multiply, [1]), with_zeros(3, 4))
+    yield sample(ops.Scan(np.multiply, -1), with_zeros(3, 4))
+    yield sample(ops.Scan(np.multiply, 0), real(1))
+    yield sample(ops.Softmax(0), real(3, 4))
+    yield sample(ops.LayerNorm(True, 1e-3, 2, 6), real(4, 2, 3), real(2, 3), real(2, 3))
+    yield sample(ops.LayerNorm(False, 1e-3, 1, 3), real(4, 3))
+    yield sample(ops.Sort(-2), real(2, 4, 3))
+
+
+def shape_samples():
+    for op in (ops.Identity(), ops.Copy(), ops.TypeCvt("float64"), ops.Expect([], [-1, 3], "float64")):
+        yield sample(op, real(2, 3))
+    yield sample(ops.Where(), real(2, 3) > 0, real(3), real(2, 1))
+    yield sample(ops.Require(), real(3), np.ones((2, 3), bool))
+    yield sample(ops.Reshape(0), real(2, 3), (-1, 2))
+    yield sample(ops.Broadcast([2, 3, 4]), real(3, 1))
+    yield sample(ops.Dimshuffle([3, -1, 0, 2]), real(2, 1, 3, 4))
+    yield sample(ops.AddAxis([0, 2]), real(2, 3))
+    yield sample(ops.RemoveAxis([0, 1]), real(1, 2, 1))
+    yield sample(ops.Concat(-1), real(2, 3), np.ones((2, 2), int), real(2, 1))
+    yield sample(ops.Split(1, 2), real(2, 5))
+    yield sample(ops.Split(0), real(5), 2, 0, 3)
+    yield sample(ops.Windows(-2, 3), real(5, 2))
+
+
+def indexing_samples():
+    sliced = [(0, False, False, False, True), (1, True, False, True, False)]
+    yield sample(ops.Subtensor(sliced), real(3, 5), -1, 3, -2)
+    stated = [(2147483647, 2147483647, 2147483647, 1), (-2147483648, 2147483647, -2, 2147483647)]
+    yield sample(ops.Subtensor(sliced, stated), real(3, 5))
+    for op in (ops.SetSubtensor, ops.IncrSubtensor):
+        yield sample(op(sliced), real(3, 5), real(2), -1, 3, -2)
+        yield sample(op(sliced), real(3, 5), real(1, 1), 0, 1, 1)
+    apart = [(0, False, False, False, True), (2, False, False, False, True)]
+    repeating = np.array([1, 2, -1, 1, 1]), np.array([0, 1, 1, 0, 0])
+    yield sample(ops.IndexingMultiAxisVec(apart), real(3, 2, 2), *repeating)
+    names = "add subtract multiply divide maximum minimum fmax fmin logaddexp".split()
+    writes = [ops.UfuncAt(getattr(np, name), apart) for name in names]
+    for op in (ops.IndexingSetMultiAxisVec(apart), ops.IndexingIncrMultiAxisVec(apart), *writes):
+        yield sample(op, real(3, 2, 2), real(5, 2), *repeating)
+    yield sample(ops.IndexingSetMultiAxisVec(apart), real(3, 2, 2), real(2), *repeating)
+    yield sample(ops.UfuncAt(np.multiply, apart), real(3, 2, 2), with_zeros(5, 2), *repeating)
+
+
+def product_samples():
+    def operand(shape, transposed):
+        return real(*shape).swapaxes(-1, -2).copy() if transposed and len(shape) > 1 else real(*shape)
+
+    for a in [(3,), (2, 3), (5, 2, 3)]:
+        for b in [(3,), (3, 4), (5, 3, 4)]:
+            for flags in [(False, False), (False, True), (True, False), (True, True)]:
+                yield sample(ops.MatrixMul(*flags), operand(a, flags[0]), operand(b, flags[1]))
+    yield sample(ops.BatchedMatrixMul(), real(2, 1, 2, 3), real(3, 3, 2))
+    yield sample(ops.Dot(), real(3), real(3))
+
+
+ELEMENTWISE = list(elementwise_samples())
+STRUCTURAL = [*reduction_samples(), *shape_samples(), *indexing_samples(), *product_samples()]
