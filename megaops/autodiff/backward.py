@@ -7,7 +7,8 @@ respect to that is the forward derivative.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,15 +17,33 @@ from megaops._opdef import Elemwise, Identity, PythonArithmetic, StopGradient, T
 from megaops.autodiff.cotangents import Masked, dense, fitted, total, zeros_like
 from megaops.autodiff.rules import find_rule
 from megaops.graph.subgraph import Step, describe_op
-from megaops.trace.array import Traced, variable_of, wrap
-from megaops.trace.recorder import Recorder, Variable, current_recorder
+from megaops.trace.array import Traced, lengths_of, reshaped, variable_of, wrap
+from megaops.trace.recorder import Variable, current_recorder
 
 # A mask from `where` is carried back through these.
 _ELEMENTWISE = (Ufunc, Elemwise, PythonArithmetic, TypeCvt, Identity, Where)
 
 
-def is_differentiable(x: Traced | Variable) -> bool:
-    return (x.node if type(x) is Variable else x).dtype.kind == "f"  # type: ignore[union-attr]
+class NotLinear(TypeError):
+    """A custom backward half is not linear in its gradients, so no forward derivative goes with it."""
+
+
+@contextlib.contextmanager
+def differentiating() -> Iterator[None]:
+    """Marks steps that a tape is going to be made of."""
+    recorder = current_recorder()
+    recorder.differentiating += 1
+    try:
+        yield
+    finally:
+        recorder.differentiating -= 1
+
+
+def fresh_variable(x: Any) -> Variable:
+    """The same value as a variable of its own, so that other uses of `x` are not differentiated."""
+    variable = variable_of(x)
+    op = PythonArithmetic(np.positive) if variable.node.weak else Identity()
+    return current_recorder().emit(op, [variable])[0]
 
 
 def _fail(step: Step, reason: str) -> TypeError:
@@ -33,53 +52,71 @@ def _fail(step: Step, reason: str) -> TypeError:
 
 
 class Tape:
-    """The steps recorded from `start` until now, as a function of `sources`."""
+    """The steps recorded from `start` until now, as a function from `inputs` to `outputs`."""
 
-    def __init__(self, start: int, sources: Sequence[Variable]) -> None:
-        self.recorder: Recorder = current_recorder()
-        self.sources = sources
-        variables = self.recorder.variables
-        self.active = active = {source.number for source in sources}
-        self.steps = []
-        for step in self.recorder.steps[start:]:
-            if type(step.op) is not StopGradient and not active.isdisjoint(step.inputs):
-                self.steps.append(step)
-                active.update(number for number in step.outputs if variables[number].node.dtype.kind in "fc")
+    def __init__(self, start: int, inputs: Sequence[Traced], outputs: Sequence[Traced]) -> None:
+        self._recorder = recorder = current_recorder()
+        self._inputs, self._outputs = [*map(variable_of, inputs)], [*map(variable_of, outputs)]
+        # The variables that depend on the inputs, and the steps that read them.
+        self._active = active = {variable.number for variable in self._inputs}
+        self._complex: set[int] = set()
+        self._steps = []
+        for step in recorder.steps[start:]:
+            if not active.isdisjoint(step.inputs) and type(step.op) is not StopGradient:
+                self._steps.append(step)
+                for number in step.outputs:
+                    kind = recorder.variables[number].node.dtype.kind
+                    if kind in "fc":
+                        active.add(number)
+                    if kind == "c":
+                        self._complex.add(number)
 
-    def _value(self, number: int) -> Traced:
-        return wrap(self.recorder.variables[number])
-
-    def pull(self, outputs: Sequence[Variable], gradients: Sequence[Any]) -> list[Traced]:
-        """The gradient of each source, given those of `outputs`, of which some may be None."""
+    def pull(self, gradients: Sequence[Any]) -> list[Traced]:
+        """The gradient of each input, given that of each output, or None for zeros."""
+        if current_recorder() is not self._recorder:
+            raise TypeError("a pullback that was made inside a trace cannot be called in another")
         parts: dict[int, list[Any]] = {}
-        for output, gradient in zip(outputs, gradients, strict=True):
-            if gradient is not None and output.number in self.active:
-                parts.setdefault(output.number, []).append(fitted(gradient, wrap(output)))
-        for step in reversed(self.steps):
-            if any(number in parts for number in step.outputs):
-                with self.recorder.attributed_to(step):
+        for output, gradient in zip(self._outputs, gradients, strict=True):
+            if gradient is not None and output.number in self._active:
+                seed, y = wrap(variable_of(gradient)), wrap(output)
+                # Open lengths can only be checked by the program, which a reshape does.
+                seed = seed if lengths_of(seed) == output.node.shape else reshaped(seed, y.shape)
+                parts.setdefault(output.number, []).append(fitted(seed, y))
+        waiting = parts.keys()
+        for step in reversed(self._steps):
+            if not waiting.isdisjoint(step.outputs):
+                with self._recorder.attributed_to(step):
                     self._pull_step(step, parts)
         found = []
-        for source in self.sources:
+        for source in self._inputs:
             x = wrap(source)
-            found.append(dense(total(parts[source.number], x)) if source.number in parts else zeros_like(x))
+            gradient = dense(total(parts[source.number], x)) if source.number in parts else zeros_like(x)
+            # Rules hand one array to several inputs, and the caller may write to each.
+            found.append(wrap(variable_of(gradient)))
         return found
 
     def _pull_step(self, step: Step, parts: dict[int, list[Any]]) -> None:
-        inputs, outputs = [*map(self._value, step.inputs)], [*map(self._value, step.outputs)]
-        wanted = [number in self.active for number in step.inputs]
-        if any(x.dtype.kind == "c" for x in inputs + outputs):
+        op, variables = step.op, self._recorder.variables
+        if self._complex and not self._complex.isdisjoint(step.inputs):
             raise _fail(step, "there are no rules for complex numbers")
-        rule = self.recorder.custom_rules.get(id(step.op)) or find_rule(step.op)
+        rule = self._recorder.custom_rules.get(id(op)) or find_rule(op)
         if isinstance(rule, str):
             raise _fail(step, rule)
-        arriving = [
-            total(parts.pop(n), y) if n in parts else None for n, y in zip(step.outputs, outputs, strict=True)
+        inputs = [wrap(variables[number]) for number in step.inputs]
+        outputs = [wrap(variables[number]) for number in step.outputs]
+        wanted = [number in self._active for number in step.inputs]
+        arriving: list[Any] = [
+            total(parts.pop(number), y) if number in parts else None
+            for number, y in zip(step.outputs, outputs, strict=True)
         ]
+        reached = [gradient for gradient in arriving if gradient is not None]
         mask = None
-        if len(arriving) == 1 and type(arriving[0]) is Masked and isinstance(step.op, _ELEMENTWISE):
-            arriving[0], mask = arriving[0]
-        gradients = rule(step.op, inputs, outputs, [g if g is None else dense(g) for g in arriving], wanted)
+        if len(reached) == 1 and type(reached[0]) is Masked and isinstance(op, _ELEMENTWISE):
+            value, mask = reached[0]
+            arriving = [None if gradient is None else value for gradient in arriving]
+        elif isinstance(op, _ELEMENTWISE) and all(type(gradient) is Masked for gradient in reached):
+            mask = reached[0].mask | reached[1].mask
+        gradients = rule(op, inputs, outputs, [*map(dense, arriving)], wanted)
         for number, x, gradient, is_wanted in zip(step.inputs, inputs, gradients, wanted, strict=True):
             if is_wanted and gradient is not None:
                 if mask is not None:
@@ -87,17 +124,17 @@ class Tape:
                     gradient = Masked(gradient.value, gradient.mask & mask) if own else Masked(gradient, mask)
                 parts.setdefault(number, []).append(fitted(gradient, x))
 
-    def linearized(self, outputs: Sequence[Variable]) -> Callable[[Sequence[Any]], list[Traced]]:
-        """The function from the tangents of the sources to those of `outputs`."""
-        probes = [fresh_variable(zeros_like(wrap(output))) for output in outputs]
-        start = len(self.recorder.steps)
-        pulled = [variable_of(gradient) for gradient in self.pull(outputs, [wrap(probe) for probe in probes])]
-        transposed = Tape(start, probes)
-        return lambda tangents: transposed.pull(pulled, tangents)
-
-
-def fresh_variable(x: Any) -> Variable:
-    """The same value as a variable of its own, so that other uses of `x` are not differentiated."""
-    variable = variable_of(x)
-    op = PythonArithmetic(np.positive) if variable.node.weak else Identity()
-    return current_recorder().emit(op, [variable])[0]
+    def transposed(self) -> Tape:
+        """The tape whose `pull` takes the tangents of this one's inputs to those of its outputs."""
+        probes = [wrap(fresh_variable(zeros_like(wrap(output)))) for output in self._outputs]
+        start = len(self._recorder.steps)
+        with differentiating():
+            pulled = self.pull(probes)
+        custom_rules = self._recorder.custom_rules
+        for step in self._steps if custom_rules else ():
+            if (rule := custom_rules.get(id(step.op))) is not None and not rule.is_linear:
+                raise NotLinear(
+                    f"cannot differentiate {rule.name} in forward mode: its backward half is not linear in "
+                    "the gradients; use grad or vjp"
+                )
+        return Tape(start, probes, pulled)

@@ -8,7 +8,7 @@ import numpy as np
 
 from megaops._opdef import Broadcast, OpDef, Reduce, Where
 from megaops.core.dims import is_concrete
-from megaops.trace.array import Traced, apply, cast, lengths_of, lift, shape_operand
+from megaops.trace.array import Traced, apply, cast, lengths_of, lift, shape_operand, variable_of, wrap
 
 
 class Masked(NamedTuple):
@@ -31,8 +31,11 @@ class Added(NamedTuple):
     operands: tuple[Any, ...]
 
 
-def filled_like(x: Traced, value: float) -> Traced:
-    return apply(Broadcast(), np.array(value, x.dtype), shape_operand(x.shape))
+def filled_like(x: Traced, value: float, dtype: Any = None) -> Traced:
+    filling = np.array(value, x.dtype if dtype is None else dtype)
+    if not lengths_of(x):
+        return wrap(variable_of(filling))
+    return apply(Broadcast(), filling, shape_operand(x.shape))
 
 
 def zeros_like(x: Traced) -> Traced:
@@ -45,10 +48,10 @@ def _sum_like(gradient: Traced, x: Traced) -> Traced:
     if found == wanted:
         return gradient
     if not is_concrete(found + wanted) or np.broadcast_shapes(found, wanted) != found:
-        gradient = gradient + filled_like(cast(x, gradient.dtype), -0.0)
-    return (
-        gradient if lengths_of(gradient) == wanted else apply(Reduce("sum"), gradient, shape_operand(x.shape))
-    )
+        gradient = gradient + filled_like(x, -0.0, gradient.dtype)
+        if lengths_of(gradient) == wanted:
+            return gradient
+    return apply(Reduce("sum"), gradient, shape_operand(x.shape))
 
 
 def fitted(gradient: Any, x: Traced) -> Traced | Masked | Added:
@@ -60,9 +63,9 @@ def fitted(gradient: Any, x: Traced) -> Traced | Masked | Added:
     value, mask = gradient
     if lengths_of(value) == lengths_of(x):
         return Masked(cast(value, x.dtype), mask)
-    dense = Masked(value, mask).dense()
-    reached = _sum_like(cast(mask, np.float32) + zeros_like(cast(dense, np.float32)), x) > 0
-    return Masked(cast(_sum_like(dense, x), x.dtype), reached)
+    # An element that was broadcast is masked only where all of its copies are.
+    reached = _sum_like(cast(mask, np.float32), x) > 0
+    return Masked(cast(_sum_like(gradient.dense(), x), x.dtype), reached)
 
 
 def total(parts: list[Traced | Masked | Added], x: Traced) -> Traced | Masked:
@@ -82,5 +85,5 @@ def total(parts: list[Traced | Masked | Added], x: Traced) -> Traced | Masked:
     return Masked(result, mask) if all(type(part) is Masked for part in parts) else result
 
 
-def dense(gradient: Traced | Masked) -> Traced:
-    return gradient.dense() if type(gradient) is Masked else gradient  # type: ignore[return-value]
+def dense(gradient: Any) -> Any:
+    return gradient.dense() if type(gradient) is Masked else gradient

@@ -1,4 +1,8 @@
-"""Functions that bring their own backward half."""
+"""Functions that bring their own backward half.
+
+The forward half is traced in line. Its results then pass through a `CustomGradient` step, which also reads
+the arguments, and whose rule traces the backward half.
+"""
 
 from __future__ import annotations
 
@@ -7,24 +11,80 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from megaops._opdef import CustomGradient, StopGradient
-from megaops.autodiff.backward import fresh_variable, is_differentiable
+import numpy as np
+
+from megaops._opdef import CustomGradient, GetVarShape, Reduce, StopGradient, Ufunc
 from megaops.autodiff.cotangents import zeros_like
-from megaops.autodiff.evaluation import as_traced, is_numeric, matching, refill
-from megaops.trace.array import Memory, Traced, variable_of, wrap
-from megaops.trace.recorder import Recorder, active_recorder
-from megaops.trace.trees import leaves, map_leaves
+from megaops.autodiff.evaluation import check_argnums, positions_of, watched_copy
+from megaops.autodiff.nesting import Nesting, float_leaves, holds_floats, refill
+from megaops.graph.subgraph import Step
+from megaops.trace.array import Traced, variable_of, wrap
+from megaops.trace.recorder import active_recorder, current_recorder
+from megaops.trace.stopping import as_it_is_now
+from megaops.trace.trees import leaves
+
+_SUMS = (np.add, np.subtract, np.negative, np.positive)
 
 
-def _floats(tree: Any) -> list[Traced | None]:
-    found = (as_traced(leaf) if is_numeric(leaf) else None for leaf in leaves(tree))
-    return [wrap(variable_of(x)) if x is not None and is_differentiable(x) else None for x in found]
+def _is_linear_step(step: Step, varies: list[bool]) -> bool:
+    if type(step.op) is Ufunc:
+        ufunc = step.op.ufunc
+        if ufunc in _SUMS:
+            return True
+        return (ufunc is np.multiply and not all(varies)) or (ufunc is np.divide and not varies[1])
+    if type(step.op) is Reduce:
+        return step.op.mode in (Reduce.Mode.SUM, Reduce.Mode.MEAN)
+    variables = current_recorder().variables
+    return all(variables[number].node.dtype.kind == "f" for number in step.outputs)
 
 
-def _own_copy(leaf: Any) -> Any:
-    if type(leaf) is not Traced or not is_differentiable(leaf):
+def _is_linear(steps: Sequence[Step], gradients: Sequence[Traced]) -> bool:
+    """Whether the steps only move, scale and add up the gradients, and do not clip or normalise them."""
+    varying = {variable_of(gradient).number for gradient in gradients}
+    for step in steps:
+        if not varying.isdisjoint(step.inputs) and type(step.op) is not GetVarShape:
+            if not _is_linear_step(step, [number in varying for number in step.inputs]):
+                return False
+            varying.update(step.outputs)
+    return True
+
+
+def _snapshot(tree: Any) -> Any:
+    return refill(tree, map(as_it_is_now, leaves(tree)))
+
+
+class _Rule:
+    """For a `CustomGradient` step. Its inputs are the results, the arguments, and whatever else was read."""
+
+    def __init__(self, name: str, bwd: Any, leading: Any, arguments: Nesting, results: Nesting) -> None:
+        self.name, self.is_linear = name, True
+        self._bwd, self._leading, self._arguments, self._results = bwd, leading, arguments, results
+
+    def __call__(
+        self, op: Any, inputs: list[Traced], outputs: list[Traced], gradients: list[Any], wanted: list[bool]
+    ) -> list[Any]:
+        others = wanted[len(outputs) + sum(map(bool, self._arguments.types)) :]
+        if any(others):
+            raise TypeError(
+                f"{self.name} uses a differentiated value that is not one of its arguments; pass it in"
+            )
+        recorder = current_recorder()
+        given = [zeros_like(y) if g is None else g for y, g in zip(outputs, gradients, strict=True)]
+        start = len(recorder.steps)
+        # The backward half may write to what it gets, and may be traced again.
+        found = self._bwd(*_snapshot(self._leading), self._results.fill(map(as_it_is_now, given)))
+        if not isinstance(found, (tuple, list)):
+            raise TypeError(f"the backward half of {self.name} must return a tuple, with a gradient for each argument")
+        own = self._arguments.flatten(found, f"the gradients from {self.name}")
+        own = [g if g is None else wrap(variable_of(g)) for g in own]
+        self.is_linear = _is_linear(recorder.steps[start:], given)
+        return [*[None] * len(outputs), *own, *[None] * len(others)]
+
+
+def _read_only_copy(leaf: Any) -> Any:
+    if type(leaf) is not Traced or not holds_floats(leaf):
         return leaf
-    copy = Traced(Memory(fresh_variable(leaf)), leaf._kind, leaf._layout)
+    copy = watched_copy(leaf)
     copy._memory.refusal_to_write = "a custom_vjp function cannot write to its arguments; write to a copy"
     return copy
 
@@ -41,8 +101,17 @@ class custom_vjp:
         if not callable(fun):
             raise TypeError(f"custom_vjp takes a function, not {type(fun).__name__}")
         functools.update_wrapper(self, fun, updated=())
-        self._nondiff = tuple(nondiff_argnums)
-        self._halves = [fun]
+        self._name = f"the custom_vjp function {getattr(fun, '__name__', fun)!r}"
+        self._nondiff = check_argnums(nondiff_argnums)
+        self._functions = [fun]
+
+    def __reduce__(self) -> Any:
+        """By name if it has taken the place of `fun`, which pickle can then no longer find."""
+        fun = self._functions[0]
+        name = getattr(fun, "__qualname__", "")
+        if getattr(fun, "__globals__", {}).get(name) is self:
+            return name
+        return custom_vjp, (fun, self._nondiff), {"_functions": self._functions}
 
     def defvjp(self, fwd: Callable[..., Any], bwd: Callable[..., Any]) -> None:
         """`fwd(*args)` returns `(results, residuals)`. `bwd(residuals, gradients)` returns a tuple with a
@@ -50,85 +119,46 @@ class custom_vjp:
         """
         if not (callable(fwd) and callable(bwd)):
             raise TypeError("defvjp takes two functions, the forward half and the backward half")
-        self._halves[1:] = [fwd, bwd]
+        self._functions[1:] = [fwd, bwd]
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         recorder = active_recorder()
         if recorder is None:
-            return self._halves[0](*args, **kwargs)
-        fun, *halves = recorder.outside.adopt(self._halves)
+            return self._functions[0](*args, **kwargs)
+        fun, *halves = recorder.outside.adopt(self._functions)
         if not halves:
-            raise TypeError(
-                f"the custom_vjp function {self._name} has no gradient yet: call its defvjp first"
-            )
-        bound = inspect.signature(self._halves[0]).bind(*args, **kwargs)
+            raise TypeError(f"{self._name} has no gradient yet: call its defvjp first")
+        bound = inspect.signature(self._functions[0]).bind(*args, **kwargs)
         bound.apply_defaults()
         if bound.kwargs:
-            raise TypeError(f"the custom_vjp function {self._name} cannot have keyword-only parameters")
-        fwd, bwd = halves
-        return self._record(
-            recorder, fwd if recorder.differentiating else lambda *a: (fun(*a), None), bwd, bound.args
-        )
+            raise TypeError(f"{self._name} cannot have keyword-only parameters")
+        fwd = halves[0] if recorder.differentiating else lambda *args: (fun(*args), None)
+        return self._record(fwd, halves[1], bound.args)
 
-    @property
-    def _name(self) -> str:
-        return repr(getattr(self, "__name__", self._halves[0]))
-
-    def _record(self, recorder: Recorder, fwd: Any, bwd: Any, args: Sequence[Any]) -> Any:
-        fixed = [args[position] for position in self._nondiff]
-        primals = tuple(arg for position, arg in enumerate(args) if position not in self._nondiff)
-        inputs, first_own = _floats(primals), len(recorder.variables)
-        copies = [arg if i in self._nondiff else map_leaves(_own_copy, arg) for i, arg in enumerate(args)]
+    def _record(self, fwd: Any, bwd: Any, args: Sequence[Any]) -> Any:
+        recorder = current_recorder()
+        fixed = sorted(positions_of(self._nondiff, len(args)))
+        primals = tuple(arg for position, arg in enumerate(args) if position not in fixed)
+        sources = [variable_of(x) for x in float_leaves(primals)]
+        first_own = len(recorder.variables)
+        passed = [
+            arg if position in fixed else refill(arg, map(_read_only_copy, leaves(arg)))
+            for position, arg in enumerate(args)
+        ]
         start = len(recorder.steps)
-        returned = fwd(*copies)
+        returned = fwd(*passed)
         if not isinstance(returned, (tuple, list)) or len(returned) != 2:
-            raise TypeError(
-                f"the forward half of {self._name} must return a pair: its results and the residuals"
-            )
+            raise TypeError(f"the forward half of {self._name} must return a pair: results and residuals")
         value, residuals = returned
-        residuals = map_leaves(
-            lambda x: Traced(Memory(variable_of(x)), x._kind) if type(x) is Traced else x, residuals
-        )
-        outputs = _floats(value)
-        results = [variable_of(y) for y in outputs if y is not None]
+        results = [variable_of(y) for y in float_leaves(value)]
         if not results:
             return value
-        read = {number for step in recorder.steps[start:] for number in step.inputs}.union(
-            y.number for y in results
-        )
+
+        read = {y.number for y in results}.union(*(step.inputs for step in recorder.steps[start:]))
         captured = [recorder.variables[number] for number in sorted(read) if number < first_own]
-        sources = [variable_of(x) for x in inputs if x is not None]
-
-        def rule(
-            op: Any, _inputs: Any, given: list[Traced], gradients: list[Any], wanted: list[bool]
-        ) -> list[Any]:
-            if any(wanted[len(results) + len(sources) :]):
-                raise TypeError(
-                    f"{self._name} uses a differentiated value that is not one of its arguments; pass it in"
-                )
-            filled = iter([zeros_like(y) if g is None else g for y, g in zip(given, gradients, strict=True)])
-            found = bwd(
-                *fixed, residuals, refill(value, (None if y is None else next(filled) for y in outputs))
-            )
-            if not isinstance(found, (tuple, list)) or len(found) != len(primals):
-                raise TypeError(
-                    f"the backward half of {self._name} must return a tuple of {len(primals)} gradients"
-                )
-            whole = tuple(
-                map_leaves(lambda _: None, x) if g is None else g for x, g in zip(primals, found, strict=True)
-            )
-            checked = matching(whole, primals, inputs, f"gradients from {self._name}")
-            own = [g for g, x in zip(checked, inputs, strict=True) if x is not None]
-            return [*[None] * len(results), *own, *[None] * len(captured)]
-
+        leading = _snapshot((*(args[position] for position in fixed), residuals))
         op = CustomGradient(len(results))
-        recorder.custom_rules[id(op)] = rule
+        recorder.custom_rules[id(op)] = _Rule(self._name, bwd, leading, Nesting(primals), Nesting(value))
         stopped = [recorder.emit(StopGradient(), [y])[0] for y in results]
         marked = iter(recorder.emit(op, [*stopped, *sources, *captured]))
-        return refill(
-            value,
-            (
-                leaf if y is None else wrap(next(marked))
-                for leaf, y in zip(leaves(value), outputs, strict=True)
-            ),
-        )
+        return refill(value, [wrap(next(marked)) if holds_floats(leaf) else leaf for leaf in leaves(value)])

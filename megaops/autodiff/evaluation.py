@@ -3,87 +3,92 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
-import numpy as np
+from megaops.autodiff.backward import Tape, differentiating, fresh_variable
+from megaops.autodiff.nesting import Nesting, float_leaves, refill, type_of
+from megaops.trace.array import Memory, Traced, assign, is_python_number, lift, wrap
+from megaops.trace.numbers import Host
+from megaops.trace.recorder import Variable, current_recorder, refusal
+from megaops.trace.trees import leaves
 
-from megaops.autodiff.backward import Tape, fresh_variable, is_differentiable
-from megaops.core import unify
-from megaops.graph.arrays import WEAK_TYPES
-from megaops.trace.array import (
-    Memory,
-    Traced,
-    assign,
-    cast,
-    is_python_number,
-    lengths_of,
-    lift,
-    variable_of,
-    wrap,
-)
-from megaops.trace.recorder import Variable, current_recorder
-from megaops.trace.trees import leaves, leaves_with_paths, map_leaves
+Argnums: TypeAlias = int | tuple[int, ...]
 
 
-def is_numeric(value: Any) -> bool:
-    return type(value) is Traced or isinstance(value, (np.ndarray, np.number, np.bool_, *WEAK_TYPES))
-
-
-def as_traced(value: Any) -> Traced:
-    return value if type(value) is Traced else wrap(variable_of(value))
-
-
-def refill(tree: Any, values: Iterable[Any]) -> Any:
-    """A tree like `tree` with these leaves."""
-    remaining = iter(values)
-    return map_leaves(lambda _: next(remaining), tree)
-
-
-def check_argnums(argnums: Any) -> int | tuple[int, ...]:
+def check_argnums(argnums: Any) -> Argnums:
     try:
-        numbers = tuple(map(operator.index, argnums)) if isinstance(argnums, (tuple, list, range)) else None
-        return operator.index(argnums) if numbers is None else numbers
+        if isinstance(argnums, (tuple, list, range)):
+            return tuple(map(operator.index, argnums))
+        return operator.index(argnums)
     except TypeError:
         raise TypeError(f"argnums must be an int or a sequence of ints, not {argnums!r}") from None
 
 
-def _positions(argnums: int | tuple[int, ...], count: int) -> list[int]:
+def positions_of(argnums: Argnums, count: int) -> list[int]:
     numbers = [argnums] if isinstance(argnums, int) else argnums
     if not all(-count <= number < count for number in numbers):
-        raise TypeError(
-            f"argnums={argnums} needs more positional arguments than the {count} that were passed"
-        )
-    if len({number % count for number in numbers}) < len(numbers):
+        raise TypeError(f"argnums={argnums} needs more positional arguments than the {count} passed")
+    positions = [number % count for number in numbers]
+    if len(set(positions)) < len(positions):
         raise ValueError(f"argnums={argnums} names an argument twice")
-    return [number % count for number in numbers]
+    return positions
 
 
-def matching(given: Any, tree: Any, like: Sequence[Any], what: str) -> list[Traced | None]:
-    """The leaves of `given`, which must be nested as `tree` is, and typed as `like` where that has floats."""
-    found = dict(leaves_with_paths(given))
-    paths = [path for path, _ in leaves_with_paths(tree)]
-    if found.keys() != set(paths):
-        raise TypeError(
-            f"the {what} must be nested as their values are: expected leaves at {paths}, not {list(found)}"
-        )
-    checked: list[Traced | None] = []
-    for path, x in zip(paths, like, strict=True):
-        if x is None or found[path] is None:
-            checked.append(None)
-            continue
-        value, name = as_traced(found[path]), f"the {what}{''.join(f'[{key!r}]' for key in path)}"
-        if unify(lengths_of(value), lengths_of(x)) is None:
-            raise ValueError(f"{name} must have shape {lengths_of(x)}, not {lengths_of(value)}")
-        if value.dtype != x.dtype and not (is_python_number(value) or is_python_number(x)):
-            raise TypeError(f"{name} must be {x.dtype}, not {value.dtype}")
-        checked.append(cast(value, x.dtype))
-    return checked
+def watched_copy(leaf: Any) -> Traced:
+    """What a function gets in place of `leaf`, so that only the uses made through it are differentiated."""
+    variable = fresh_variable(leaf)
+    if type(leaf) is Traced:
+        copy, host = Traced(Memory(variable), leaf._kind, leaf._layout), leaf._host
+    else:
+        copy = wrap(variable)
+        host = Host(current_recorder().outside.guards, leaf) if is_python_number(leaf) else None
+    if host is not None and is_python_number(leaf):
+        copy._host = host.alias(differentiated=True)
+    return copy
+
+
+class _Watched(NamedTuple):
+    original: Any
+    copy: Traced
+    # The contents of the original's memory before the call.
+    before: Variable | None
+
+
+def _watch(leaf: Any, position: int, allow_integers: bool, watched: list[_Watched]) -> Any:
+    found = type_of(leaf)
+    if found is not None and found.dtype.kind == "f":
+        before = leaf._memory.variable if type(leaf) is Traced else None
+        watched.append(_Watched(leaf, watched_copy(leaf), before))
+        return watched[-1].copy
+    if leaf is None or (allow_integers and found is not None and found.dtype.kind != "c"):
+        return leaf
+    came = leaf.__class__.__name__ if found is None or found.weak else found.dtype
+    raise TypeError(f"argument {position} must hold real floats to be differentiated, not {came}")
+
+
+def _pass_writes_on(watched: Sequence[_Watched], arguments: Any) -> None:
+    """A write to a copy goes on to its original, unless the function could have told the two apart."""
+    for original, copy, before in watched:
+        if type(original) is Traced:
+            shared = copy._memory.written and 1 < sum(
+                type(leaf) is Traced and leaf._memory is original._memory for leaf in leaves(arguments)
+            )
+            if shared or original._memory.variable is not before:
+                raise refusal(
+                    "a differentiated argument shares memory with another array, and one of them is "
+                    "written to; pass a copy"
+                )
+    for original, copy, _ in watched:
+        if copy._memory.written:
+            assign(lift(original), copy)
 
 
 class Evaluation:
-    """`primals` are the chosen arguments, nested as `argnums` is. `inputs` and `outputs` have an entry for
-    each leaf of those and of `value`, which is None unless it holds floats.
+    """One call, with its `value` and `aux`.
+
+    `tape` leads from `inputs` to `outputs`. These are the floating-point leaves of the chosen arguments and
+    of the value, and `arguments` and `results` say how they are nested.
     """
 
     def __init__(
@@ -91,82 +96,29 @@ class Evaluation:
         function: Callable[..., Any],
         args: Sequence[Any],
         kwargs: dict[str, Any],
-        argnums: int | tuple[int, ...],
+        argnums: Argnums,
         has_aux: bool = False,
         allow_integers: bool = False,
     ) -> None:
         recorder = current_recorder()
-        self.inputs: list[Traced | None] = []
-        self._copies: list[tuple[Any, Traced]] = []
-        args, positions = list(args), _positions(argnums, len(args))
+        watched: list[_Watched] = []
+        passed, positions = list(args), positions_of(argnums, len(args))
         for position in positions:
-            args[position] = map_leaves(
-                lambda leaf, position=position: self._watch(leaf, position, allow_integers), args[position]
-            )
-        self.primals = args[positions[0]] if isinstance(argnums, int) else tuple(args[i] for i in positions)
+            copies = [_watch(leaf, position, allow_integers, watched) for leaf in leaves(args[position])]
+            passed[position] = refill(args[position], copies)
+        chosen = tuple(passed[position] for position in positions)
+        self.arguments = Nesting(chosen[0] if isinstance(argnums, int) else chosen)
+        self.inputs = float_leaves([entry.copy for entry in watched])
+
         start = len(recorder.steps)
-        recorder.differentiating += 1
-        try:
-            self.value = recorder.outside.adopt(function)(*args, **kwargs)
-        finally:
-            recorder.differentiating -= 1
-        self.aux = None
-        if has_aux:
-            if not isinstance(self.value, (tuple, list)) or len(self.value) != 2:
-                raise TypeError(
-                    "with has_aux=True, the function must return a pair: its value and the extra data"
-                )
-            self.value, self.aux = self.value
-        self.outputs = [self._result(leaf) for leaf in leaves(self.value)]
-        self.tape = Tape(start, _variables(self.inputs))
-        for original, watched in self._copies:
-            if watched._memory.written:
-                assign(lift(original), watched)
-
-    def _watch(self, leaf: Any, position: int, allow_integers: bool) -> Any:
-        x = as_traced(leaf) if is_numeric(leaf) else None
-        if x is None or not is_differentiable(x):
-            if leaf is not None and (x is None or x.dtype.kind == "c" or not allow_integers):
-                found = type(leaf).__name__ if x is None else x.dtype
-                raise TypeError(
-                    f"argument {position} must hold real floating-point values to be differentiated, not {found}"
-                )
-            self.inputs.append(None)
-            return leaf
-        variable = fresh_variable(x)
-        self.inputs.append(wrap(variable))
-        self._copies.append((leaf, Traced(Memory(variable), x._kind, x._layout)))
-        return self._copies[-1][1]
-
-    @staticmethod
-    def _result(leaf: Any) -> Traced | None:
-        if not is_numeric(leaf):
-            return None
-        y = wrap(variable_of(leaf))
-        if y.dtype.kind == "c":
-            raise TypeError(f"the function must return real values to be differentiated, not {y.dtype}")
-        return y if is_differentiable(y) else None
-
-    def pull(self, gradients: Sequence[Any]) -> list[Traced | None]:
-        """From a gradient or None for each of `outputs`, to one for each of `inputs`."""
-        given = [gradient for gradient, y in zip(gradients, self.outputs, strict=True) if y is not None]
-        return _spread(self.tape.pull(_variables(self.outputs), given), self.inputs)
-
-    def linearized(self) -> Callable[[Sequence[Any]], list[Traced | None]]:
-        """The reverse of `pull`."""
-        push = self.tape.linearized(_variables(self.outputs))
-        return lambda tangents: _spread(
-            push([tangent for tangent, x in zip(tangents, self.inputs, strict=True) if x is not None]),
-            self.outputs,
-        )
-
-
-def _variables(values: Sequence[Traced | None]) -> list[Variable]:
-    return [variable_of(x) for x in values if x is not None]
-
-
-def _spread(values: Iterable[Traced], places: Sequence[Traced | None]) -> list[Traced | None]:
-    remaining = iter(values)
-    return [
-        None if place is None else wrap(variable_of(cast(next(remaining), place.dtype))) for place in places
-    ]
+        with differentiating():
+            returned = recorder.outside.adopt(function)(*passed, **kwargs)
+        if has_aux and not (isinstance(returned, (tuple, list)) and len(returned) == 2):
+            raise TypeError("with has_aux=True, the function must return a pair: its value and extra data")
+        self.value, self.aux = returned if has_aux else (returned, None)
+        for found in filter(None, map(type_of, leaves(self.value))):
+            if found.dtype.kind == "c":
+                raise TypeError(f"the function must return real values to be differentiated, not {found.dtype}")
+        self.results, self.outputs = Nesting(self.value), float_leaves(self.value)
+        self.tape = Tape(start, self.inputs, self.outputs)
+        _pass_writes_on(watched, (args, kwargs))

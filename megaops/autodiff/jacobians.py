@@ -2,61 +2,76 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from megaops._opdef import Concat
-from megaops.autodiff.evaluation import Evaluation, refill
+from megaops._opdef import Broadcast, Concat, Identity
+from megaops.autodiff.backward import NotLinear, Tape
+from megaops.autodiff.evaluation import Evaluation
 from megaops.core.dims import is_concrete
-from megaops.trace.array import Traced, apply, cast, lengths_of, lift, reshaped
+from megaops.trace.array import Traced, apply, cast, lengths_of, reshaped, shape_operand
 from megaops.trace.recorder import refusal
 
 
-def _size(values: Sequence[Traced | None]) -> float:
-    shapes = [lengths_of(x) for x in values if x is not None]
+def _size(values: Sequence[Traced]) -> float:
+    shapes: list[Any] = [lengths_of(x) for x in values]
     return sum(map(math.prod, shapes)) if all(map(is_concrete, shapes)) else math.inf
 
 
-def _unit_passes(
-    run: Callable[[Sequence[Any]], Any], seeds: Sequence[Traced | None], position: int
-) -> list[Any]:
-    """The results of `run` with each unit vector in turn as the seed at `position`."""
-    seed = seeds[position]
-    assert seed is not None
-    size = math.prod(seed.shape)
-    # Each unit vector is a slice of this one.
-    shifted = apply(Concat(0), np.eye(1, max(2 * size - 1, 1), max(size - 1, 0), seed.dtype)[0])
-    units = (reshaped(shifted[size - 1 - i : 2 * size - 1 - i], seed.shape) for i in range(size))
-    return [run([unit if i == position else None for i in range(len(seeds))]) for unit in units]
+def _unit_vectors(like: Traced) -> list[Traced]:
+    """They are slices of one vector, so the constants grow with the size and not with its square."""
+    size = math.prod(like.shape)
+    if size <= 1:
+        return [apply(Identity(), np.ones(like.shape, like.dtype))] * size
+    whole = apply(Identity(), np.eye(1, 2 * size - 1, size - 1, like.dtype)[0])
+    units = [whole[size - 1 - i : 2 * size - 1 - i] for i in range(size)]
+    return units if like.ndim == 1 else [reshaped(unit, like.shape) for unit in units]
+
+
+def _joined(pieces: Sequence[Traced], axis: int, y: Traced, x: Traced) -> Traced:
+    """The derivatives of `y` by `x`, from their rows (axis 0) or their columns (axis -1)."""
+    shape = y.shape + x.shape
+    if not pieces:
+        return apply(Broadcast(), np.zeros((), x.dtype), shape_operand(shape))
+    if axis:
+        pieces = [reshaped(piece, (*y.shape, 1)) for piece in pieces]
+    elif not x.ndim:
+        pieces = [reshaped(piece, (1,)) for piece in pieces]
+    return reshaped(cast(apply(Concat(axis), *pieces), x.dtype), shape)
+
+
+def _passes(tape: Tape, seeds: Sequence[Traced]) -> list[list[list[Traced]]]:
+    """For each seed, the results of a pass with each of its unit vectors."""
+    if _size(seeds) == math.inf:
+        raise refusal("a Jacobian needs the size of its arguments or of its results; fix one in the InputSpec")
+    return [
+        [tape.pull([unit if other is seed else None for other in seeds]) for unit in _unit_vectors(seed)]
+        for seed in seeds
+    ]
+
+
+def _blocks(tape: Tape, inputs: Sequence[Traced], outputs: Sequence[Traced]) -> list[list[Traced]]:
+    if _size(inputs) < _size(outputs):
+        with contextlib.suppress(NotLinear):
+            columns = _passes(tape.transposed(), inputs)
+            return [
+                [_joined([found[i] for found in columns[j]], -1, y, x) for j, x in enumerate(inputs)]
+                for i, y in enumerate(outputs)
+            ]
+    rows = _passes(tape, outputs)
+    return [
+        [_joined([found[j] for found in rows[i]], 0, y, x) for j, x in enumerate(inputs)]
+        for i, y in enumerate(outputs)
+    ]
 
 
 def jacobian_of(evaluation: Evaluation) -> Any:
     """Nested as the results are and, within that, as the arguments are."""
-    inputs, outputs = evaluation.inputs, evaluation.outputs
-    if not any(y is not None for y in outputs):
+    if not evaluation.outputs:
         raise TypeError("the function must return real floating-point values to be differentiated")
-    forward = _size(inputs) < _size(outputs)
-    seeds, others = (inputs, outputs) if forward else (outputs, inputs)
-    if _size(seeds) == math.inf:
-        raise refusal(
-            "a Jacobian needs the size of its arguments or of its results; fix one in the InputSpec"
-        )
-    run = evaluation.linearized() if forward else evaluation.pull
-    blocks = {}
-    for i, seed in enumerate(seeds):
-        passes = [] if seed is None else _unit_passes(run, seeds, i)
-        for j, other in enumerate(others):
-            if seed is not None and other is not None:
-                y, x = (other, seed) if forward else (seed, other)
-                shape = (*other.shape, 1) if forward else (1, *other.shape)
-                pieces = [reshaped(results[j], shape) for results in passes]
-                joined = apply(Concat(-forward), *pieces) if pieces else lift(np.zeros(0))
-                blocks[(j, i) if forward else (i, j)] = cast(reshaped(joined, y.shape + x.shape), x.dtype)
-    rows = (
-        refill(evaluation.primals, (blocks.get((i, j)) for j in range(len(inputs))))
-        for i in range(len(outputs))
-    )
-    return refill(evaluation.value, rows)
+    blocks = _blocks(evaluation.tape, evaluation.inputs, evaluation.outputs)
+    return evaluation.results.fill(map(evaluation.arguments.fill, blocks))

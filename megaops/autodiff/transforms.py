@@ -11,24 +11,82 @@ from typing import Any
 
 import numpy as np
 
-from megaops._opdef import StopGradient
-from megaops.autodiff.evaluation import Evaluation, check_argnums, is_numeric, matching, refill
+from megaops.autodiff.evaluation import Argnums, Evaluation, check_argnums
 from megaops.autodiff.jacobians import jacobian_of
+from megaops.autodiff.nesting import refill, type_of
 from megaops.autodiff.pullback import Pullback, split_off
-from megaops.trace.array import Memory, Traced, is_python_number, known_array, lengths_of, variable_of, wrap
-from megaops.trace.recorder import active_recorder, current_recorder
+from megaops.graph.subgraph_op import CompiledOp
+from megaops.trace.array import Traced, variable_of, wrap
+from megaops.trace.recorder import active_recorder
 from megaops.trace.static_function import StaticFunction
-from megaops.trace.trees import leaves, map_leaves
+from megaops.trace.stopping import as_it_is_now, without_gradient
+from megaops.trace.trees import leaves
 
 _MAX_REMEMBERED = 64
+_DEFAULT_LEVEL = 2
+
+
+def _detached(tree: Any) -> Any:
+    """The values as they are now, with 0-d ones as scalars."""
+    return refill(tree, (wrap(variable_of(x), x._layout) if type(x) is Traced else x for x in leaves(tree)))
+
+
+def _gradient_of(evaluation: Evaluation) -> Any:
+    found = type_of(evaluation.value)
+    if found is None or found.shape or found.dtype.kind != "f":
+        came = evaluation.value.__class__.__name__ if found is None else f"{found.dtype} of shape {found.shape}"
+        raise TypeError(f"grad needs a function that returns a float scalar, not {came}; see jacobian and vjp")
+    return evaluation.arguments.fill(evaluation.tape.pull([np.ones((), found.dtype)]))
+
+
+class _Derivative:
+    """The body of the static function that `grad`, `value_and_grad` or `jacobian` returns."""
+
+    def __init__(self, kind: str, function: Any, argnums: Argnums, has_aux: bool) -> None:
+        self.kind, self.argnums, self.has_aux = kind, argnums, has_aux
+        self.__wrapped__ = function
+        self.__name__ = self.__qualname__ = f"{kind}({getattr(function, '__name__', type(function).__name__)})"
+        # The tracer follows the code of this module's package, even where that is installed.
+        self.__module__ = _module_of(function)
+        self.__doc__ = None
+        if active_recorder() is None:
+            with contextlib.suppress(TypeError, ValueError):
+                self.__signature__ = _signature_of(function)
+
+    def __reduce__(self) -> Any:
+        return _Derivative, (self.kind, self.__wrapped__, self.argnums, self.has_aux)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        evaluation = Evaluation(self.__wrapped__, args, kwargs, self.argnums, self.has_aux)
+        derivative = jacobian_of(evaluation) if self.kind == "jacobian" else _gradient_of(evaluation)
+        if self.kind != "value_and_grad":
+            return (derivative, evaluation.aux) if self.has_aux else derivative
+        value = wrap(variable_of(evaluation.outputs[0]))
+        return ((value, evaluation.aux) if self.has_aux else value), derivative
+
+
+def _innermost(function: Any) -> Any:
+    """What is left without the static functions and transformations around it. A method stays as it is."""
+    while isinstance(function, _Derivative) or (
+        isinstance(function, StaticFunction) and function._instance_ref is None
+    ):
+        function = function.__wrapped__
+    return function
+
+
+def _module_of(function: Any) -> str:
+    return str(getattr(function.func if type(function) is functools.partial else function, "__module__", ""))
+
+
+def _signature_of(function: Any) -> inspect.Signature:
+    if not isinstance(function, StaticFunction):
+        return inspect.signature(function, follow_wrapped=False)
+    parameters = list(_signature_of(function._function).parameters.values())
+    return inspect.Signature(parameters[function._instance_ref is not None :])
 
 
 def _level_of(function: Any) -> int:
-    return (
-        getattr(function, "_level", 2)
-        if isinstance(function, StaticFunction) or hasattr(function, "gopt_level")
-        else 2
-    )
+    return function._level if isinstance(function, (StaticFunction, CompiledOp)) else _DEFAULT_LEVEL
 
 
 def _check_callable(function: Any) -> None:
@@ -36,73 +94,23 @@ def _check_callable(function: Any) -> None:
         raise TypeError(f"expected a function or an op to differentiate, not {type(function).__name__}")
 
 
-def _value_and_grad(evaluation: Evaluation) -> tuple[Any, Any]:
-    value = evaluation.value
-    y = evaluation.outputs[0] if is_numeric(value) else None
-    if y is None or lengths_of(y):
-        found = (
-            f"{np.result_type(value)} of shape {np.shape(value)}"
-            if is_numeric(value)
-            else type(value).__name__
-        )
-        raise TypeError(
-            f"grad needs a function that returns a real floating-point scalar, not {found}; see jacobian and vjp"
-        )
-    return wrap(variable_of(y)), refill(evaluation.primals, evaluation.pull([np.ones((), y.dtype)]))
-
-
-def _grad_only(evaluation: Evaluation, has_aux: bool) -> Any:
-    gradient = _value_and_grad(evaluation)[1]
-    return (gradient, evaluation.aux) if has_aux else gradient
-
-
-def _grad_with_value(evaluation: Evaluation, has_aux: bool) -> Any:
-    value, gradient = _value_and_grad(evaluation)
-    return ((value, evaluation.aux) if has_aux else value), gradient
-
-
-def _jacobian(evaluation: Evaluation, has_aux: bool) -> Any:
-    return (jacobian_of(evaluation), evaluation.aux) if has_aux else jacobian_of(evaluation)
-
-
-def _make(
-    name: str, finish: Callable[..., Any], function: Any, argnums: Any, has_aux: bool
-) -> StaticFunction:
-    def transformed(*args: Any, **kwargs: Any) -> Any:
-        return finish(Evaluation(function, args, kwargs, argnums, has_aux), has_aux)
-
-    transformed.__name__ = transformed.__qualname__ = (
-        f"{name}({getattr(function, '__name__', type(function).__name__)})"
-    )
-    transformed.differentiates = function  # type: ignore[attr-defined]
-    input_spec = None
-    if isinstance(function, StaticFunction):
-        input_spec = function.function_spec.input_spec
-    with contextlib.suppress(TypeError, ValueError):
-        plain = function._function if isinstance(function, StaticFunction) else function
-        parameters = list(inspect.signature(plain, follow_wrapped=False).parameters.values())
-        is_method = isinstance(function, StaticFunction) and function._instance_ref is not None
-        transformed.__signature__ = inspect.Signature(parameters[is_method:])  # type: ignore[attr-defined]
-    return StaticFunction(transformed, input_spec, _level_of(function))
+def _make(kind: str, function: Any, argnums: Argnums, has_aux: bool) -> StaticFunction:
+    specs = function.function_spec.input_spec if isinstance(function, StaticFunction) else None
+    # The number of a Jacobian's passes depends on the lengths, so it is traced for each.
+    if kind == "jacobian" and any(None in getattr(spec, "shape", ()) for spec in leaves(specs)):
+        specs = None
+    return StaticFunction(_Derivative(kind, function, argnums, has_aux), specs, _level_of(function))
 
 
 _make_once = functools.lru_cache(_MAX_REMEMBERED)(_make)
 
 
-def _transform(
-    name: str, finish: Callable[..., Any], function: Any, argnums: Any, has_aux: bool
-) -> StaticFunction:
-    """`grad(f)(x)` in a loop compiles once. Closures and methods are not remembered, as they may hold much."""
+def _transform(kind: str, function: Any, argnums: Any, has_aux: bool) -> StaticFunction:
+    """`grad(f)(x)` in a loop compiles once. Closures and methods may hold much, and are not remembered."""
     _check_callable(function)
-    plain = (
-        function._function
-        if isinstance(function, StaticFunction) and not function._instance_ref
-        else function
-    )
-    while hasattr(plain, "differentiates"):
-        plain = getattr(plain.differentiates, "_function", plain.differentiates)
+    plain = _innermost(function)
     lasting = type(plain) is types.FunctionType and not plain.__closure__ and active_recorder() is None
-    return (_make_once if lasting else _make)(name, finish, function, check_argnums(argnums), bool(has_aux))
+    return (_make_once if lasting else _make)(kind, function, check_argnums(argnums), bool(has_aux))
 
 
 def grad(fn: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool = False) -> StaticFunction:
@@ -110,56 +118,66 @@ def grad(fn: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool
 
     With `has_aux`, `fn` returns `(value, aux)` and the new function `(gradient, aux)`.
     """
-    return _transform("grad", _grad_only, fn, argnums, has_aux)
+    return _transform("grad", fn, argnums, has_aux)
 
 
 def value_and_grad(
     fn: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool = False
 ) -> StaticFunction:
     """As `grad`, but the new function returns what `fn` does and then the gradient."""
-    return _transform("value_and_grad", _grad_with_value, fn, argnums, has_aux)
+    return _transform("value_and_grad", fn, argnums, has_aux)
 
 
 def jacobian(
-    fn: Callable[..., Any], argnums: int | Sequence[int] = 0, *, has_aux: bool = False
+    fn: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool = False
 ) -> StaticFunction:
-    """The function that gives the derivatives of `fn`, with the result's axes first and then the argument's."""
-    return _transform("jacobian", _jacobian, fn, argnums, has_aux)
+    """The function that gives the derivatives of `fn`, with the result's axes before the argument's."""
+    return _transform("jacobian", fn, argnums, has_aux)
 
 
 def hessian(
-    fn: Callable[..., Any], argnums: int | Sequence[int] = 0, *, has_aux: bool = False
+    fn: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool = False
 ) -> StaticFunction:
     """The function that gives the second derivatives of `fn`."""
-    return jacobian(jacobian(fn, argnums, has_aux=has_aux), argnums, has_aux=has_aux)
+    return jacobian(jacobian(fn, argnums, has_aux), argnums, has_aux)
 
 
 @functools.lru_cache(_MAX_REMEMBERED)
-def _static_for(body: Callable[..., Any], code: Any, level: int, has_aux: bool) -> StaticFunction:
-    """The function is an argument here, so a closure that is made anew for each call still hits the cache."""
-    return StaticFunction(lambda fn, *args: body(fn, level, has_aux, *args), None, level)
+def _static_for(body: Callable[..., Any], code: Any, module: str, level: int, has_aux: bool) -> Any:
+    """The function is an argument here, so a closure that is made anew for each call still hits the cache.
+
+    `code` only keeps the traces of unrelated functions apart.
+    """
+
+    def transformed(fn: Any, *args: Any) -> Any:
+        return body(fn, has_aux, level, *args)
+
+    transformed.__module__ = module
+    transformed.__name__ = transformed.__qualname__ = body.__name__.lstrip("_")
+    return StaticFunction(transformed, None, level)
 
 
 def _call_static(body: Callable[..., Any], fn: Any, has_aux: bool, *args: Any) -> Any:
-    _check_callable(fn)
-    plain = getattr(fn, "_function", None) or getattr(fn, "func", fn)
-    return _static_for(body, getattr(plain, "__code__", type(plain)), _level_of(fn), has_aux)(fn, *args)
+    plain = _innermost(fn.func if type(fn) is functools.partial else fn)
+    code = getattr(plain, "__code__", None) or getattr(plain, "__name__", type(plain))
+    return _static_for(body, code, _module_of(fn), _level_of(fn), bool(has_aux))(fn, *args)
 
 
 def _evaluate_all(fn: Any, args: Sequence[Any], has_aux: bool) -> Evaluation:
     return Evaluation(fn, args, {}, tuple(range(len(args))), has_aux, allow_integers=True)
 
 
-def _detached(tree: Any) -> Any:
-    """The values as they are now, with 0-d ones as scalars."""
-    return map_leaves(
-        lambda leaf: wrap(variable_of(leaf), leaf._layout) if type(leaf) is Traced else leaf, tree
-    )
-
-
-def _vjp_apart(fn: Any, level: int, has_aux: bool, *args: Any) -> Any:
+def _vjp(fn: Any, has_aux: bool, level: int, *args: Any) -> Any:
     evaluation = _evaluate_all(fn, args, has_aux)
     return _detached(evaluation.value), evaluation.aux, *split_off(evaluation, level)
+
+
+def _pullback_in_trace(evaluation: Evaluation) -> Callable[[Any], Any]:
+    def pullback(gradients: Any) -> Any:
+        given = evaluation.results.flatten(gradients, "the gradients")
+        return evaluation.arguments.fill(evaluation.tape.pull(given))
+
+    return pullback
 
 
 def vjp(fn: Callable[..., Any], *args: Any, has_aux: bool = False) -> tuple[Any, ...]:
@@ -167,43 +185,37 @@ def vjp(fn: Callable[..., Any], *args: Any, has_aux: bool = False) -> tuple[Any,
 
     The pullback takes gradients nested as the results are, and gives a tuple with one for each argument.
     """
+    _check_callable(fn)
     if active_recorder() is None:
-        value, aux, backward, residuals = _call_static(_vjp_apart, fn, has_aux, *args)
+        value, aux, backward, residuals = _call_static(_vjp, fn, has_aux, *args)
         pullback: Callable[[Any], Any] = Pullback(backward, residuals, value)
     else:
         evaluation = _evaluate_all(fn, args, has_aux)
-        value, aux = _detached(evaluation.value), evaluation.aux
-
-        def pullback(gradients: Any) -> Any:
-            given = matching(gradients, value, evaluation.outputs, "gradients")
-            return refill(evaluation.primals, evaluation.pull(given))
-
+        value, aux, pullback = _detached(evaluation.value), evaluation.aux, _pullback_in_trace(evaluation)
     return (value, pullback, aux) if has_aux else (value, pullback)
 
 
-def _jvp(fn: Any, level: int, has_aux: bool, primals: Any, tangents: Any) -> Any:
+def _jvp(fn: Any, has_aux: bool, level: int, primals: Any, tangents: Any) -> Any:
+    # The function may write to an argument that is also a tangent.
+    tangents = refill(tangents, [*map(as_it_is_now, leaves(tangents))])
     evaluation = _evaluate_all(fn, primals, has_aux)
-    given = matching(tuple(tangents), evaluation.primals, evaluation.inputs, "tangents")
-    results = _detached(evaluation.value), refill(evaluation.value, evaluation.linearized()(given))
+    given = evaluation.arguments.flatten(tangents, "the tangents")
+    results = _detached(evaluation.value), evaluation.results.fill(evaluation.tape.transposed().pull(given))
     return (*results, evaluation.aux) if has_aux else results
 
 
 def jvp(
-    fn: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any], *, has_aux: bool = False
+    fn: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any], has_aux: bool = False
 ) -> Any:
     """Returns `fn(*primals)` and its derivative along `tangents`, and with `has_aux` the extra data."""
+    _check_callable(fn)
     if not isinstance(primals, (tuple, list)) or not isinstance(tangents, (tuple, list)):
         raise TypeError("primals and tangents must each be a tuple or list, with an entry for each argument")
+    if active_recorder() is not None:
+        return _jvp(fn, has_aux, _DEFAULT_LEVEL, primals, tangents)
     return _call_static(_jvp, fn, has_aux, primals, tangents)
 
 
-def _stopped(leaf: Any) -> Any:
-    if type(leaf) is not Traced or known_array(leaf) is not None or (is_python_number(leaf) and leaf._host):
-        return leaf
-    (variable,) = current_recorder().emit(StopGradient(), [variable_of(leaf)])
-    return Traced(Memory(variable), leaf._kind, leaf._layout)
-
-
 def stop_gradient(x: Any) -> Any:
-    """The same values, nested in the same way, through which no gradient flows."""
-    return map_leaves(_stopped, x) if any(type(leaf) is Traced for leaf in leaves(x)) else x
+    """A copy of the values, nested in the same way, through which no gradient flows."""
+    return refill(x, map(without_gradient, leaves(x)))
