@@ -22,7 +22,7 @@ class Masked(NamedTuple):
 
 
 class Added(NamedTuple):
-    """A gradient that is zero but for a selection: `op(zeros, *operands)`, where `op` adds into its first input.
+    """A gradient that is zero but for a selection: `op(zeros, *operands)`, where `op` adds in place.
 
     It is added straight into the total, so reading a slice costs the slice on the way back too.
     """
@@ -64,7 +64,7 @@ def fitted(gradient: Any, x: Traced) -> Traced | Masked | Added:
     if lengths_of(value) == lengths_of(x):
         return Masked(cast(value, x.dtype), mask)
     # An element that was broadcast is masked only where all of its copies are.
-    reached = _sum_like(cast(mask, np.float32), x) > 0
+    reached: Any = _sum_like(cast(mask, np.float32), x) > 0
     return Masked(cast(_sum_like(gradient.dense(), x), x.dtype), reached)
 
 

@@ -74,7 +74,9 @@ class _Rule:
         # The backward half may write to what it gets, and may be traced again.
         found = self._bwd(*_snapshot(self._leading), self._results.fill(map(as_it_is_now, given)))
         if not isinstance(found, (tuple, list)):
-            raise TypeError(f"the backward half of {self.name} must return a tuple, with a gradient for each argument")
+            raise TypeError(
+                f"the backward half of {self.name} must return a tuple, with a gradient for each argument"
+            )
         own = self._arguments.flatten(found, f"the gradients from {self.name}")
         own = [g if g is None else wrap(variable_of(g)) for g in own]
         self.is_linear = _is_linear(recorder.steps[start:], given)

@@ -112,13 +112,16 @@ class Evaluation:
 
         start = len(recorder.steps)
         with differentiating():
-            returned = recorder.outside.adopt(function)(*passed, **kwargs)
+            returned: Any = recorder.outside.adopt(function)(*passed, **kwargs)
         if has_aux and not (isinstance(returned, (tuple, list)) and len(returned) == 2):
             raise TypeError("with has_aux=True, the function must return a pair: its value and extra data")
-        self.value, self.aux = returned if has_aux else (returned, None)
+        self.value: Any = returned[0] if has_aux else returned
+        self.aux: Any = returned[1] if has_aux else None
         for found in filter(None, map(type_of, leaves(self.value))):
             if found.dtype.kind == "c":
-                raise TypeError(f"the function must return real values to be differentiated, not {found.dtype}")
+                raise TypeError(
+                    f"the function must return real values to be differentiated, not {found.dtype}"
+                )
         self.results, self.outputs = Nesting(self.value), float_leaves(self.value)
         self.tape = Tape(start, self.inputs, self.outputs)
         _pass_writes_on(watched, (args, kwargs))

@@ -47,7 +47,9 @@ def _joined(pieces: Sequence[Traced], axis: int, y: Traced, x: Traced) -> Traced
 def _passes(tape: Tape, seeds: Sequence[Traced]) -> list[list[list[Traced]]]:
     """For each seed, the results of a pass with each of its unit vectors."""
     if _size(seeds) == math.inf:
-        raise refusal("a Jacobian needs the size of its arguments or of its results; fix one in the InputSpec")
+        raise refusal(
+            "a Jacobian needs the size of its arguments or of its results; fix one in the InputSpec"
+        )
     return [
         [tape.pull([unit if other is seed else None for other in seeds]) for unit in _unit_vectors(seed)]
         for seed in seeds

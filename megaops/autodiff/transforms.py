@@ -34,8 +34,12 @@ def _detached(tree: Any) -> Any:
 def _gradient_of(evaluation: Evaluation) -> Any:
     found = type_of(evaluation.value)
     if found is None or found.shape or found.dtype.kind != "f":
-        came = evaluation.value.__class__.__name__ if found is None else f"{found.dtype} of shape {found.shape}"
-        raise TypeError(f"grad needs a function that returns a float scalar, not {came}; see jacobian and vjp")
+        came = (
+            evaluation.value.__class__.__name__ if found is None else f"{found.dtype} of shape {found.shape}"
+        )
+        raise TypeError(
+            f"grad needs a function that returns a float scalar, not {came}; see jacobian and vjp"
+        )
     return evaluation.arguments.fill(evaluation.tape.pull([np.ones((), found.dtype)]))
 
 
@@ -45,7 +49,9 @@ class _Derivative:
     def __init__(self, kind: str, function: Any, argnums: Argnums, has_aux: bool) -> None:
         self.kind, self.argnums, self.has_aux = kind, argnums, has_aux
         self.__wrapped__ = function
-        self.__name__ = self.__qualname__ = f"{kind}({getattr(function, '__name__', type(function).__name__)})"
+        self.__name__ = self.__qualname__ = (
+            f"{kind}({getattr(function, '__name__', type(function).__name__)})"
+        )
         # The tracer follows the code of this module's package, even where that is installed.
         self.__module__ = _module_of(function)
         self.__doc__ = None
@@ -70,7 +76,7 @@ def _innermost(function: Any) -> Any:
     while isinstance(function, _Derivative) or (
         isinstance(function, StaticFunction) and function._instance_ref is None
     ):
-        function = function.__wrapped__
+        function = function.__wrapped__ if isinstance(function, _Derivative) else function._function
     return function
 
 
@@ -159,7 +165,7 @@ def _static_for(body: Callable[..., Any], code: Any, module: str, level: int, ha
 
 def _call_static(body: Callable[..., Any], fn: Any, has_aux: bool, *args: Any) -> Any:
     plain = _innermost(fn.func if type(fn) is functools.partial else fn)
-    code = getattr(plain, "__code__", None) or getattr(plain, "__name__", type(plain))
+    code: Any = getattr(plain, "__code__", None) or getattr(plain, "__name__", type(plain))
     return _static_for(body, code, _module_of(fn), _level_of(fn), bool(has_aux))(fn, *args)
 
 

@@ -17,7 +17,7 @@ from megaops._opdef import PythonArithmetic
 from megaops.trace.array import Traced, apply, known_array
 from megaops.trace.dispatch import made_real, real_value
 from megaops.trace.guards import Guards, Source, fits_in_a_graph
-from megaops.trace.recorder import current_recorder
+from megaops.trace.recorder import current_recorder, refusal
 
 # Where Python's result is always of the one type, and never an exception.
 _TOTAL_ON_FLOATS = (operator.add, operator.sub, operator.mul, operator.neg, operator.pos, operator.abs)
@@ -28,13 +28,19 @@ _ARITHMETIC = (*_TOTAL_ON_FLOATS, operator.truediv, operator.floordiv, operator.
 class Host:
     """A number's value in this call: in a register of the guards, or `function` of other numbers."""
 
-    __slots__ = ("args", "function", "guards", "pinned", "register", "value")
+    __slots__ = ("args", "differentiated", "function", "guards", "pinned", "register", "value")
 
     def __init__(self, guards: Guards, value: Any, register: int | None = None) -> None:
         self.guards, self.value, self.register = guards, value, register
         self.function: Callable[..., Any] = operator.pos
         self.args: list[Host] = []
-        self.pinned = False
+        # A number that is being differentiated may be compared, but must not become a constant.
+        self.pinned = self.differentiated = False
+
+    def alias(self, differentiated: bool) -> Host:
+        other = Host(self.guards, self.value)
+        other.args, other.differentiated = [self], differentiated
+        return other
 
     def locate(self) -> int:
         pending = [self]
@@ -55,6 +61,8 @@ class Host:
         return self.register
 
     def pin(self) -> Any:
+        if self.differentiated:
+            raise refusal("this needs the value of a number that is being differentiated; use NumPy on it")
         if not self.pinned:
             self.guards.expect_equal(self.locate(), self.value)
             self.pinned = True
@@ -84,6 +92,7 @@ def python_arithmetic(function: Callable[..., Any], ufunc: np.ufunc, *operands: 
     result = apply(PythonArithmetic(ufunc), *operands)
     result._kind, result._host = type(value), Host(guards, value)
     result._host.function, result._host.args = function, hosts
+    result._host.differentiated = type(value) is float and any(host.differentiated for host in hosts)
     if type(value) is int or (type(value) is float and function not in _TOTAL_ON_FLOATS):
         guards.expect_number(result._host.locate(), type(value))
     return result
@@ -94,7 +103,7 @@ def call_math(function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -
     host = _free_host(args[0]) if len(args) == 1 and not kwargs else None
     if host is None:
         return function(*args, **kwargs)
-    if type(value := _attempt(function, host)) is not float:
+    if type(value := _attempt(function, host)) is not float or host.differentiated:
         return decide(function, args[0], function.__name__)
     source = Source(value, host.guards.call(function, host.locate()), function.__name__)
     return current_recorder().outside.inputs.number(source)
@@ -105,6 +114,8 @@ def decide(convert: Callable[[Any], Any], x: Traced, purpose: str) -> Any:
     host = _free_host(x)
     if host is None or type(host.value) is type(outcome := _attempt(convert, host)):
         return convert(real_value(x, purpose))
+    if host.differentiated and type(outcome) not in (bool, int):
+        host.pin()
     host.guards.expect_equal(host.guards.call(convert, host.locate()), outcome)
     return outcome
 

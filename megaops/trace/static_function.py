@@ -24,6 +24,7 @@ from megaops.trace.function_spec import FunctionSpec, Path
 from megaops.trace.input_spec import InputSpec
 from megaops.trace.inputs import NumberHistory
 from megaops.trace.recorder import active_recorder, refusal
+from megaops.trace.stopping import call_with_stops
 from megaops.trace.tracing import Call, Trace, trace_call
 from megaops.trace.trees import leaves
 
@@ -160,7 +161,7 @@ class StaticFunction(Dispatcher):
         if self._instance_ref is not None:
             self._get_instance()
             args = (recorder.outside.referent(self._instance_ref), *args)
-        return recorder.outside.adopt(self._function)(*args, **kwargs)
+        return call_with_stops(recorder.outside.adopt(self._function), self.function_spec, args, kwargs)
 
     def _call_missed(self, args: tuple[Any, ...], kwargs: dict[str, Any], instance: Any) -> Any:
         call = Call(args, kwargs, instance)
