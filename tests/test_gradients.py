@@ -212,11 +212,11 @@ def sine_sum_op(has_grad=True):
 
 
 def test_ops_as_functions():
-    (y,), pullback = vjp(ops.Elemwise("mul"), X, Y)
-    assert_close([y, *pullback([X])], [X * Y, X * Y, X * X])
-    assert_close(jacobian(ops.Elemwise("sin"))(X), [np.diag(np.cos(X))])
+    y, pullback = vjp(ops.Elemwise("mul"), X, Y)
+    assert_close([y, *pullback(X)], [X * Y, X * Y, X * X])
+    assert_close(jacobian(ops.Elemwise("sin"))(X), np.diag(np.cos(X)))
     op = to_static(cubes).get_concrete_program(X).op
-    assert_close(grad(lambda x: op(x)[0])(X), 3 * X**2)
+    assert_close(grad(op)(X), 3 * X**2)
 
 
 @pytest.mark.parametrize("has_grad", [True, False])
@@ -248,6 +248,18 @@ def test_methods_and_closures_do_not_go_stale(pick):
         assert_close([gradient(X), vjp(function, X)[1](1.0)[0]], [expected, expected])
         assert_close(jvp(function, (X,), (Y,))[1], expected @ Y)
     assert gradient.get_traced_count() == 1
+
+
+def test_methods_and_partials_that_are_picked_inside_a_trace():
+    model = Model()
+
+    def function(x):
+        return grad(model.loss)(x), grad(Model().loss)(x), grad(functools.partial(weighted, y=x))(x)
+
+    static = to_static(function)
+    for _ in range(2):
+        model.weights = model.weights + 1
+        assert_close(static(X), (2 * model.weights * X, 2 * Y * X, 2 * X * X))
 
 
 def test_globals_do_not_go_stale(monkeypatch):
@@ -348,7 +360,7 @@ def test_a_spec_stops_the_gradient_however_the_function_is_reached():
         static,
         lambda x, y: static(x, y),
         lambda x, y: static(y=y, x=x),
-        lambda x, y: op(x, y, 2)[0],
+        lambda x, y: op(x, y, 2),
     ):
         assert_close(grad(function, (0, 1))(X, Y), (0 * X, X**2))
     assert_close(grad(lambda x: static(x, x))(X), X**2)

@@ -96,8 +96,10 @@ def test_random_programs(seed):
 
     print(program)
     assert_close(slope(*args), along(function, args, directions))
-    assert_close(jvp(function, args, directions)[1], slope(*args), 1e-10)
-    assert_close(jvp(slope, args, directions)[1], along(slope, args, directions))
+    assert_close(to_static(lambda *args: jvp(function, args, directions)[1])(*args), slope(*args), 1e-10)
+    assert_close(
+        to_static(lambda *args: jvp(slope, args, directions)[1])(*args), along(slope, args, directions)
+    )
 
 
 def test_logistic_regression_agrees_with_scikit_learn():

@@ -29,14 +29,14 @@ class NotLinear(TypeError):
 
 
 @contextlib.contextmanager
-def differentiating() -> Iterator[None]:
-    """Marks steps that a tape is going to be made of."""
+def differentiating(orders: int = 1) -> Iterator[None]:
+    """Counts how many times the steps being recorded may yet be differentiated."""
     recorder = current_recorder()
-    recorder.differentiating += 1
+    recorder.differentiating += orders
     try:
         yield
     finally:
-        recorder.differentiating -= 1
+        recorder.differentiating -= orders
 
 
 def fresh_variable(x: Any) -> Variable:

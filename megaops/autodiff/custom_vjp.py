@@ -14,8 +14,9 @@ from typing import Any
 import numpy as np
 
 from megaops._opdef import CustomGradient, GetVarShape, Reduce, StopGradient, Ufunc
+from megaops.autodiff.backward import differentiating
 from megaops.autodiff.cotangents import zeros_like
-from megaops.autodiff.evaluation import check_argnums, positions_of, watched_copy
+from megaops.autodiff.evaluation import check_argnums, positions_of, stand_in_for, watched_copy
 from megaops.autodiff.nesting import Nesting, float_leaves, holds_floats, refill
 from megaops.graph.subgraph import Step
 from megaops.trace.array import Traced, variable_of, wrap
@@ -105,7 +106,7 @@ class custom_vjp:
         functools.update_wrapper(self, fun, updated=())
         self._name = f"the custom_vjp function {getattr(fun, '__name__', fun)!r}"
         self._nondiff = check_argnums(nondiff_argnums)
-        self._functions = [fun]
+        self._functions, self._made_in = [fun], active_recorder()
 
     def __reduce__(self) -> Any:
         """By name if it has taken the place of `fun`, which pickle can then no longer find."""
@@ -127,15 +128,19 @@ class custom_vjp:
         recorder = active_recorder()
         if recorder is None:
             return self._functions[0](*args, **kwargs)
-        fun, *halves = recorder.outside.adopt(self._functions)
+        fun, *halves = stand_in_for(self._functions, self._made_in)
         if not halves:
             raise TypeError(f"{self._name} has no gradient yet: call its defvjp first")
         bound = inspect.signature(self._functions[0]).bind(*args, **kwargs)
         bound.apply_defaults()
         if bound.kwargs:
             raise TypeError(f"{self._name} cannot have keyword-only parameters")
-        fwd = halves[0] if recorder.differentiating else lambda *args: (fun(*args), None)
-        return self._record(fwd, halves[1], bound.args)
+        fwd, bwd = halves
+        if not recorder.differentiating:
+            return self._record(lambda *args: (fun(*args), None), bwd, bound.args)
+        # The forward half serves one order, so it may call this function again for the orders that remain.
+        with differentiating(-1):
+            return self._record(fwd, bwd, bound.args)
 
     def _record(self, fwd: Any, bwd: Any, args: Sequence[Any]) -> Any:
         recorder = current_recorder()

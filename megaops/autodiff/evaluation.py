@@ -10,7 +10,7 @@ from megaops.autodiff.backward import Tape, differentiating, fresh_variable
 from megaops.autodiff.nesting import Nesting, float_leaves, refill, type_of
 from megaops.trace.array import Memory, Traced, assign, is_python_number, lift, wrap
 from megaops.trace.numbers import Host
-from megaops.trace.recorder import Variable, current_recorder, refusal
+from megaops.trace.recorder import Recorder, Variable, current_recorder, refusal
 from megaops.trace.trees import leaves
 
 Argnums: TypeAlias = int | tuple[int, ...]
@@ -33,6 +33,12 @@ def positions_of(argnums: Argnums, count: int) -> list[int]:
     if len(set(positions)) < len(positions):
         raise ValueError(f"argnums={argnums} names an argument twice")
     return positions
+
+
+def stand_in_for(value: Any, made_in: Recorder | None) -> Any:
+    """For what a transformation holds. If that was made in this trace, it holds stand-ins already."""
+    recorder = current_recorder()
+    return value if made_in is recorder else recorder.outside.adopt(value)
 
 
 def watched_copy(leaf: Any) -> Traced:
@@ -112,7 +118,7 @@ class Evaluation:
 
         start = len(recorder.steps)
         with differentiating():
-            returned: Any = recorder.outside.adopt(function)(*passed, **kwargs)
+            returned: Any = function(*passed, **kwargs)
         if has_aux and not (isinstance(returned, (tuple, list)) and len(returned) == 2):
             raise TypeError("with has_aux=True, the function must return a pair: its value and extra data")
         self.value: Any = returned[0] if has_aux else returned

@@ -18,10 +18,19 @@ from megaops.trace.recorder import current_recorder
 
 
 class Backward:
-    """What the trace of `vjp` leaves behind. `op` takes the residuals, then the results' gradients."""
+    """What the trace of `vjp` leaves behind. `op` takes the residuals, then the results' gradients.
+
+    It never changes and is compared by value, so a static function can return it as a constant.
+    """
 
     def __init__(self, op: CompiledOp, arguments: Nesting) -> None:
         self.op, self.arguments = op, arguments
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is Backward and (self.op, self.arguments) == (other.op, other.arguments)
+
+    def __hash__(self) -> int:
+        return hash(self.op)
 
 
 def _steps_leading_to(results: Sequence[int], steps: Sequence[Step]) -> list[Step]:

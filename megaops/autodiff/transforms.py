@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from megaops.autodiff.evaluation import Argnums, Evaluation, check_argnums
+from megaops.autodiff.evaluation import Argnums, Evaluation, check_argnums, stand_in_for
 from megaops.autodiff.jacobians import jacobian_of
 from megaops.autodiff.nesting import refill, type_of
 from megaops.autodiff.pullback import Pullback, split_off
@@ -55,7 +55,8 @@ class _Derivative:
         # The tracer follows the code of this module's package, even where that is installed.
         self.__module__ = _module_of(function)
         self.__doc__ = None
-        if active_recorder() is None:
+        self._made_in = active_recorder()
+        if self._made_in is None:
             with contextlib.suppress(TypeError, ValueError):
                 self.__signature__ = _signature_of(function)
 
@@ -63,7 +64,8 @@ class _Derivative:
         return _Derivative, (self.kind, self.__wrapped__, self.argnums, self.has_aux)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        evaluation = Evaluation(self.__wrapped__, args, kwargs, self.argnums, self.has_aux)
+        function = stand_in_for(self.__wrapped__, self._made_in)
+        evaluation = Evaluation(function, args, kwargs, self.argnums, self.has_aux)
         derivative = jacobian_of(evaluation) if self.kind == "jacobian" else _gradient_of(evaluation)
         if self.kind != "value_and_grad":
             return (derivative, evaluation.aux) if self.has_aux else derivative
@@ -148,19 +150,25 @@ def hessian(
     return jacobian(jacobian(fn, argnums, has_aux), argnums, has_aux)
 
 
-@functools.lru_cache(_MAX_REMEMBERED)
-def _static_for(body: Callable[..., Any], code: Any, module: str, level: int, has_aux: bool) -> Any:
-    """The function is an argument here, so a closure that is made anew for each call still hits the cache.
+class _Product:
+    """The body of the static function behind `vjp` or `jvp`.
 
-    `code` only keeps the traces of unrelated functions apart.
+    `fn` is an argument here, so a closure that is made anew for each call still hits the cache.
     """
 
-    def transformed(fn: Any, *args: Any) -> Any:
-        return body(fn, has_aux, level, *args)
+    def __init__(self, body: Callable[..., Any], module: str, level: int, has_aux: bool) -> None:
+        self.body, self.level, self.has_aux = body, level, has_aux
+        self.__name__ = self.__qualname__ = body.__name__.lstrip("_")
+        self.__module__ = module
 
-    transformed.__module__ = module
-    transformed.__name__ = transformed.__qualname__ = body.__name__.lstrip("_")
-    return StaticFunction(transformed, None, level)
+    def __call__(self, fn: Any, *args: Any) -> Any:
+        return self.body(fn, self.has_aux, self.level, *args)
+
+
+@functools.lru_cache(_MAX_REMEMBERED)
+def _static_for(body: Callable[..., Any], code: Any, module: str, level: int, has_aux: bool) -> Any:
+    """`code` only keeps the traces of unrelated functions apart."""
+    return StaticFunction(_Product(body, module, level, has_aux), None, level)
 
 
 def _call_static(body: Callable[..., Any], fn: Any, has_aux: bool, *args: Any) -> Any:

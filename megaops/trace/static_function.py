@@ -158,10 +158,11 @@ class StaticFunction(Dispatcher):
         recorder = active_recorder()
         if recorder is None:
             return MISSING
+        function = recorder.outside.adopt(self._function)
         if self._instance_ref is not None:
             self._get_instance()
-            args = (recorder.outside.referent(self._instance_ref), *args)
-        return call_with_stops(recorder.outside.adopt(self._function), self.function_spec, args, kwargs)
+            function = functools.partial(function, recorder.outside.referent(self._instance_ref))
+        return call_with_stops(function, self.function_spec, args, kwargs)
 
     def _call_missed(self, args: tuple[Any, ...], kwargs: dict[str, Any], instance: Any) -> Any:
         call = Call(args, kwargs, instance)
