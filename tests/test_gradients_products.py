@@ -19,6 +19,7 @@ from megaops import (
     value_and_grad,
     vjp,
 )
+from megaops.compiler import pipeline
 from megaops.compiler.runners import runner_for
 from tests.finite_differences import assert_close, numeric_jacobian, uniform
 
@@ -229,6 +230,42 @@ def test_a_loop_over_elements_costs_the_same_for_each():
     few, more, most = (step_count(lambda x, gradient=gradient: gradient(x), x) for gradient in gradients)
     assert most - more == more - few
     assert summary_of(lambda x: gradients[2](x), x).arena_bytes < 4 * x.nbytes
+
+
+def running_product(x, count):
+    y = x.copy()
+    for i in range(1, count):
+        y[i] *= y[i - 1]
+    return y.sum()
+
+
+def by_rows(x, count):
+    x, y = x.reshape(-1, 4), np.ones((len(x) // 4, 4))
+    for i in range(1, count):
+        y[i][1:] += np.tanh(y[i - 1][:-1] * x[i, 0])
+    return y.sum()
+
+
+@pytest.mark.parametrize("function", [running_product, by_rows])
+def test_loops_that_update_elements_in_place(function):
+    assert_close(grad(function)(uniform(24), 6), numeric_jacobian(function, [uniform(24), 6]))
+
+
+LATE_VIEW = pytest.mark.xfail(reason="a view of a view, taken after its base is written to, copies the base")
+
+
+@pytest.mark.parametrize("function", [recurrence, running_product, pytest.param(by_rows, marks=LATE_VIEW)])
+def test_a_loop_over_elements_does_not_sweep_the_whole_array_each_time(function, monkeypatch):
+    sweeps, emit = [], pipeline.emit
+
+    def counting(kernels, *rest):
+        sweeps.append(sum(np.prod(task.dims) > 1000 for kernel in kernels for task in kernel.tasks))
+        return emit(kernels, *rest)
+
+    monkeypatch.setattr(pipeline, "emit", counting)
+    for count in (8, 24):
+        grad(function)(uniform(20_000), count)
+    assert len(sweeps) == 2 and sweeps[0] == sweeps[1]
 
 
 # custom_vjp

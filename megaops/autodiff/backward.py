@@ -13,7 +13,17 @@ from typing import Any
 
 import numpy as np
 
-from megaops._opdef import Elemwise, Identity, PythonArithmetic, StopGradient, TypeCvt, Ufunc, Where
+from megaops._opdef import (
+    Elemwise,
+    Identity,
+    IndexingSetMultiAxisVec,
+    PythonArithmetic,
+    SetSubtensor,
+    StopGradient,
+    TypeCvt,
+    Ufunc,
+    Where,
+)
 from megaops.autodiff.cotangents import Masked, dense, fitted, total, zeros_like
 from megaops.autodiff.rules import find_rule
 from megaops.graph.subgraph import Step, describe_op
@@ -22,6 +32,8 @@ from megaops.trace.recorder import Variable, current_recorder
 
 # A mask from `where` is carried back through these.
 _ELEMENTWISE = (Ufunc, Elemwise, PythonArithmetic, TypeCvt, Identity, Where)
+# The gradient of the first input of these is the incoming one, with a part cleared.
+_OVERWRITING = (SetSubtensor, IndexingSetMultiAxisVec)
 
 
 class NotLinear(TypeError):
@@ -116,7 +128,13 @@ class Tape:
             arriving = [None if gradient is None else value for gradient in arriving]
         elif isinstance(op, _ELEMENTWISE) and all(type(gradient) is Masked for gradient in reached):
             mask = reached[0].mask | reached[1].mask
-        gradients = rule(op, inputs, outputs, [*map(dense, arriving)], wanted)
+        arriving = [*map(dense, arriving)]
+        if isinstance(op, _OVERWRITING) and wanted[0]:
+            # That part is read first, so that it can be cleared in place and not in a copy of the whole.
+            gradients = rule(op, inputs, outputs, arriving, [False, *wanted[1:]])
+            gradients[0] = rule(op, inputs, outputs, arriving, [True] + [False] * (len(wanted) - 1))[0]
+        else:
+            gradients = rule(op, inputs, outputs, arriving, wanted)
         for number, x, gradient, is_wanted in zip(step.inputs, inputs, gradients, wanted, strict=True):
             if is_wanted and gradient is not None:
                 if mask is not None:
