@@ -1,7 +1,8 @@
-"""Builds GELU as a subgraph, compiles it at each level, checks it against NumPy and prints timings."""
+"""Compiles GELU at each level, from a subgraph and from NumPy code, checks it and prints timings."""
 
 from __future__ import annotations
 
+import importlib.util
 import statistics
 import timeit
 from collections.abc import Callable
@@ -40,15 +41,20 @@ def main(shape: tuple[int, int] = (2048, 1024)) -> None:
     x = np.random.default_rng(0).standard_normal(shape, np.float32)
     exact = numpy_gelu(x.astype(np.float64))
     print(f"\n{shape[0]}x{shape[1]} float32, threads: {megaops.get_num_threads()}")
-    print(f"{'':8}{'ms':>9}{'speed-up':>10}{'largest error':>15}")
+    print(f"{'':20}{'ms':>9}{'speed-up':>10}{'largest error':>15}")
     baseline = milliseconds(numpy_gelu, x)
-    print(f"{'NumPy':8}{baseline:9.2f}{1:9.1f}x{np.abs(numpy_gelu(x) - exact).max():15.1e}")
-    for level in (0, 1, 2):
-        gelu = builder.compile(level)
+    print(f"{'NumPy':20}{baseline:9.2f}{1:9.1f}x{np.abs(numpy_gelu(x) - exact).max():15.1e}")
+    levels = range(4 if importlib.util.find_spec("llvmlite") else 3)
+    versions: dict[str, Callable[[np.ndarray], np.ndarray]] = {}
+    versions.update((f"builder, level {level}", builder.compile(level)) for level in levels)
+    versions.update(
+        (f"to_static, level {level}", megaops.to_static(numpy_gelu, gopt_level=level)) for level in levels
+    )
+    for name, gelu in versions.items():
         y = gelu(x)
         np.testing.assert_allclose(y, exact, rtol=1e-6, atol=1e-6)
         elapsed = milliseconds(gelu, x)
-        print(f"level {level} {elapsed:9.2f}{baseline / elapsed:9.1f}x{np.abs(y - exact).max():15.1e}")
+        print(f"{name:20}{elapsed:9.2f}{baseline / elapsed:9.1f}x{np.abs(y - exact).max():15.1e}")
 
 
 if __name__ == "__main__":
