@@ -77,7 +77,7 @@ cdef class Program:
         sizes = [size for _, _, size in outputs]
         layout.read(kernels, input_extents + [(0, size) for size in sizes], len(faults))
         require(not (brief and layout.program.parallel), "its threads")
-        self.workers_may_raise = any([parallel and may_raise for _, parallel, may_raise, _ in kernels])
+        self.workers_may_raise = any([parallel and may_raise for _, parallel, may_raise, _, _ in kernels])
         output = self.outputs = <Output *>layout.allocate(len(outputs), sizeof(Output))
         for shape, dtype, size in outputs:
             layout.blocks.append(dtype)

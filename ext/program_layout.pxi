@@ -113,12 +113,19 @@ cdef class Layout:
 
     cdef int read(self, list kernels, list extents, Py_ssize_t fault_count) except -1:
         cdef MoKernel *kernel
+        cdef MoStream *stream
         cdef Py_ssize_t k
         self.blocks, self.fault_count = [], fault_count
         self.extents = [None, (0, self.program.arena_bytes), (0, self.program.scratch_bytes), *extents]
         self.program.kernel_count = len(kernels)
         kernel = self.program.kernels = <MoKernel *>self.allocate(len(kernels), sizeof(MoKernel))
-        for kernel.tile_count, kernel.parallel, kernel.may_raise, tasks in kernels:
+        for kernel.tile_count, kernel.parallel, kernel.may_raise, tasks, streams in kernels:
+            require(len(streams) <= MO_MAX_STREAMS, "a kernel's streams")
+            kernel.stream_count = len(streams)
+            stream = kernel.streams = <MoStream *>self.allocate(len(streams), sizeof(MoStream))
+            for stream.slot, stream.offset, stream.tile_step, stream.lines in streams:
+                require(0 <= stream.slot < len(self.extents), "a stream's slot")
+                stream += 1
             require(kernel.tile_count >= 1, "a kernel's tiles")
             self.program.parallel |= kernel.parallel
             kernel.task_count = len(tasks)

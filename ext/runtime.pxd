@@ -24,7 +24,7 @@ cdef extern from "buffers.h" nogil:
 
 cdef extern from "program.h" nogil:
     enum:
-        MO_MAX_DIMS, MO_MAX_ARGS, MO_MAX_OPERANDS, MO_MAX_VALUES
+        MO_MAX_DIMS, MO_MAX_ARGS, MO_MAX_OPERANDS, MO_MAX_VALUES, MO_MAX_STREAMS
         MO_SLOT_ADDRESS, MO_SLOT_ARENA, MO_SLOT_SCRATCH, MO_SLOT_FIRST_ARRAY
         MO_OK, MO_RAISED
 
@@ -66,8 +66,12 @@ cdef extern from "program.h" nogil:
         MoSweep *sweep
         MoRoutine *routine
 
+    ctypedef struct MoStream:
+        intptr_t slot, offset, tile_step, lines
+
     ctypedef struct MoKernel:
-        intptr_t tile_count, task_count
+        MoStream *streams
+        intptr_t tile_count, task_count, stream_count
         bint parallel, may_raise
         MoTask *tasks
 

@@ -64,6 +64,15 @@ static void run_routine(const MoTask *task, const intptr_t *dims, char **pointer
 static inline void run_tile(const MoKernel *kernel, intptr_t tile, char *scratch, MoCall *call) {
     char *bases[MO_MAX_OPERANDS];
     intptr_t last_dims[MO_MAX_DIMS];
+    /* A thread's next tile is nearly always the one after, and a prefetch of any address is harmless. */
+    MoAhead ahead;
+    ahead.count = tile + 1 < kernel->tile_count ? kernel->stream_count : 0;
+    for (intptr_t i = 0; i < ahead.count; i++) {
+        const MoStream *stream = &kernel->streams[i];
+        ahead.streams[i].next = call->slots[stream->slot] + (uintptr_t)(stream->offset + (tile + 1) * stream->tile_step);
+        ahead.streams[i].end = ahead.streams[i].next + (uintptr_t)stream->tile_step;
+        ahead.streams[i].step = 64 * (uintptr_t)stream->lines;
+    }
     for (const MoTask *task = kernel->tasks; task < kernel->tasks + kernel->task_count; task++) {
         for (intptr_t k = 0; k < task->operand_count; k++) {
             const MoOperand *operand = &task->operands[k];
@@ -78,7 +87,7 @@ static inline void run_tile(const MoKernel *kernel, intptr_t tile, char *scratch
             dims = last_dims;
         }
         if (task->sweep) {
-            int status = mo_run_sweep(task, dims, bases, scratch);
+            int status = mo_run_sweep(task, dims, bases, scratch, &ahead);
             if (status != MO_OK) fail(call, status, 0, 0);
         } else {
             run_routine(task, dims, bases, scratch, call);

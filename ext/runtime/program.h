@@ -20,6 +20,7 @@
 #define MO_MAX_ARGS 72
 #define MO_MAX_OPERANDS 256
 #define MO_MAX_VALUES 512
+#define MO_MAX_STREAMS 8
 
 /* Where an operand lives. Inputs and then outputs follow these. */
 enum { MO_SLOT_ADDRESS, MO_SLOT_ARENA, MO_SLOT_SCRATCH, MO_SLOT_FIRST_ARRAY };
@@ -91,12 +92,27 @@ typedef struct {
     MoRoutine *routine;
 } MoTask;
 
+/* Memory to prefetch: the next tile's `tile_step` bytes, `lines` cache lines before each instruction. */
+typedef struct {
+    intptr_t slot, offset, tile_step, lines;
+} MoStream;
+
+/* How far a thread has got with that. */
+typedef struct {
+    intptr_t count;
+    struct {
+        uintptr_t next, end, step;
+    } streams[MO_MAX_STREAMS];
+} MoAhead;
+
 typedef struct {
     intptr_t tile_count;
     bool parallel;
     bool may_raise; /* it has a borrowed loop that can set a Python exception */
     intptr_t task_count;
     MoTask *tasks;
+    intptr_t stream_count;
+    MoStream *streams;
 } MoKernel;
 
 typedef struct {
@@ -136,7 +152,7 @@ struct MoCall {
 int mo_execute(const MoProgram *program, MoCall *call);
 
 /* Returns MO_OK or a fault. `bases` are the operands' addresses in this tile. */
-int mo_run_sweep(const MoTask *task, const intptr_t *dims, char *const *bases, char *scratch);
+int mo_run_sweep(const MoTask *task, const intptr_t *dims, char *const *bases, char *scratch, MoAhead *ahead);
 
 /* "gather" and the like; NULL if there is none. */
 MoLoop mo_find_routine(MoIsa isa, const char *name);

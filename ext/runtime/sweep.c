@@ -51,13 +51,23 @@ static void fold_with_loop(const MoInstruction *instruction, char *acc, Steps to
     }
 }
 
-static inline int run_block(const Block *block, char *const *values) {
+static inline void fetch_ahead(MoAhead *ahead) {
+    for (intptr_t i = 0; i < ahead->count; i++) {
+        uintptr_t next = ahead->streams[i].next, end = next + ahead->streams[i].step;
+        if (next >= ahead->streams[i].end) continue;
+        for (; next < end; next += 64) __builtin_prefetch((const void *)next, 0, 2);
+        ahead->streams[i].next = next;
+    }
+}
+
+static inline int run_block(const Block *block, char *const *values, MoAhead *ahead) {
     const MoSweep *sweep = block->task->sweep;
     const MoInstruction *instruction = sweep->instructions, *end = instruction + sweep->instruction_count;
     /* A compiled loop that also folds reads the second. */
     const intptr_t count = block->rows * block->cols, dims[] = {count, (intptr_t)block->started};
     for (; instruction < end; instruction++) {
         const intptr_t *ids = instruction->values;
+        fetch_ahead(ahead);
         if (instruction->opcode == MO_LOOP) {
             /* A fresh array each time, since SciPy's loops advance it. */
             char *args[MO_MAX_ARGS];
@@ -88,7 +98,7 @@ static inline int run_block(const Block *block, char *const *values) {
     return MO_OK;
 }
 
-int mo_run_sweep(const MoTask *task, const intptr_t *dims, char *const *bases, char *scratch) {
+int mo_run_sweep(const MoTask *task, const intptr_t *dims, char *const *bases, char *scratch, MoAhead *ahead) {
     const MoSweep *sweep = task->sweep;
     const int outer_rank = task->rank - 2;
     const intptr_t operand_count = task->operand_count, rows = dims[outer_rank], cols = dims[outer_rank + 1];
@@ -115,7 +125,7 @@ int mo_run_sweep(const MoTask *task, const intptr_t *dims, char *const *bases, c
                     .cols = cols - col < sweep->block_cols ? cols - col : sweep->block_cols,
                     .started = started | (uint64_t)((row != 0) | (col != 0) << 1) << outer_rank,
                 };
-                int status = run_block(&block, values);
+                int status = run_block(&block, values, ahead);
                 if (status != MO_OK) return status;
             }
         }

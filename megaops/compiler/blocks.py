@@ -6,6 +6,7 @@ is not gets copied into a register; one that is, or is a scalar, is read and wri
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from typing import Any, NamedTuple
 
@@ -191,6 +192,10 @@ class SweepWriter:
         elif (source := self.places.get(store.value, (store.value, 0))[0]) != store.access:
             self.copy(store.access, source, dtype.itemsize)
         self.release(store.value)
+
+    def calls_per_tile(self) -> int:
+        *outer, rows, cols = self.task.tile_dims
+        return len(self.instructions) * math.prod(outer) * -(-rows // self.block_rows) * -(-cols // self.block_cols)
 
     def write(self) -> SweepCode:
         task = self.task

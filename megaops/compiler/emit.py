@@ -14,6 +14,7 @@ from megaops.compiler.plan import aligned, plan_arena, plan_scratch
 from megaops.compiler.runs import CompilingWriter
 from megaops.compiler.tasks import Kernel, Task
 from megaops.compiler.tile import PARALLEL_WORK
+from megaops.compiler.traffic import bypass_cache, streams_ahead
 from megaops.core import Node, size_of
 from megaops.core.node import Fault
 
@@ -34,7 +35,8 @@ class _Emitter:
         self.batch = Batch(_native.get_isa()) if level == 3 else None
         self.faults: list[tuple[Any, Fault]] = []
         self.scratch_bytes = 0
-        self.may_raise = False
+        # These two are of the kernel in hand.
+        self.may_raise, self.loop_calls = False, 1
         # What owns the loops that the program holds.
         self.keep: set[Any] = set()
 
@@ -82,6 +84,7 @@ class _Emitter:
             writer = SweepWriter(*place) if self.batch is None else CompilingWriter(*place, self.batch)
             sweep, scratch_end, may_raise = writer.write()
             self.may_raise |= may_raise
+            self.loop_calls += writer.calls_per_tile()
             if may_raise:
                 self.keep.update(line.function.ufunc for line in task.operations)
         else:
@@ -94,9 +97,13 @@ class _Emitter:
         # A routine's own scratch memory comes first, where it will look for it.
         reserved = max(aligned(task.routine.scratch_bytes) if task.routine else 0 for task in kernel.tasks)
         scratch_start = plan_scratch(kernel, reserved)
+        self.loop_calls = 1
+        if kernel.tile_count > 1:
+            bypass_cache(kernel)
         tasks = [self.task(task, scratch_start) for task in kernel.tasks]
+        streams = streams_ahead(kernel, self.loop_calls) if kernel.tile_count > 1 else []
         parallel = kernel.tile_count > 1 and sum(task.work for task in kernel.tasks) >= PARALLEL_WORK
-        return kernel.tile_count, parallel, self.may_raise, tasks
+        return kernel.tile_count, parallel, self.may_raise, tasks, streams
 
 
 def _extent(shape: Sequence[int], strides: Sequence[int], itemsize: int) -> tuple[int, int]:

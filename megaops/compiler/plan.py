@@ -5,7 +5,9 @@ from __future__ import annotations
 import bisect
 from collections.abc import Iterable, Sequence
 
-from megaops.compiler.tasks import ARENA, SCRATCH, Buffer, Kernel, Task
+from megaops.compiler.tasks import ARENA, SCRATCH, Access, Buffer, Kernel, Task
+
+_WORTH_OVERWRITING = 4096
 
 
 def aligned(size: int) -> int:
@@ -55,7 +57,43 @@ def _place(moments: Iterable[Sequence[Task]], slot: int, reuse: bool, reserved: 
     return memory.size
 
 
+def _overwrite_dead(kernels: Sequence[Kernel]) -> None:
+    """Lets a sweep write a new temporary over one that it reads for the last time, element for element."""
+    tasks = [task for kernel in kernels for task in kernel.tasks]
+    accesses: dict[Buffer, list[tuple[Task, Access]]] = {}
+    for task in tasks:
+        for access in task.accesses:
+            if access.buffer.is_temporary and access.buffer.nbytes >= _WORTH_OVERWRITING:
+                accesses.setdefault(access.buffer, []).append((task, access))
+    # In a longer kernel, another tile's earlier task may still be reading what this one would overwrite.
+    for task in (kernel.tasks[0] for kernel in kernels if len(kernel.tasks) == 1) if accesses else ():
+        dying = [
+            access
+            for access in task.accesses
+            if not access.writes
+            and [seen for user, seen in accesses.get(access.buffer, [])[-2:] if user is task] == [access]
+            and accesses[access.buffer][-1][1] is access
+        ]
+        for store in task.stores:
+            new = task.accesses[store.access]
+            if not store.fold and new.buffer in accesses and accesses[new.buffer][0][1] is new:
+                old = next((old for old in dying if _lie_alike(old, new, task)), None)
+                if old is not None:
+                    dying.remove(old)
+                    moved = accesses.pop(new.buffer)
+                    accesses[old.buffer] += moved
+                    for _, access in moved:
+                        access.buffer = old.buffer
+
+
+def _lie_alike(old: Access, new: Access, task: Task) -> bool:
+    whole = new.extent(task.dims) == new.buffer.size == old.buffer.size
+    return whole and (old.buffer.dtype, old.offset, old.strides) == (new.buffer.dtype, new.offset, new.strides)
+
+
 def plan_arena(kernels: Sequence[Kernel], reuse: bool) -> int:
+    if reuse:
+        _overwrite_dead(kernels)
     return _place((kernel.tasks for kernel in kernels), ARENA, reuse)
 
 
