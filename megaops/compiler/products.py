@@ -82,9 +82,10 @@ def choose_product(node: Node) -> Node | None:
         return core.reshape(core.reduce(np.add, terms, [terms.ndim - 2]), node.shape)
     if not has_fma or (packed is None and m * k * n >= _BLAS_PRODUCT):
         return None
-    divisions = [Division(0, least=48 if packed else 96)]
+    # Each tile of rows packs all of B, and each tile of columns reads all of A.
+    divisions = [Division(0, least=48 if packed else min(max(m // 8, 96), 192))]
     if n % width == 0 or packed is None:
-        divisions.append(Division(2, least=64, granule=width if n % width == 0 else 1))
+        divisions.append(Division(2, least=64 if m <= 256 else 256, granule=width if n % width == 0 else 1))
     # Only what the product can touch, so that small ones keep their scratch memory on the stack.
     scratch = _B_BYTES + _A_BYTES if n > 2 * width else min(k * 2 * _PANEL_BYTES[isa], _B_BYTES)
     routine = node.attr._replace(

@@ -103,6 +103,16 @@ class Task:
     def batch_rank(self) -> int:
         return len(self.dims) - (len(self.routine.lengths) if self.routine else 0)
 
+    def in_rows_of(self, length: int) -> Task:
+        """The same sweep, with its last dim split in two."""
+        accesses = [
+            Access(a.buffer, a.offset, [*a.strides[:-1], a.strides[-1] * length, a.strides[-1]], a.writes)
+            for a in self.accesses
+        ]
+        task = Task([*self.dims[:-1], self.dims[-1] // length, length], accesses, self.origin)
+        task.operations, task.stores, task.cost = self.operations, self.stores, self.cost
+        return task
+
 
 class Kernel(NamedTuple):
     """Tasks that run together, tile by tile."""

@@ -14,7 +14,9 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Mapping
+from types import MappingProxyType
+from typing import Any, NamedTuple
 
 from megaops.compiler.tasks import SCRATCH, Access, Buffer, Kernel, Task, moving_task
 from megaops.core import size_of
@@ -25,34 +27,43 @@ PARALLEL_WORK = 300_000
 _TILE_ELEMENTS = 16384
 # A tile's pieces of a large array should be this long, or the prefetcher loses track.
 _MIN_RUN_BYTES = 1024
+# With this much work for each element, the order in which memory is read does not matter.
+_HEAVY = 8
 _MAX_PARTIALS = 256
 # A tile with accumulators of its own should fold this many elements into each.
 _ELEMENTS_PER_PARTIAL = 32
 _MAX_TASKS = 48
+# How much larger tiles may get for the sake of one more task.
+_COARSER = 1.6
 
 
 class _Cut(NamedTuple):
     """One way to tile a group of tasks together: into whole numbers of `1 / units` of a dim of each."""
 
-    units: int
-    dims: tuple[int, ...]
+    units: int = 0
+    tasks: tuple[Task, ...] = ()
+    dims: tuple[int, ...] = ()
     # For each buffer: its period, or None if tiles overlap in it; and whether it is written.
-    buffers: dict[Buffer, tuple[int | None, bool]]
-    elements: int
-    least_share: float
+    buffers: Mapping[Buffer, tuple[int | None, bool]] = MappingProxyType({})
+    elements: int = 0
+    work: float = 0.0
+    least_share: float = 0.0
 
+    @property
+    def ideal_share(self) -> float:
+        """Little data can still be much work, which the threads should share."""
+        return min(_TILE_ELEMENTS / self.elements, max(PARALLEL_WORK / self.work / 2, 1 / 16), 1.0)
+
+    @property
     def units_per_tile(self) -> int:
-        share = max(self.least_share, _TILE_ELEMENTS / self.elements)
+        share = max(self.least_share, self.ideal_share)
         tile_count = -(-self.units // max(math.ceil(share * self.units), 1))
         # An even number of equal tiles keeps two threads level.
         return -(-self.units // (tile_count + (tile_count % 2 if 1 < tile_count < self.units else 0)))
 
-    def tile_elements(self) -> float:
-        return self.elements * self.units_per_tile() / self.units
-
-    def is_good(self) -> bool:
-        share = self.units_per_tile() / self.units
-        return share <= 1 / 8 or self.tile_elements() <= _TILE_ELEMENTS * (8 if share <= 0.5 else 1)
+    @property
+    def share(self) -> float:
+        return self.units_per_tile / self.units
 
 
 def _period(access: Access, dims: list[int], dim: int) -> int | None:
@@ -91,38 +102,51 @@ def _division(task: Task, dim: int) -> Division | None:
     return next((division for division in divisions if task.batch_rank + division.axis == dim), None)
 
 
-def _least_share(task: Task, dim: int) -> float:
-    """The smallest part of `dim` that makes an efficient tile."""
+def _least_share(task: Task, dim: int, local: Mapping[Buffer, Any]) -> float:
+    """The smallest part of `dim` that makes an efficient tile. What is in `local` is in cache already."""
     dims, elements, share = task.dims, _elements(task), 0.0
     if (division := _division(task, dim)) is not None:
         return min(division.least / dims[dim], 1.0)
+    if task.work > _HEAVY * elements and task.routine is not None:
+        return 0.0
     for access in task.accesses:
         step = abs(access.strides[dim])
         if access.writes and not step:
             share = max(share, 1 / _MAX_PARTIALS, _ELEMENTS_PER_PARTIAL * access.extent(dims) / elements)
-        elif step and max(map(abs, access.strides)) > step and access.extent(dims) > _TILE_ELEMENTS:
+        elif step and access.buffer not in local and max(map(abs, access.strides)) > step and access.extent(dims) > _TILE_ELEMENTS:
             share = max(share, _MIN_RUN_BYTES / (step * dims[dim] * access.buffer.dtype.itemsize))
     return min(share, 1.0)
 
 
-def _extend(cut: _Cut | None, task: Task, dim: int) -> _Cut | None:
+def _extend(cut: _Cut, task: Task, dim: int) -> _Cut | None:
     """`cut` with one more task, or None if a tile of it would need what another tile writes."""
-    buffers = dict(cut.buffers) if cut else {}
+    buffers = dict(cut.buffers)
     for access in task.accesses:
         period = _period(access, task.dims, dim)
         known, written = buffers.get(access.buffer, (period, False))
-        if (
-            cut
-            and access.buffer in cut.buffers
-            and (written or access.writes)
-            and (period is None or period != known)
-        ):
+        if access.buffer in cut.buffers and (written or access.writes) and (period is None or period != known):
             return None
         buffers[access.buffer] = (period if period == known else None, written or access.writes)
-    units, dims, _, elements, share = cut or (0, (), None, 0, 0.0)
     granule = (_division(task, dim) or Division(dim)).granule
-    units, elements = math.gcd(units, task.dims[dim] // granule), max(elements, _elements(task))
-    return _Cut(units, (*dims, dim), buffers, elements, max(share, _least_share(task, dim)))
+    return _Cut(
+        math.gcd(cut.units, task.dims[dim] // granule),
+        (*cut.tasks, task),
+        (*cut.dims, dim),
+        buffers,
+        max(cut.elements, _elements(task)),
+        cut.work + task.work,
+        max(cut.least_share, _least_share(task, dim, cut.buffers)),
+    )
+
+
+def _candidates(cut: _Cut, task: Task) -> Iterator[tuple[Task, int]]:
+    """The task's dims. Also, where it runs flat over rows whose columns are being cut, those columns."""
+    yield from ((task, dim) for dim in _divisible_dims(task))
+    for access in task.accesses if task.routine is None else ():
+        period, written = cut.buffers.get(access.buffer, (None, False))
+        if written and period and access.strides[-1] == 1 and period < task.dims[-1] and not task.dims[-1] % period:
+            yield task.in_rows_of(period), len(task.dims)
+            return
 
 
 def _shrink(access: Access, period: int, local_period: int) -> None:
@@ -133,53 +157,70 @@ def _shrink(access: Access, period: int, local_period: int) -> None:
     ]
 
 
+def _conflicts(task: Task, touched: Mapping[Buffer, tuple[Any, bool]]) -> bool:
+    return any(access.writes or touched[access.buffer][1] for access in task.accesses if access.buffer in touched)
+
+
 class _Tiler:
     def __init__(self, tasks: list[Task]) -> None:
         self.access_counts = Counter(access.buffer for task in tasks for access in task.accesses)
         self.kernels: list[Kernel] = []
-        self.group: list[Task] = []
+        # The ways to tile the open group, finest first.
         self.cuts: list[_Cut] = []
+        # Small tasks that need all of the group's tiles. They wait, so that they do not end the group.
+        self.waiting: list[Task] = []
+        self.waiting_buffers: dict[Buffer, tuple[None, bool]] = {}
 
     def add(self, task: Task, may_join: bool) -> None:
         large = _elements(task) > _TILE_ELEMENTS or task.work >= PARALLEL_WORK
-        if self.group:
+        if self.cuts:
             buffers = self.cuts[0].buffers
-            shared = [access for access in task.accesses if access.buffer in buffers]
-            depends = any(access.writes or buffers[access.buffer][1] for access in shared)
-            related = depends or any(access.extent(task.dims) > _TILE_ELEMENTS for access in shared)
-            if may_join and related and self._join(task):
+            depends, must_wait = _conflicts(task, buffers), _conflicts(task, self.waiting_buffers)
+            shares = any(a.buffer in buffers and a.extent(task.dims) > _TILE_ELEMENTS for a in task.accesses)
+            if may_join and (depends or shares) and not must_wait and self._join(task):
                 return
-            if depends or large:
+            if large:
                 self.close()
-        # A small task that does not depend on the open group runs ahead of it.
-        if (
-            large
-            and 0 not in task.dims
-            and (cuts := [_extend(None, task, dim) for dim in _divisible_dims(task)])
-        ):
-            self.group, self.cuts = [task], [cut for cut in cuts if cut]
-        else:
+            elif depends or must_wait:
+                self._postpone(task)
+                return
+        if large and 0 not in task.dims:
+            self._keep_best(_extend(_Cut(), task, dim) for dim in _divisible_dims(task))
+        if not (large and self.cuts):
+            # A small task that does not depend on the open group runs ahead of it.
             self.kernels.append(Kernel([task]))
 
+    def _postpone(self, task: Task) -> None:
+        self.waiting.append(task)
+        for access in task.accesses:
+            if access.writes or access.buffer not in self.waiting_buffers:
+                self.waiting_buffers[access.buffer] = (None, access.writes)
+
+    def _keep_best(self, cuts: Iterable[_Cut | None]) -> bool:
+        found = sorted(filter(None, cuts), key=lambda cut: cut.share)[:4]
+        self.cuts = found or self.cuts
+        return bool(found)
+
     def _join(self, task: Task) -> bool:
-        if len(self.group) == _MAX_TASKS or 0 in task.dims:
+        """A task joins if that leaves enough tiles for the threads, or about as many as there would be apart."""
+        if len(self.cuts[0].tasks) == _MAX_TASKS or 0 in task.dims:
             return False
-        extended = (_extend(cut, task, dim) for cut in self.cuts for dim in _divisible_dims(task))
-        cuts = [cut for cut in extended if cut and cut.is_good()]
-        if cuts:
-            self.group.append(task)
-            self.cuts = sorted(cuts, key=_Cut.tile_elements)[:4]
-        return bool(cuts)
+        best = self.cuts[0]
+        alone = (_extend(_Cut(), task, dim) for dim in _divisible_dims(task) if task.work >= PARALLEL_WORK)
+        own_share = min([cut.share for cut in alone if cut], default=1.0)
+        finest = (best.share * best.work + own_share * task.work) / (best.work + task.work)
+        extended = (_extend(cut, *candidate) for cut in self.cuts for candidate in _candidates(cut, task))
+        return self._keep_best(cut for cut in extended if cut and cut.share <= max(1 / 8, _COARSER * finest))
 
     def close(self) -> None:
-        if not self.group:
-            return
-        tasks, self.group = self.group, []
-        cut = min(self.cuts, key=lambda cut: (max(cut.tile_elements(), 4 * _TILE_ELEMENTS), cut.dims))
-        if cut.elements <= _TILE_ELEMENTS * 8:
-            # Little data can still be much work, which the threads should share.
-            cut = cut._replace(elements=max(cut.elements, int(sum(task.work for task in tasks)) // 16))
-        units = cut.units_per_tile()
+        if self.cuts:
+            # Of the cuts that are fine enough, the outermost has the longest runs of memory.
+            self._cut(min(self.cuts, key=lambda cut: (max(cut.share, 4 * cut.ideal_share), cut.dims)))
+        self.kernels += [Kernel([task]) for task in self.waiting]
+        self.cuts, self.waiting, self.waiting_buffers = [], [], {}
+
+    def _cut(self, cut: _Cut) -> None:
+        tasks, units = list(cut.tasks), cut.units_per_tile
         tile_count = -(-cut.units // units)
         self.kernels.append(Kernel(tasks, tile_count))
         if tile_count == 1:
