@@ -13,6 +13,7 @@ BUILD_TOOLS := "setuptools>=77" "Cython>=3.1" "numpy>=2" "PyYAML>=6"
 
 build: $(VENV)/installed-base
 	@$(LOCK) $(PY) setup.py --quiet build_ext --inplace
+	@$(PY) -m compileall -q megaops
 
 test: build $(VENV)/installed-extras
 	$(PY) -m pytest -n 2
@@ -26,7 +27,7 @@ lint: build $(VENV)/installed-extras
 demo: build
 	$(PY) examples/demo.py
 
-bench: build $(VENV)/installed-extras
+bench: build $(VENV)/installed-bench
 	$(PY) -m tools.bench
 
 clean:
@@ -41,5 +42,9 @@ $(VENV)/installed-base: pyproject.toml | $(PY)
 	@touch $@
 
 $(VENV)/installed-extras: $(VENV)/installed-base
-	$(INSTALL) --no-build-isolation --editable ".[dev,examples,bench]"
+	$(INSTALL) --no-build-isolation --editable ".[dev,examples,jit]"
+	@touch $@
+
+$(VENV)/installed-bench: $(VENV)/installed-extras
+	$(INSTALL) --no-build-isolation --editable ".[bench]"
 	@touch $@

@@ -56,8 +56,8 @@ def find_fold(str name not None, isa=None):
     return <uintptr_t>mo_find_fold(isa_named(isa), name.encode())
 
 
-def find_copy(intptr_t itemsize, bint streaming=False, isa=None):
-    return <uintptr_t>mo_find_copy(isa_named(isa), itemsize, streaming)
+def find_copy(intptr_t itemsize, isa=None):
+    return <uintptr_t>mo_find_copy(isa_named(isa), itemsize)
 
 
 def find_routine(str name not None, isa=None):

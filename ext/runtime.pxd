@@ -10,7 +10,7 @@ cdef extern from "loops.h" nogil:
     bint mo_use_libmvec(bint wanted)
     MoLoop mo_find_loop(MoIsa isa, const char *name)
     void *mo_find_fold(MoIsa isa, const char *name)
-    void *mo_find_copy(MoIsa isa, intptr_t itemsize, bint streaming)
+    void *mo_find_copy(MoIsa isa, intptr_t itemsize)
 
 cdef extern from "pool.h" nogil:
     enum: MO_MAX_THREADS
@@ -47,7 +47,6 @@ cdef extern from "program.h" nogil:
         intptr_t block_rows, block_cols, register_count, instruction_count
         intptr_t *register_offsets
         MoInstruction *instructions
-        bint streams
 
     ctypedef struct MoRoutine:
         MoLoop loop

@@ -4,7 +4,7 @@ from megaops import _opdef, ops, settings
 from megaops._opdef import CompNode, apply
 from megaops.autodiff.custom_vjp import custom_vjp
 from megaops.autodiff.transforms import grad, hessian, jacobian, jvp, stop_gradient, value_and_grad, vjp
-from megaops.compiler.runners import runner_for
+from megaops.runners import runner_for
 from megaops.settings import get_num_threads, set_num_threads
 from megaops.trace.input_spec import InputSpec
 from megaops.trace.recorder import TraceError

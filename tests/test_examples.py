@@ -51,8 +51,11 @@ def test_long_sentences_are_cut_to_the_models_limit(tokenizer):
 
 def test_demo_reports_each_level(capsys):
     demo.main((8, 16))
-    rows = capsys.readouterr().out.splitlines()[-4:]
-    assert [row[:8].strip() for row in rows] == ["NumPy", "level 0", "level 1", "level 2"]
+    rows = capsys.readouterr().out.splitlines()[-9:]
+    assert [row[:20].strip() for row in rows] == [
+        "NumPy",
+        *(f"{way}, level {level}" for way in ("builder", "to_static") for level in range(4)),
+    ]
 
 
 @pytest.mark.parametrize("case", builder.CASES.values(), ids=builder.CASES)

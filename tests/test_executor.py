@@ -15,7 +15,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import megaops
 from examples.demo import build_gelu
 from megaops import ops
-from megaops.compiler.runners import runner_for
+from megaops.runners import runner_for
 from tests.support import compile_op
 from tools.bench.suites.builder import build_softmax, numpy_softmax
 

@@ -20,7 +20,7 @@ from megaops import (
     vjp,
 )
 from megaops.compiler import pipeline
-from megaops.compiler.runners import runner_for
+from megaops.runners import runner_for
 from tests.finite_differences import assert_close, numeric_jacobian, uniform
 
 X, Y = uniform(3), uniform(3, seed=1)
@@ -251,10 +251,7 @@ def test_loops_that_update_elements_in_place(function):
     assert_close(grad(function)(uniform(24), 6), numeric_jacobian(function, [uniform(24), 6]))
 
 
-LATE_VIEW = pytest.mark.xfail(reason="a view of a view, taken after its base is written to, copies the base")
-
-
-@pytest.mark.parametrize("function", [recurrence, running_product, pytest.param(by_rows, marks=LATE_VIEW)])
+@pytest.mark.parametrize("function", [recurrence, running_product, by_rows])
 def test_a_loop_over_elements_does_not_sweep_the_whole_array_each_time(function, monkeypatch):
     sweeps, emit = [], pipeline.emit
 

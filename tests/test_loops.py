@@ -190,10 +190,9 @@ LAYOUTS = {
 }
 
 
-@pytest.mark.parametrize("streaming", [False, True])
 @pytest.mark.parametrize("itemsize", [1, 2, 4, 8, 16])
-def test_copies_between_layouts(isa, itemsize, streaming):
-    copy = Copy(_native.find_copy(itemsize, streaming, isa))
+def test_copies_between_layouts(isa, itemsize):
+    copy = Copy(_native.find_copy(itemsize, isa))
     rng = np.random.default_rng(7)
     noise = np.frombuffer(rng.bytes(1 << 18), f"V{itemsize}")
     shapes = [*itertools.product([1, 2, 5, 21], [1, 2, 3, 5, 8, 11, 16, 32, 37, 70]), (99, 3), (2, 600)]

@@ -40,8 +40,6 @@ bool mo_use_libmvec(bool wanted);
 MoLoop mo_find_loop(MoIsa isa, const char *name);
 /* "add.f4.f8": the operation, the elements' dtype, the accumulators' dtype. */
 MoFold mo_find_fold(MoIsa isa, const char *name);
-/* With `streaming`, long contiguous rows bypass the cache, and mo_stream_fence must follow. */
-MoCopy mo_find_copy(MoIsa isa, intptr_t itemsize, bool streaming);
-void mo_stream_fence(void);
+MoCopy mo_find_copy(MoIsa isa, intptr_t itemsize);
 
 #endif

@@ -58,7 +58,6 @@ typedef struct {
     intptr_t *register_offsets; /* into the thread's scratch memory */
     intptr_t instruction_count;
     MoInstruction *instructions;
-    bool streams;
 } MoSweep;
 
 typedef struct {

@@ -7,7 +7,6 @@
 
 #ifdef __x86_64__
 #include <cpuid.h>
-#include <xmmintrin.h>
 #endif
 #ifdef __GLIBC__
 #include <dlfcn.h>
@@ -16,14 +15,15 @@
 #define COUNT(array) (sizeof(array) / sizeof *(array))
 
 typedef struct {
-    const MoLoopEntry *loops[4];
+    const MoLoopEntry *loops[5];
     const MoFoldEntry *folds;
     MoLoop (*find_libmvec_loop)(const char *name);
-    MoCopy (*find_copy)(intptr_t itemsize, bool streaming);
+    MoCopy (*find_copy)(intptr_t itemsize);
 } IsaTables;
 
 #define ISA_TABLES(isa)                                                                \
-    {{mo_arithmetic_##isa, mo_predicates_##isa, mo_conversions_##isa, mo_maths_##isa}, \
+    {{mo_arithmetic_##isa, mo_predicates_##isa, mo_conversions_##isa, mo_maths_##isa,  \
+      mo_pairs_##isa},                                                                 \
      mo_folds_##isa, mo_find_libmvec_loop_##isa, mo_find_copy_##isa}
 
 static const IsaTables isa_tables[] = {
@@ -106,12 +106,7 @@ MoFold mo_find_fold(MoIsa isa, const char *name) {
     return NULL;
 }
 
-MoCopy mo_find_copy(MoIsa isa, intptr_t itemsize, bool streaming) {
-    return is_available(isa) ? isa_tables[isa].find_copy(itemsize, streaming) : NULL;
+MoCopy mo_find_copy(MoIsa isa, intptr_t itemsize) {
+    return is_available(isa) ? isa_tables[isa].find_copy(itemsize) : NULL;
 }
 
-void mo_stream_fence(void) {
-#ifdef __x86_64__
-    _mm_sfence();
-#endif
-}

@@ -130,6 +130,5 @@ int mo_run_sweep(const MoTask *task, const intptr_t *dims, char *const *bases, c
             }
         }
     } while (mo_advance(task, dims, outer_rank, index, plane));
-    if (sweep->streams) mo_stream_fence();
     return MO_OK;
 }

@@ -73,13 +73,20 @@ def _watch(leaf: Any, position: int, allow_integers: bool, watched: list[_Watche
     raise TypeError(f"argument {position} must hold real floats to be differentiated, not {came}")
 
 
-def _pass_writes_on(watched: Sequence[_Watched], arguments: Any) -> None:
+def _is_seen_otherwise(original: Traced, arguments: Any, start: int) -> bool:
+    """Whether the function had it as another argument too, or read it some other way since step `start`."""
+    memory = original._memory
+    if sum(type(leaf) is Traced and leaf._memory is memory for leaf in leaves(arguments)) > 1:
+        return True
+    steps = memory.recorder.steps[start:]
+    return memory.variable is not None and any(memory.variable.number in step.inputs for step in steps)
+
+
+def _pass_writes_on(watched: Sequence[_Watched], arguments: Any, start: int) -> None:
     """A write to a copy goes on to its original, unless the function could have told the two apart."""
     for original, copy, before in watched:
         if type(original) is Traced:
-            shared = copy._memory.written and 1 < sum(
-                type(leaf) is Traced and leaf._memory is original._memory for leaf in leaves(arguments)
-            )
+            shared = copy._memory.written and _is_seen_otherwise(original, arguments, start)
             if shared or original._memory.variable is not before:
                 raise refusal(
                     "a differentiated argument shares memory with another array, and one of them is "
@@ -130,4 +137,4 @@ class Evaluation:
                 )
         self.results, self.outputs = Nesting(self.value), float_leaves(self.value)
         self.tape = Tape(start, self.inputs, self.outputs)
-        _pass_writes_on(watched, (args, kwargs))
+        _pass_writes_on(watched, (args, kwargs), start)

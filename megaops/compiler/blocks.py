@@ -16,8 +16,8 @@ from megaops.compiler.plan import aligned
 from megaops.compiler.tasks import Access, Operation, Store, Task
 from megaops.core.node import DType, Fault
 
-# Measured on Zen 3 (32 KiB of L1): the size of one register.
-_BLOCK_BYTES = 2048
+# Measured on Zen 3 (32 KiB of L1): the size of one register. Smaller ones lose more to dispatch than they gain in L1.
+_BLOCK_BYTES = 8192
 # From this length on, a row is long enough to be a block by itself if that saves a copy.
 _LONG_ROW = 96
 
@@ -40,7 +40,7 @@ def _block_shape(task: Task, rows: int, cols: int, itemsize: int) -> tuple[int, 
         and cols >= 32
         and any(a.strides[-2] == 1 and abs(a.strides[-1]) >= 16 for a in task.accesses)
     ):
-        return min(rows, 16), min(cols, 2 * capacity // 16)
+        return min(rows, 32), min(cols, max(capacity // 32, 1))
     if cols > capacity:
         pieces = max(round(cols / capacity), 1)
         return 1, min(-(-cols // (16 * pieces)) * 16, cols)
@@ -100,8 +100,7 @@ class SweepWriter:
         return register
 
     def copy(self, target: int, source: int, itemsize: int) -> None:
-        streams = target < len(self.task.accesses) and self.task.accesses[target].streams
-        address = _native.find_copy(itemsize, streams, self.isa)
+        address = _native.find_copy(itemsize, self.isa)
         self.instructions.append((COPY, address, 0, (target, source), (itemsize, itemsize)))
 
     def fetch(self, value: int, contiguous: bool = False) -> tuple[int, int]:
@@ -131,8 +130,7 @@ class SweepWriter:
         itemsize = self.dtypes[number].itemsize
         for store in stores:
             if store.value == number and not store.fold and self.direct_step(store.access):
-                if not self.task.accesses[store.access].streams:
-                    return store.access, itemsize
+                return store.access, itemsize
         return self.new_register(itemsize), itemsize
 
     def schedule(self) -> list[list[int]]:
@@ -195,7 +193,12 @@ class SweepWriter:
 
     def calls_per_tile(self) -> int:
         *outer, rows, cols = self.task.tile_dims
-        return len(self.instructions) * math.prod(outer) * -(-rows // self.block_rows) * -(-cols // self.block_cols)
+        return (
+            len(self.instructions)
+            * math.prod(outer)
+            * -(-rows // self.block_rows)
+            * -(-cols // self.block_cols)
+        )
 
     def write(self) -> SweepCode:
         task = self.task
@@ -221,6 +224,5 @@ class SweepWriter:
                 self.store(store)
         for store in late:
             self.store(store)
-        streams = any(access.streams for access in task.accesses)
-        description = (self.block_rows, self.block_cols, streams, self.registers, self.instructions)
+        description = (self.block_rows, self.block_cols, self.registers, self.instructions)
         return SweepCode(description, self.scratch_end, self.may_raise)

@@ -10,11 +10,12 @@ from megaops.compiler.blocks import SweepWriter
 from megaops.compiler.jit import Batch
 from megaops.compiler.loops import borrow
 from megaops.compiler.lower import Signature
+from megaops.compiler.pairs import PairingWriter
 from megaops.compiler.plan import aligned, plan_arena, plan_scratch
 from megaops.compiler.runs import CompilingWriter
 from megaops.compiler.tasks import Kernel, Task
 from megaops.compiler.tile import PARALLEL_WORK
-from megaops.compiler.traffic import bypass_cache, streams_ahead
+from megaops.compiler.traffic import streams_ahead
 from megaops.core import Node, size_of
 from megaops.core.node import Fault
 
@@ -32,6 +33,7 @@ class Summary(NamedTuple):
 
 class _Emitter:
     def __init__(self, level: int) -> None:
+        self.plain_writer = PairingWriter if level >= 2 else SweepWriter
         self.batch = Batch(_native.get_isa()) if level == 3 else None
         self.faults: list[tuple[Any, Fault]] = []
         self.scratch_bytes = 0
@@ -81,7 +83,7 @@ class _Emitter:
         sweep = routine = None
         if task.routine is None:
             place = (task, scratch_start, self.faults)
-            writer = SweepWriter(*place) if self.batch is None else CompilingWriter(*place, self.batch)
+            writer = self.plain_writer(*place) if self.batch is None else CompilingWriter(*place, self.batch)
             sweep, scratch_end, may_raise = writer.write()
             self.may_raise |= may_raise
             self.loop_calls += writer.calls_per_tile()
@@ -98,10 +100,11 @@ class _Emitter:
         reserved = max(aligned(task.routine.scratch_bytes) if task.routine else 0 for task in kernel.tasks)
         scratch_start = plan_scratch(kernel, reserved)
         self.loop_calls = 1
-        if kernel.tile_count > 1:
-            bypass_cache(kernel)
         tasks = [self.task(task, scratch_start) for task in kernel.tasks]
-        streams = streams_ahead(kernel, self.loop_calls) if kernel.tile_count > 1 else []
+        # Compiled loops read their operands side by side, which the processor follows by itself.
+        streams = (
+            streams_ahead(kernel, self.loop_calls) if kernel.tile_count > 1 and self.batch is None else []
+        )
         parallel = kernel.tile_count > 1 and sum(task.work for task in kernel.tasks) >= PARALLEL_WORK
         return kernel.tile_count, parallel, self.may_raise, tasks, streams
 

@@ -174,8 +174,8 @@ class _Function:
             f"{position} = phi i64 [{start}, %{label}.before], [%{label}.next, %{label}]",
         ]
         merges = [
-            f"phi {self.type(self.dtypes[value])} [{total}, %{label}.before], [%{label}.sum{i}, %{label}]"
-            for i, ((value, _), total) in enumerate(zip(run.sums, totals, strict=True))
+            f"phi {self.total_type(value, dtype)} [{total}, %{label}.before], [%{label}.sum{i}, %{label}]"
+            for i, ((value, dtype), total) in enumerate(zip(run.sums, totals, strict=True))
         ]
         running = [self.add(merge) for merge in merges]
         # Every load comes before every store, so an output may lie over an input.
@@ -184,25 +184,41 @@ class _Function:
             values.append(self.compute(name, self.dtypes[args[-1]], dtype, [values[arg] for arg in args]))
         for argument, value in enumerate(run.outputs, len(run.inputs)):
             self.store(argument, self.dtypes[value], position, values[value])
-        for i, (value, _) in enumerate(run.sums):
-            self.text.append(
-                f"%{label}.sum{i} = fadd {self.type(self.dtypes[value])} {running[i]}, {values[value]}"
-            )
+        for i, (value, dtype) in enumerate(run.sums):
+            term, own, kind = values[value], self.dtypes[value], self.total_type(value, dtype)
+            if own != dtype and self.lanes > 1:
+                term = self.add(
+                    f"fpext <{self.lanes // 2} x float> {self.halved(own, term, self.lanes)} to {kind}"
+                )
+            elif own != dtype:
+                term = self.compute("cast", own, dtype, [term])
+            self.text.append(f"%{label}.sum{i} = fadd {kind} {running[i]}, {term}")
         self.text.append(f"%{label}.next = add i64 {position}, {self.lanes}")
         more = self.add(f"icmp slt i64 %{label}.next, {end}")
         self.text += [f"br i1 {more}, label %{label}, label %{label}.after", f"{label}.after:"]
         return [self.add(merge) for merge in merges]
 
-    def add_lanes(self, dtype: str, total: str) -> str:
-        scalar_type, count = _TYPES[dtype], self.run.lanes
+    def total_lanes(self, value: int, dtype: str) -> int:
+        """Float32 terms are added in pairs before they are widened."""
+        return max(self.lanes // (1 if self.dtypes[value] == dtype else 2), 1)
+
+    def total_type(self, value: int, dtype: str) -> str:
+        return _TYPES[dtype] if self.lanes == 1 else f"<{self.total_lanes(value, dtype)} x {_TYPES[dtype]}>"
+
+    def halved(self, dtype: str, vector: str, count: int) -> str:
+        """The sum of a vector's two halves."""
+        whole, half = f"<{count} x {_TYPES[dtype]}>", count // 2
+        low, high = (
+            self.add(f"shufflevector {whole} {vector}, {whole} poison, <{half} x i32> <{lanes}>")
+            for lanes in (", ".join(f"i32 {start + i}" for i in range(half)) for start in (0, half))
+        )
+        return self.add(f"fadd <{half} x {_TYPES[dtype]}> {low}, {high}")
+
+    def add_lanes(self, value: int, dtype: str, total: str) -> str:
+        count = self.total_lanes(value, dtype)
         while count > 1:
-            whole, count = f"<{count} x {scalar_type}>", count // 2
-            halves = [
-                self.add(f"shufflevector {whole} {total}, {whole} poison, <{count} x i32> <{lanes}>")
-                for lanes in (", ".join(f"i32 {start + i}" for i in range(count)) for start in (0, count))
-            ]
-            total = self.add(f"fadd <{count} x {scalar_type}> {halves[0]}, {halves[1]}")
-        return self.add(f"extractelement <1 x {scalar_type}> {total}, i32 0")
+            total, count = self.halved(dtype, total, count), count // 2
+        return self.add(f"extractelement <1 x {_TYPES[dtype]}> {total}, i32 0")
 
     def word(self, array: str, position: int) -> str:
         return self.add(f"load i64, ptr {self.add(f'getelementptr i64, ptr {array}, i64 {position}')}")
@@ -221,15 +237,10 @@ class _Function:
         whole = self.add(f"and i64 {count}, {-run.lanes}")
         self.lanes = run.lanes
         totals = self.loop("body", "0", whole, scalars, ["zeroinitializer"] * len(run.sums))
+        totals = [self.add_lanes(*spec, total) for spec, total in zip(run.sums, totals, strict=True)]
         self.lanes = 1
-        totals = [
-            self.add_lanes(self.dtypes[value], total)
-            for (value, _), total in zip(run.sums, totals, strict=True)
-        ]
         totals = self.loop("tail", whole, count, scalars, totals)
-        for argument, ((value, dtype), total) in enumerate(zip(run.sums, totals, strict=True), first_sum):
-            if dtype != self.dtypes[value]:
-                total = self.compute("cast", self.dtypes[value], dtype, [total])
+        for argument, ((_, dtype), total) in enumerate(zip(run.sums, totals, strict=True), first_sum):
             folded = self.add(f"and i64 {self.word('%dims', 1)}, {self.word('%steps', argument)}")
             earlier = self.select(
                 self.add(f"icmp eq i64 {folded}, 0"), dtype, "0.0", self.load(argument, dtype, "0")

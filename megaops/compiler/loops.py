@@ -20,6 +20,9 @@ class Loop(NamedTuple):
     may_raise: bool = False
 
 
+own_loop = functools.lru_cache(maxsize=256)(_native.find_loop)
+
+
 def _is_numpys(function: np.ufunc) -> bool:
     return getattr(np, function.__name__, None) is function
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from numpy.exceptions import AxisError
@@ -15,33 +15,46 @@ from megaops.rules import Context, rule_for
 
 # For each input: its dtype, its Python type if it is weak, its shape, and its strides in elements.
 Signature: TypeAlias = tuple[tuple[DType, type | None, tuple[int, ...], tuple[int, ...]], ...]
+# The integers that were asked for, or the range of variables that hold a function's results.
+Answer: TypeAlias = tuple[int, ...] | range
 BAD_INPUT = (AxisError, TypeError, ValueError, IndexError, OverflowError)
 
 
-class _NeedsData(Exception):
-    pass
+class Request(Exception):
+    """What a step needs from a running program: the integers in `nodes[0]`, or a call of `function`."""
+
+    def __init__(self, nodes: Sequence[Node], function: Callable[..., Any] | None = None) -> None:
+        self.nodes, self.function = nodes, function
 
 
 class _Specialising(Context):
-    def __init__(self, answers: Iterable[tuple[int, ...]]) -> None:
+    def __init__(self, answers: Iterable[Answer], values: dict[int, Node]) -> None:
         super().__init__()
-        self._answers = iter(answers)
+        self._answers, self._values = iter(answers), values
 
     def _depends_on_data(self, x: Node) -> tuple[int, ...]:
         answer = next(self._answers, None)
         if answer is None:
-            raise _NeedsData(x)
-        return answer
+            raise Request([x])
+        return tuple(answer)
+
+    def call_python(
+        self, function: Callable[..., Any], args: Sequence[Node], results: Sequence[Node]
+    ) -> Sequence[Node]:
+        answer = next(self._answers, None)
+        if answer is None:
+            raise Request([core.strong(arg) for arg in args], function)
+        return [self._values[variable] for variable in answer]
 
 
 class Lowered(NamedTuple):
-    """If `request` is set, lowering stopped before `steps[stop]`, which needs that node's value."""
+    """If `request` is set, lowering stopped before `steps[stop]`, which made it."""
 
     nodes: list[Node]
     values: dict[int, Node]
     context: Context
     stop: int
-    request: Node | None
+    request: Request | None
 
 
 def with_origin(error: Exception, origin: object) -> Exception:
@@ -73,7 +86,7 @@ def _lower_step(step: FlatStep, context: Context, values: dict[int, Node]) -> Se
     return (results,) if type(results) is Node else results  # type: ignore[return-value]
 
 
-def lower(graph: FlatGraph, signature: Signature, answers: Sequence[tuple[int, ...]] = ()) -> Lowered:
+def lower(graph: FlatGraph, signature: Signature, answers: Sequence[Answer] = ()) -> Lowered:
     """`answers` are the values that the first step asked for in earlier stages."""
     values = {
         variable: core.placeholder(shape, dtype, weak, position)
@@ -84,13 +97,13 @@ def lower(graph: FlatGraph, signature: Signature, answers: Sequence[tuple[int, .
     values.update((variable, core.const(value)) for variable, value in graph.constants.items())
     nodes: list[Node] = []
     append_new(values.values(), nodes, "an input")
-    context = _Specialising(answers)
+    context = _Specialising(answers, values)
     for position, step in enumerate(graph.steps):
         try:
             results = _lower_step(step, context, values)
-        except _NeedsData as needs:
-            append_new(needs.args, nodes, step)
-            return Lowered(nodes, values, context, position, needs.args[0])
+        except Request as request:
+            append_new(request.nodes, nodes, step)
+            return Lowered(nodes, values, context, position, request.with_traceback(None))
         append_new(results, nodes, step)
         values.update(zip(step.outputs, results, strict=True))
     return Lowered(nodes, values, context, len(graph.steps), None)

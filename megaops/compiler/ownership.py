@@ -66,6 +66,20 @@ def _close_off(
     return live_nodes(nodes + last_writes, [*sources, *ends]), list(sources), in_arguments
 
 
+def _views_first(nodes: list[Node]) -> list[Node]:
+    """Moves a view ahead of the update of its base, so that keeping it costs the view and not the base."""
+    earlier: dict[Node, list[Node]] = {}
+    groups = []
+    for node in nodes:
+        if node.kind == VIEW and node.args[0] in earlier:
+            earlier[node.args[0]].insert(-1, node)
+        else:
+            groups.append([node])
+            if overwrites(node):
+                earlier.setdefault(node.args[0], groups[-1])
+    return [node for group in groups for node in group]
+
+
 class _Copier:
     def __init__(
         self, nodes: list[Node], outputs: list[Node], input_strides: Sequence[Sequence[int]]
@@ -143,6 +157,7 @@ def assign_ownership(
 ) -> Owned:
     """`writes` maps an input to the value that the call leaves in it."""
     nodes, sources, in_arguments = _close_off(nodes, outputs, writes)
+    nodes = _views_first(nodes)
     copier = _Copier(nodes, sources, input_strides)
     for position, node in enumerate(nodes):
         copier.add(node, position, node in in_arguments)

@@ -88,7 +88,11 @@ def _overwrite_dead(kernels: Sequence[Kernel]) -> None:
 
 def _lie_alike(old: Access, new: Access, task: Task) -> bool:
     whole = new.extent(task.dims) == new.buffer.size == old.buffer.size
-    return whole and (old.buffer.dtype, old.offset, old.strides) == (new.buffer.dtype, new.offset, new.strides)
+    return whole and (old.buffer.dtype, old.offset, old.strides) == (
+        new.buffer.dtype,
+        new.offset,
+        new.strides,
+    )
 
 
 def plan_arena(kernels: Sequence[Kernel], reuse: bool) -> int:

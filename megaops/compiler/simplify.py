@@ -35,8 +35,34 @@ def _scalar(node: Node) -> Any:
     return node.attr.item() if node.kind == CONST and node.attr.size == 1 else None
 
 
+def _negated(node: Node) -> Node | None:
+    """What a float is the negative of. Signs move freely through sums and products, and then often cancel."""
+    return (
+        node.args[0]
+        if node.kind == MAP and node.attr.ufunc is np.negative and node.dtype.kind == "f"
+        else None
+    )
+
+
+def _is_smaller(x: Node, y: Node) -> bool:
+    return x.kind == CONST or core.size_of(x.shape) < core.size_of(y.shape)
+
+
+def _add(x: Node, y: Node) -> Node | None:
+    return x - b if (b := _negated(y)) else y - a if (a := _negated(x)) else None
+
+
+def _subtract(x: Node, y: Node) -> Node | None:
+    return x + b if (b := _negated(y)) else None
+
+
 def _multiply(x: Node, y: Node) -> Node | None:
-    return x if _scalar(y) == 1 else y if _scalar(x) == 1 else None
+    for first, second in ((x, y), (y, x)):
+        if _scalar(second) == 1:
+            return first
+        if (a := _negated(first)) and _is_smaller(second, first) and a.kind != CONST:
+            return a * -second
+    return None
 
 
 def _divide(x: Node, y: Node) -> Node | None:
@@ -67,6 +93,9 @@ def _check(x: Node, ok: Node) -> Node | None:
 
 
 _ON_REAL_NUMBERS: dict[Any, Callable[..., Node | None]] = {
+    np.negative: _negated,
+    np.add: _add,
+    np.subtract: _subtract,
     np.multiply: _multiply,
     np.divide: _divide,
     np.power: _power,
@@ -129,7 +158,7 @@ def _identity_of(node: Node) -> Any:
 def simplify(
     nodes: Sequence[Node], roots: Sequence[Node], further: Callable[[Node], Node | None] | None = None
 ) -> tuple[list[Node], list[Node]]:
-    """The nodes that `roots` still need, in program order, and the new roots. `further` is one more rewrite."""
+    """The nodes that `roots` still need, in order, and the new roots. `further` is one more rewrite."""
     replaced: dict[Node, Node] = {}
     seen: dict[Any, Node] = {}
     kept: list[Node] = []

@@ -1,19 +1,23 @@
-"""Compiles a graph for a signature: in one piece, or in stages where a shape depends on data.
+"""Compiles a graph for a signature: in one piece, or in stages where a shape depends on data or a step
+calls Python.
 
-A stage computes what the next step needs to know, along with the values that are still wanted. The
-rest of the graph is then compiled for that answer, and kept for the next time that it comes up.
+A stage computes what the next step needs, along with the values that are still wanted. The rest of the
+graph is then compiled for the answer, and kept for the next time that it comes up.
 """
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping, Sequence
+import operator
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from megaops import _native, core
-from megaops.compiler.lower import Lowered, Signature, append_new, lower
+from megaops.compiler.lower import Answer, Lowered, Request, Signature, append_new, lower
 from megaops.compiler.pipeline import compile_nodes
-from megaops.core import Node
+from megaops.core.node import CONST
 from megaops.graph.inline import FlatGraph
 
 _MAX_ANSWERS = 64
@@ -27,7 +31,7 @@ class Specialiser:
         graph: FlatGraph,
         level: int,
         writes: Mapping[int, int] | None = None,
-        answers: tuple[tuple[int, ...], ...] = (),
+        answers: tuple[Answer, ...] = (),
     ) -> None:
         self.graph, self.level, self.writes, self.answers = graph, level, writes or {}, answers
 
@@ -51,40 +55,81 @@ class _Compiled:
 
 
 class _Stage:
-    def __init__(self, whole: Specialiser, lowered: Lowered, request: Node, signature: Signature) -> None:
-        graph, values = whole.graph, lowered.values
-        steps = graph.steps[lowered.stop :]
+    """Its `values` are the arguments, then its program's outputs, then the constants that it hands on."""
+
+    def __init__(self, whole: Specialiser, lowered: Lowered, request: Request, signature: Signature) -> None:
+        graph, nodes = whole.graph, lowered.values
+        steps, earlier = graph.steps[lowered.stop :], whole.answers if lowered.stop == 0 else ()
         wanted = {*graph.outputs, *whole.writes, *whole.writes.values()}.union(
-            *(step.inputs for step in steps)
+            *(step.inputs for step in steps), *(answer for answer in earlier if isinstance(answer, range))
         )
         constants = {variable: value for variable, value in graph.constants.items() if variable in wanted}
-        self.passed = [position for position, variable in enumerate(graph.inputs) if variable in wanted]
-        computed = []
-        for variable in sorted(wanted.intersection(values).difference(constants, graph.inputs)):
-            node, known = values[variable], lowered.context.known(values[variable])
+        carried = []
+        for variable in sorted(wanted.intersection(nodes).difference(constants)):
+            node, known = nodes[variable], lowered.context.known(nodes[variable])
             if known is None:
-                computed.append(variable)
+                carried.append(variable)
             else:
                 constants[variable] = node.weak(known) if node.weak else known
-        self.weak_types = [values[variable].weak for variable in computed]
-        outputs = [*(values[variable] for variable in computed), request]
-        self.runner = _native.Runner(
-            _Compiled(compile_nodes(lowered.nodes, outputs, {}, signature, whole.level))
-        )
 
-        rest = FlatGraph(
-            [*(graph.inputs[i] for i in self.passed), *computed], constants, steps, graph.outputs
+        # An argument that the call will write to is handed to Python as a copy.
+        written = {nodes[variable] for variable in whole.writes}
+        asked = [core.copy(node) if node in written else node for node in request.nodes]
+        copies = [node for node in asked if node not in request.nodes]
+        places = {nodes[variable]: position for position, variable in enumerate(graph.inputs)}
+        needed = dict.fromkeys([*(nodes[variable] for variable in carried), *asked])
+        outputs = [node for node in needed if node not in places and node.kind != CONST]
+        fixed = [node for node in needed if node.kind == CONST]
+        places.update((node, position) for position, node in enumerate(outputs + fixed, len(graph.inputs)))
+        self.fixed = tuple(node.attr for node in fixed)
+        self.weak = [(places[node], node.weak) for node in outputs if node.weak]
+        self.carried, self.asked = (
+            _picker([places[nodes[v]] for v in carried]),
+            _picker([places[n] for n in asked]),
         )
-        earlier = whole.answers if lowered.stop == 0 else ()
-        level, writes = whole.level, whole.writes
+        self.function = request.function
+        self.runner = None
+        if outputs:
+            program = compile_nodes(lowered.nodes + copies, outputs, {}, signature, whole.level)
+            self.runner = _native.Runner(_Compiled(program))
+        rest = FlatGraph(carried, constants, steps, graph.outputs)
         self.runner_for = functools.lru_cache(_MAX_ANSWERS)(
-            lambda answer: _native.Runner(Specialiser(rest, level, writes, (*earlier, answer)))
+            functools.partial(_continuation, Specialiser(rest, whole.level, whole.writes, earlier))
         )
 
-    def __call__(self, arguments: Sequence[Any]) -> Any:
-        *results, request = self.runner.run(arguments)
-        computed = [
-            weak(value) if weak else value for weak, value in zip(self.weak_types, results, strict=True)
-        ]
-        answer = tuple(map(int, request.flat))
-        return self.runner_for(answer).run((*(arguments[i] for i in self.passed), *computed))
+    def __call__(self, arguments: tuple[Any, ...]) -> Any:
+        stage: Any = self
+        while type(stage) is _Stage:
+            values = (
+                arguments + (stage.runner.run(arguments) if stage.runner is not None else ()) + stage.fixed
+            )
+            for position, weak in stage.weak:
+                values = (*values[:position], weak(values[position]), *values[position + 1 :])
+            arguments = stage.carried(values)
+            if stage.function is None:
+                runner = stage.runner_for(tuple(map(int, np.ravel(stage.asked(values)[0]))))
+            else:
+                results = tuple(stage.function(*map(np.asarray, stage.asked(values))))
+                runner, arguments = stage.runner_for(len(results)), arguments + results
+            stage = runner.program_for(arguments)
+        return runner.run(arguments)
+
+
+def _picker(positions: Sequence[int]) -> Callable[[tuple[Any, ...]], Any]:
+    if len(positions) > 1:
+        return operator.itemgetter(*positions)
+    return operator.itemgetter(slice(positions[0], positions[0] + 1) if positions else slice(0))
+
+
+def _continuation(rest: Specialiser, outcome: int | tuple[int, ...]) -> _native.Runner:
+    """`outcome` is the integers that were asked for, or how many results the function gave."""
+    graph = rest.graph
+    answer: Answer
+    if isinstance(outcome, int):
+        # The graph's own variables count up from 0, so results take negative numbers.
+        end = min([0, *graph.inputs])
+        answer = range(end - outcome, end)
+        graph = graph._replace(inputs=[*graph.inputs, *answer])
+    else:
+        answer = outcome
+    return _native.Runner(Specialiser(graph, rest.level, rest.writes, (*rest.answers, answer)))

@@ -38,13 +38,11 @@ class Buffer:
 class Access:
     """An operand: a buffer seen along a task's dims. All distances are in elements."""
 
-    __slots__ = ("buffer", "offset", "streams", "strides", "tile_step", "writes")
+    __slots__ = ("buffer", "offset", "strides", "tile_step", "writes")
 
     def __init__(self, buffer: Buffer, offset: int, strides: list[int], writes: bool = False) -> None:
         self.buffer, self.offset, self.strides, self.writes = buffer, offset, strides, writes
         self.tile_step = 0
-        # Whether its stores bypass the cache.
-        self.streams = False
 
     def extent(self, dims: Sequence[int]) -> int:
         """How many different elements it touches."""

@@ -59,7 +59,9 @@ class _Cut(NamedTuple):
         share = max(self.least_share, self.ideal_share)
         tile_count = -(-self.units // max(math.ceil(share * self.units), 1))
         # An even number of equal tiles keeps two threads level.
-        return -(-self.units // (tile_count + (tile_count % 2 if 1 < tile_count < self.units else 0)))
+        units = -(-self.units // (tile_count + (tile_count % 2 if 1 < tile_count < self.units else 0)))
+        # Long tiles start on a cache line, so that their vectors do not straddle two.
+        return min(-(-units // 64) * 64, self.units) if units > 512 else units
 
     @property
     def share(self) -> float:
@@ -113,7 +115,12 @@ def _least_share(task: Task, dim: int, local: Mapping[Buffer, Any]) -> float:
         step = abs(access.strides[dim])
         if access.writes and not step:
             share = max(share, 1 / _MAX_PARTIALS, _ELEMENTS_PER_PARTIAL * access.extent(dims) / elements)
-        elif step and access.buffer not in local and max(map(abs, access.strides)) > step and access.extent(dims) > _TILE_ELEMENTS:
+        elif (
+            step
+            and access.buffer not in local
+            and max(map(abs, access.strides)) > step
+            and access.extent(dims) > _TILE_ELEMENTS
+        ):
             share = max(share, _MIN_RUN_BYTES / (step * dims[dim] * access.buffer.dtype.itemsize))
     return min(share, 1.0)
 
@@ -124,7 +131,11 @@ def _extend(cut: _Cut, task: Task, dim: int) -> _Cut | None:
     for access in task.accesses:
         period = _period(access, task.dims, dim)
         known, written = buffers.get(access.buffer, (period, False))
-        if access.buffer in cut.buffers and (written or access.writes) and (period is None or period != known):
+        if (
+            access.buffer in cut.buffers
+            and (written or access.writes)
+            and (period is None or period != known)
+        ):
             return None
         buffers[access.buffer] = (period if period == known else None, written or access.writes)
     granule = (_division(task, dim) or Division(dim)).granule
@@ -144,7 +155,13 @@ def _candidates(cut: _Cut, task: Task) -> Iterator[tuple[Task, int]]:
     yield from ((task, dim) for dim in _divisible_dims(task))
     for access in task.accesses if task.routine is None else ():
         period, written = cut.buffers.get(access.buffer, (None, False))
-        if written and period and access.strides[-1] == 1 and period < task.dims[-1] and not task.dims[-1] % period:
+        if (
+            written
+            and period
+            and access.strides[-1] == 1
+            and period < task.dims[-1]
+            and not task.dims[-1] % period
+        ):
             yield task.in_rows_of(period), len(task.dims)
             return
 
@@ -158,7 +175,9 @@ def _shrink(access: Access, period: int, local_period: int) -> None:
 
 
 def _conflicts(task: Task, touched: Mapping[Buffer, tuple[Any, bool]]) -> bool:
-    return any(access.writes or touched[access.buffer][1] for access in task.accesses if access.buffer in touched)
+    return any(
+        access.writes or touched[access.buffer][1] for access in task.accesses if access.buffer in touched
+    )
 
 
 class _Tiler:

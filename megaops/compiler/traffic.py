@@ -1,8 +1,7 @@
-"""Keeps main memory busy while a kernel computes, and spares it needless reads.
+"""Keeps main memory busy while the interpreter computes.
 
-A tile's loops take turns, so the processor's own prefetcher would idle during all but the first. Instead
-the executor fetches the next tile's data a few lines before each loop. And an output that the cache
-could not hold anyway is written past it, which saves reading each line in before overwriting it.
+A block's loops take turns, so the processor's own prefetcher would idle during all but the first. Instead
+the executor fetches the next tile's data a few lines before each loop.
 """
 
 from __future__ import annotations
@@ -12,11 +11,10 @@ from typing import Any
 from megaops.compiler.tasks import SCRATCH, Access, Buffer, Kernel, Task
 
 _MAX_STREAMS = 8
-# Data this large is unlikely to be in L2 already, and this large in any cache.
+# Data this large is unlikely to be in L2 already.
 _DISTANT_BYTES = 1 << 20
-_UNCACHED_BYTES = 48 << 20
 # More lines at once than the processor can have in flight would only stall it.
-_MAX_BURST = 64
+_MAX_BURST = 160
 
 
 def _distant(kernel: Kernel) -> list[tuple[Task, Access]]:
@@ -28,29 +26,16 @@ def _distant(kernel: Kernel) -> list[tuple[Task, Access]]:
     ]
 
 
-def bypass_cache(kernel: Kernel) -> None:
-    pairs = _distant(kernel)
-    touched: dict[Buffer, int] = {}
-    for task, access in pairs:
-        touched[access.buffer] = max(touched.get(access.buffer, 0), access.extent(task.dims))
-    if sum(count * buffer.dtype.itemsize for buffer, count in touched.items()) < _UNCACHED_BYTES:
-        return
-    read = {access.buffer for task in kernel.tasks for access in task.accesses if not access.writes}
-    for task in kernel.tasks:
-        for store in task.stores:
-            access = task.accesses[store.access]
-            whole_rows = access.strides[-1] == 1 and task.tile_dims[-1] >= 256
-            access.streams = not store.fold and whole_rows and access.buffer in touched and access.buffer not in read
-
-
 def streams_ahead(kernel: Kernel, loop_calls: int) -> list[tuple[Any, ...]]:
     """For each run of memory to prefetch: where tile 0 has it, its step and length, and lines for each loop call."""
     streams: dict[Buffer, tuple[Any, ...]] = {}
     for task, access in _distant(kernel):
         buffer, itemsize = access.buffer, access.buffer.dtype.itemsize
         step, dims = access.tile_step * itemsize, task.tile_dims
-        is_dense = 0 < access.tile_step <= 1.25 * access.extent(dims) and max(access.strides) <= access.tile_step
-        if is_dense and task.routine is None and not access.streams:
+        is_dense = (
+            0 < access.tile_step <= 1.25 * access.extent(dims) and max(access.strides) <= access.tile_step
+        )
+        if is_dense and task.routine is None:
             # Of a stencil's operands, the one furthest ahead meets new memory.
             start = buffer.start + access.offset * itemsize
             if buffer not in streams or start > streams[buffer][1]:

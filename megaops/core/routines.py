@@ -33,7 +33,7 @@ from megaops.core.views import broadcast_to, expand_dims, full, reshape, transpo
 
 
 class Division(NamedTuple):
-    """One of a routine's lengths that may be cut into tiles: of `least` or more, in multiples of `granule`."""
+    """A routine's length that may be cut into tiles: of `least` or more, in multiples of `granule`."""
 
     axis: int
     least: int = 1

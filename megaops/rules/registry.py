@@ -51,6 +51,17 @@ class Context:
             raise ValueError(f"a length or bound must have one element, not shape {x.shape}")
         return self.integers(x)[0]
 
+    def call_python(
+        self, function: Callable[..., Sequence[Array]], args: Sequence[Node], results: Sequence[Node]
+    ) -> Sequence[Node]:
+        """Has the program call `function` on the arrays of `args`, once per call and in the order of the steps.
+
+        The rule must be registered with `effects=True`. `results` are placeholders for what the function
+        returns: plain arrays, which the program only reads. An open length in one is settled by the array.
+        The arguments are never overwritten or reused, and the function must not write to them.
+        """
+        return results
+
     def _depends_on_data(self, x: Node) -> tuple[Length, ...]:
         count = size_of(x.shape)
         if isinstance(count, Dim):
@@ -62,6 +73,7 @@ class Rule(NamedTuple):
     lower: Callable[..., Node | Sequence[Node]]
     inputs: Count | Callable[[Any], Count]
     outputs: int | Callable[[Any, int], int]
+    effects: bool
 
 
 _rules: dict[type, Rule] = {}
@@ -72,11 +84,12 @@ def rule(
     *,
     inputs: Count | Callable[[Any], Count] = 1,
     outputs: int | Callable[[Any, int], int] = 1,
+    effects: bool = False,
 ) -> Callable[[Lowering], Lowering]:
     """Registers a rule. `inputs` may be a function of the op, and `outputs` of the op and its input count."""
 
     def register(lower: Lowering) -> Lowering:
-        _rules[op_type] = Rule(lower, inputs, outputs)
+        _rules[op_type] = Rule(lower, inputs, outputs, effects)
         return lower
 
     return register

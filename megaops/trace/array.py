@@ -108,12 +108,6 @@ class Traced(_Attached):
         known = known_array(self)
         return f"<traced {self.dtype}{list(lengths_of(self))}>" if known is None else repr(known)
 
-    @staticmethod
-    def _apply_op(op: OpDef, inputs: Sequence[Any]) -> tuple[Traced, ...]:
-        """What an op calls when it is given a traced value."""
-        variables = current_recorder().emit(snapshot_op(op), [variable_of(x) for x in inputs])
-        return tuple(Traced(Memory(variable), np.ndarray, ANY_ORDER) for variable in variables)
-
 
 def _open_length(x: Traced, axis: int) -> Traced:
     length = apply(PythonArithmetic(np.positive), reshaped(apply(GetVarShape(axis), x), ()))
@@ -195,6 +189,12 @@ def apply_all(op: OpDef, *operands: Any) -> list[Traced]:
 
 def apply(op: OpDef, *operands: Any) -> Traced:
     return apply_all(op, *operands)[0]
+
+
+def apply_op(op: OpDef, inputs: Sequence[Any]) -> tuple[Traced, ...]:
+    """Records the user's own call of an op."""
+    variables = current_recorder().emit(snapshot_op(op), [variable_of(x) for x in inputs])
+    return tuple(Traced(Memory(variable)) for variable in variables)
 
 
 def holds_traced(value: Any) -> bool:

@@ -76,7 +76,7 @@ def _numba(workload: Workload) -> Prepared:
     import numba
 
     # Numba takes a module as a global, but not as an argument.
-    namespace = {"xp": np, "Any": Any}
+    namespace: dict[str, Any] = {"xp": np, "Any": Any}
     exec(inspect.getsource(workload.fn).replace("xp: Any, ", ""), namespace)
     return Prepared(numba.njit(parallel=workload.group != "small")(namespace[workload.fn.__name__]))
 

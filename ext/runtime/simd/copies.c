@@ -13,9 +13,6 @@
 /* From here on a call to memcpy costs little, and it knows the processor's fastest way. */
 #define MEMCPY_BYTES 4096
 
-/* A shorter row has too few whole cache lines to be worth streaming. */
-#define STREAM_BYTES 256
-
 typedef struct {
     char *to;
     intptr_t to_row, to_col;
@@ -66,32 +63,16 @@ MO_INLINE void move_rows(Copy copy, intptr_t bytes, int splat_size) {
     }
 }
 
-/* Only whole cache lines bypass the cache, since a partly written one is flushed at great cost. */
-static void stream_row(char *to, const char *from, intptr_t bytes) {
-    intptr_t done = 0;
-#ifdef MO_X86
-    done = -(uintptr_t)to % LINE_BYTES;
-    memcpy(to, from, done);
-    for (; done + LINE_BYTES <= bytes; done += LINE_BYTES) {
-        MO_UNROLL for (int k = 0; k < LINE_BYTES; k += WIDTH)
-            MO_X86(stream_ps)((float *)(to + done + k), vf32_load(from + done + k));
-    }
-#endif
-    memcpy(to + done, from + done, bytes - done);
-}
-
 static void copy_contiguous(char *to, intptr_t to_row, const char *from, intptr_t from_row, intptr_t rows,
-                            intptr_t bytes, bool streaming) {
+                            intptr_t bytes) {
     if (to_row == bytes && from_row == bytes) bytes *= rows, rows = 1;
-    if (streaming && bytes >= STREAM_BYTES) {
-        for (intptr_t r = 0; r < rows; r++) stream_row(to + r * to_row, from + r * from_row, bytes);
-    } else if (bytes >= MEMCPY_BYTES) {
+    if (bytes >= MEMCPY_BYTES) {
         for (intptr_t r = 0; r < rows; r++) memcpy(to + r * to_row, from + r * from_row, bytes);
     } else if (from_row == 0 && to_row == bytes && bytes < WIDTH && rows > 64) {
         /* A short row that repeats is written 32 times, and then repeated as one long row. */
         const intptr_t group = 32 * bytes;
-        copy_contiguous(to, bytes, from, 0, 32, bytes, false);
-        copy_contiguous(to + group, group, to, 0, rows / 32 - 1, group, false);
+        copy_contiguous(to, bytes, from, 0, 32, bytes);
+        copy_contiguous(to + group, group, to, 0, rows / 32 - 1, group);
         memcpy(to + rows / 32 * group, to, rows % 32 * bytes);
     } else {
         Copy copy = {.to = to, .to_row = to_row, .from = from, .from_row = from_row, .rows = rows};
@@ -182,7 +163,7 @@ MO_INLINE void copy_block(Copy copy, int size) {
 
     if (copy.to_col != size) copy_items(copy, size);
     else if (step == size)
-        copy_contiguous(copy.to, copy.to_row, copy.from, copy.from_row, copy.rows, bytes, false);
+        copy_contiguous(copy.to, copy.to_row, copy.from, copy.from_row, copy.rows, bytes);
     else if (step == 0) move_rows(copy, bytes, size);
     else if (turns && copy.from_row == size) transpose(copy, size);
     else if (shuffles && step == -size) read_with_stride(copy, size, -1);
@@ -197,14 +178,8 @@ MO_INLINE void copy_block(Copy copy, int size) {
     intptr_t rows, intptr_t cols
 
 #define DEFINE_COPIES(size)                                                                 \
-    static __attribute__((noinline)) void copy_##size(COPY_PARAMETERS) {                    \
+    static void copy_##size(COPY_PARAMETERS) {                                              \
         copy_block((Copy){to, to_row, to_col, from, from_row, from_col, rows, cols}, size); \
-    }                                                                                       \
-    static void stream_##size(COPY_PARAMETERS) {                                            \
-        if (to_col == size && from_col == size && rows > 0 && cols > 0)                     \
-            copy_contiguous(to, to_row, from, from_row, rows, cols * size, true);           \
-        else                                                                                \
-            copy_##size(to, to_row, to_col, from, from_row, from_col, rows, cols);          \
     }
 
 DEFINE_COPIES(1)
@@ -213,13 +188,13 @@ DEFINE_COPIES(4)
 DEFINE_COPIES(8)
 DEFINE_COPIES(16)
 
-MoCopy MO_FOR_ISA(mo_find_copy)(intptr_t itemsize, bool streaming) {
+MoCopy MO_FOR_ISA(mo_find_copy)(intptr_t itemsize) {
     switch (itemsize) {
-    case 1: return streaming ? stream_1 : copy_1;
-    case 2: return streaming ? stream_2 : copy_2;
-    case 4: return streaming ? stream_4 : copy_4;
-    case 8: return streaming ? stream_8 : copy_8;
-    case 16: return streaming ? stream_16 : copy_16;
+    case 1: return copy_1;
+    case 2: return copy_2;
+    case 4: return copy_4;
+    case 8: return copy_8;
+    case 16: return copy_16;
     default: return NULL;
     }
 }

@@ -1,6 +1,7 @@
 /* The maths functions that models spend their time in.
  *
- * None has a branch, so none has a slow path. tools/fit_polynomials.py gives the coefficients. The errors
+ * None has a slow path; the one short cut, in exp, gives the same bits.
+ * tools/fit_polynomials.py gives the coefficients. The errors
  * quoted are the largest with or without fused multiply-add. For float32 they are over every input
  * from 2^-31 in size to where the function saturates (for log, from 2^-139), and for float64 over two
  * million random ones. Each function takes any input.
@@ -66,6 +67,12 @@ static const float LOG_ERFC_F32[] = {-0.12837917f,   -0.63661957f,   -0.10277630
     /* 2^n is applied in two halves, so that results overflow and turn subnormal by themselves. Inputs    \
      * that give 0 are set aside, since an underflow stalls some processors for a hundred cycles. */      \
     MO_INLINE V V##_exp(V x) {                                                                            \
+        if (all_lanes((vbits)(V##_abs(x) < (Lane)((BIAS - 2) * M_LN2)))) {                                \
+            Bits biased;                                                                                  \
+            V reduced = V##_reduced_expm1(x, 2 * BIAS, &biased);                                          \
+            V scale = (V)((biased - BIAS) << FRACTION_BITS);                                              \
+            return V##_fma(reduced, scale, scale);                                                        \
+        }                                                                                                 \
         const Bits vanishes = (Bits)(x < UNDERFLOWS);                                                     \
         Bits exponent;                                                                                    \
         x = (V)((Bits)V##_at_most(V##_splat(OVERFLOWS), x) & ~vanishes);                                  \

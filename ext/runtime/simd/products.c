@@ -104,7 +104,7 @@ MO_INLINE void pack_b(char *packed, Matrix b, intptr_t depth, intptr_t cols, int
             memcpy(packed + (j * depth + p) * PANEL_BYTES, from, PANEL_BYTES);
         }
     }
-    MoCopy copy = MO_FOR_ISA(mo_find_copy)(size, false);
+    MoCopy copy = MO_FOR_ISA(mo_find_copy)(size);
     for (intptr_t j = whole; j * width < cols; j++) {
         char *panel = packed + j * depth * PANEL_BYTES;
         intptr_t count = least(width, cols - j * width);
@@ -134,7 +134,7 @@ MO_INLINE void product(char **args, const intptr_t *dims, const intptr_t *steps,
                 /* A's rows are read in place unless they are scattered, or would share cache sets. */
                 if ((a.col != size || a.row % 2048 == 0) && n > 2 * width) {
                     intptr_t row = (depth * size + 63) / 64 * 64 | 64;
-                    MO_FOR_ISA(mo_find_copy)(size, false)(a_block, row, size, a.data, a.row, a.col, rows, depth);
+                    MO_FOR_ISA(mo_find_copy)(size)(a_block, row, size, a.data, a.row, a.col, rows, depth);
                     a = (Matrix){a_block, row, size};
                 }
                 for (intptr_t j = 0; j < n; j += width) {

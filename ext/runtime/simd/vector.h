@@ -175,6 +175,19 @@ MO_INLINE void store_partial(char *to, intptr_t bytes, int size, vbits x) {
 #endif
 }
 
+/* Whether a comparison held in every lane. */
+MO_INLINE bool all_lanes(vbits mask) {
+#if defined(MO_AVX512)
+    return _mm512_movepi32_mask(mask) == 0xffff;
+#elif defined(MO_X86)
+    return MO_X86(movemask_ps)((vf32)mask) == (1 << MO_F32_LANES) - 1;
+#else
+    long long all = -1;
+    MO_UNROLL for (int i = 0; i < MO_F64_LANES; i++) all &= mask[i];
+    return all == -1;
+#endif
+}
+
 /* fma(a, b, c) is a * b + c, rounded once if MO_HAS_FMA and twice otherwise. */
 #if defined(MO_AVX2) || defined(MO_AVX512)
 #define MO_HAS_FMA 1

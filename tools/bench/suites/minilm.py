@@ -11,7 +11,7 @@ from examples import minilm
 from tools.bench.minilm_references import Encoder, numpy_encoder, onnx_encoder
 from tools.bench.suites import Call, Case
 
-ENGINES = ("numpy", "onnxruntime", "megaops2")
+ENGINES = ("numpy", "onnxruntime", "megaops2", "megaops3")
 
 _model = functools.cache(minilm.load_model)
 

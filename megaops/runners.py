@@ -13,10 +13,18 @@ from megaops.compiler.stages import Specialiser
 from megaops.graph.arrays import as_input
 from megaops.graph.inline import inline
 from megaops.graph.subgraph import describe_op, nested_graph, snapshot_op
-from megaops.rules import count_outputs
+from megaops.rules import count_outputs, rule_for
+from megaops.trace.array import Traced, apply_op
+from megaops.trace.recorder import active_recorder
 
 _DIRECT_LEVEL = 2
 _MAX_SHARED_RUNNERS = 256
+
+
+def has_effects(op: OpDef) -> bool:
+    """Whether it must run on every call, even of a trace in which its inputs are constants."""
+    graph = nested_graph(op)
+    return rule_for(op).effects if graph is None else any(has_effects(step.op) for step in graph.steps)
 
 
 class _Applied:
@@ -36,9 +44,8 @@ class _Applied:
         return specialiser.specialise(signature)
 
     def call_slowly(self, runner: _native.Runner, arguments: Sequence[Any]) -> Any:
-        for argument in arguments:
-            if (trace := getattr(type(argument), "_apply_op", None)) is not None:
-                return trace(self.op, arguments)
+        if any(type(x) is Traced for x in arguments) or (active_recorder() and has_effects(self.op)):
+            return apply_op(self.op, arguments)
         converted = []
         for position, argument in enumerate(arguments):
             try:
