@@ -481,13 +481,13 @@ def test_a_write_to_an_argument_with_an_alias_is_refused(written):
 
 
 def test_writing_to_a_differentiated_argument_that_is_also_read_by_closure_is_refused():
-    @megaops.to_static
+    @to_static
     def outer(x):
         def inner(y):
             y[0] = 5.0
             return np.sum(y * x)
 
-        return megaops.grad(inner)(x)
+        return grad(inner)(x)
 
-    with pytest.raises(megaops.TraceError, match="shares memory"):
+    with pytest.raises(TraceError, match="shares memory"):
         outer(np.ones(3))

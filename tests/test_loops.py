@@ -105,7 +105,7 @@ def test_every_float16_and_every_tie_between_two(isa, wide):
 def test_unknown_names_find_nothing(isa):
     assert not _native.find_loop("add.f2", isa)
     assert not _native.find_fold("add.f4", isa)
-    assert not _native.find_copy(3, False, isa)
+    assert not _native.find_copy(3, isa)
 
 
 def fold(name, isa, acc, x, first):

@@ -16,7 +16,8 @@ from megaops.compiler.plan import aligned
 from megaops.compiler.tasks import Access, Operation, Store, Task
 from megaops.core.node import DType, Fault
 
-# Measured on Zen 3 (32 KiB of L1): the size of one register. Smaller ones lose more to dispatch than they gain in L1.
+# Measured on Zen 3 (32 KiB of L1): the size of one register.
+# Smaller ones lose more to dispatch than they gain in L1.
 _BLOCK_BYTES = 8192
 # From this length on, a row is long enough to be a block by itself if that saves a copy.
 _LONG_ROW = 96

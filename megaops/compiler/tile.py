@@ -221,7 +221,7 @@ class _Tiler:
         return bool(found)
 
     def _join(self, task: Task) -> bool:
-        """A task joins if that leaves enough tiles for the threads, or about as many as there would be apart."""
+        """A task joins if that leaves enough tiles, or about as many as there would be apart."""
         if len(self.cuts[0].tasks) == _MAX_TASKS or 0 in task.dims:
             return False
         best = self.cuts[0]

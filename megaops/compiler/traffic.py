@@ -27,7 +27,7 @@ def _distant(kernel: Kernel) -> list[tuple[Task, Access]]:
 
 
 def streams_ahead(kernel: Kernel, loop_calls: int) -> list[tuple[Any, ...]]:
-    """For each run of memory to prefetch: where tile 0 has it, its step and length, and lines for each loop call."""
+    """For each run of memory to prefetch: its slot, offset and step, and the lines for each loop call."""
     streams: dict[Buffer, tuple[Any, ...]] = {}
     for task, access in _distant(kernel):
         buffer, itemsize = access.buffer, access.buffer.dtype.itemsize

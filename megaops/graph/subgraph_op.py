@@ -91,7 +91,7 @@ class SubgraphOp(_GraphOp):
 
 
 class CompiledOp(_GraphOp):
-    """A subgraph as an op that is compiled for each new signature. It comes from `SubgraphBuilder.compile`."""
+    """A subgraph as an op that is compiled for each signature. It comes from `SubgraphBuilder.compile`."""
 
     __slots__ = ()
     __module__ = "megaops.ops"

@@ -54,7 +54,7 @@ class Context:
     def call_python(
         self, function: Callable[..., Sequence[Array]], args: Sequence[Node], results: Sequence[Node]
     ) -> Sequence[Node]:
-        """Has the program call `function` on the arrays of `args`, once per call and in the order of the steps.
+        """Has the program call `function` on the arrays of `args`, once per call and in program order.
 
         The rule must be registered with `effects=True`. `results` are placeholders for what the function
         returns: plain arrays, which the program only reads. An open length in one is settled by the array.

@@ -1,4 +1,4 @@
-"""Runs a workload on each engine. A peer gets its own array type with no conversion timed, which favours it."""
+"""Runs a workload on each engine. A peer gets its own array type, with no conversion timed."""
 
 from __future__ import annotations
 

@@ -14,7 +14,8 @@ from pathlib import Path
 
 from tools.bench.suites import Call, Case, load_suite
 
-# Seconds for the "first" call, a "steady" one and the first with a "new_shape"; and the first call's "peak" bytes.
+# Seconds for the "first" call, a "steady" one and the first with a "new_shape";
+# and the first call's "peak" bytes.
 Timing = dict[str, float]
 
 _ROOT = Path(__file__).resolve().parents[2]
