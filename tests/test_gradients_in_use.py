@@ -1,8 +1,5 @@
 """Gradients of whole programs: with SciPy's solvers, in the examples and the manual, and at random."""
 
-import re
-from pathlib import Path
-
 import numpy as np
 import pytest
 from scipy import integrate, optimize
@@ -112,11 +109,3 @@ def test_digits_are_learnt_by_one_compiled_step():
     assert accuracy >= 0.95 and trainer.count == 45 * digits.EPOCHS
     assert trainer.step.get_traced_count() == 1
     assert len(trainer.step.concrete_program.buffers) == 3 * len(trainer.parameters)
-
-
-def test_the_manuals_code_runs():
-    page = (Path(__file__).parents[1] / "docs" / "gradients.md").read_text()
-    blocks, namespace = re.findall(r"```python\n(.*?)```", page, re.DOTALL), {"__name__": __name__}
-    assert len(blocks) > 3
-    for block in blocks:
-        exec(block, namespace)

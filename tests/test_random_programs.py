@@ -10,15 +10,15 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import megaops
-from megaops.compiler import blocks, emit, fuse, loop_order, storage, tile
+from megaops.compiler import blocks, cuts, emit, fuse, loop_order, storage, tile
 from tests.random_programs import LARGE, MEDIUM, SMALL, generate
 from tests.support import LEVELS
 
 # With these, small arrays take the paths that large ones and long programs do.
 SMALL_TILES = (
-    (tile, "_TILE_ELEMENTS", 8),
-    (tile, "_MIN_RUN_BYTES", 8),
-    (tile, "_ELEMENTS_PER_PARTIAL", 1),
+    (cuts, "_TILE_ELEMENTS", 8),
+    (cuts, "_MIN_RUN_BYTES", 8),
+    (cuts, "_ELEMENTS_PER_PARTIAL", 1),
     (blocks, "_BLOCK_BYTES", 256),
     (blocks, "_LONG_ROW", 6),
     (loop_order, "_SHORT_AXIS", 4),
@@ -27,10 +27,10 @@ SMALL_TILES = (
 )
 THREADS = ((emit, "PARALLEL_WORK", 0), (emit, "_BRIEF_WORK", 0))
 SHORT_SWEEPS = (
-    (tile, "_TILE_ELEMENTS", 64),
-    (tile, "_MIN_RUN_BYTES", 16),
+    (cuts, "_TILE_ELEMENTS", 64),
+    (cuts, "_MIN_RUN_BYTES", 16),
     (tile, "_MAX_TASKS", 3),
-    (tile, "_MAX_PARTIALS", 3),
+    (cuts, "_MAX_PARTIALS", 3),
     (fuse, "_MAX_FUNCTIONS", 6),
     (fuse, "_MAX_OPERANDS", 6),
     (fuse, "_MAX_SIBLINGS", 2),

@@ -8,11 +8,9 @@ import functools
 import gc
 import math
 import pickle
-import re
 import warnings
 import weakref
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -286,10 +284,3 @@ def test_code_and_bad_uses():
             to_static(bad)
     with pytest.raises(TypeError, match="`x`"):
         doubled(np.array(["a"]))
-
-
-def test_the_manual_runs():
-    page = (Path(__file__).parent.parent / "docs" / "to-static.md").read_text()
-    blocks = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
-    assert blocks
-    exec("\n".join(blocks), {"__name__": "manual"})

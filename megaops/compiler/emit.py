@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from megaops import _native
 from megaops.compiler.blocks import SweepWriter
+from megaops.compiler.cuts import PARALLEL_WORK
 from megaops.compiler.jit import Batch
 from megaops.compiler.loops import borrow
 from megaops.compiler.lower import Signature
@@ -14,7 +15,6 @@ from megaops.compiler.pairs import PairingWriter
 from megaops.compiler.plan import aligned, plan_arena, plan_scratch
 from megaops.compiler.runs import CompilingWriter
 from megaops.compiler.tasks import Kernel, Task
-from megaops.compiler.tile import PARALLEL_WORK
 from megaops.compiler.traffic import streams_ahead
 from megaops.core import Node, size_of
 from megaops.core.node import Fault
