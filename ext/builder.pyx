@@ -3,8 +3,9 @@
 
 from operator import index
 
-from megaops._opdef import CompNode, OpDef
-from megaops.graph.subgraph import Step, Subgraph, describe_op, freeze_constant, snapshot_op
+from megaops._opdef import CompNode, OpDef, PyOpBase
+from megaops.callbacks.layer import conventions_of
+from megaops.graph.subgraph import MAX_STEPS, Step, Subgraph, describe_op, freeze_constant, snapshot_op
 from megaops.graph.subgraph_op import CompiledOp, SubgraphOp
 from megaops.rules import count_outputs
 
@@ -94,7 +95,10 @@ cdef class SubgraphBuilder:
         return variable
 
     def apply(self, op, inputs, nr_outputs=None):
-        """Applies `op`, as it is now, to variables. Returns the list of its outputs' variables."""
+        """Applies `op`, as it is now, to variables. Returns the list of its outputs' variables.
+
+        A Python op is held as it is, not copied, and has one output unless `nr_outputs` says otherwise.
+        """
         if not isinstance(op, OpDef):
             raise TypeError(f"{self.where('apply')}: expected an OpDef, not {type(op).__name__}")
         variables = self.known_variables(inputs, op)
@@ -102,6 +106,12 @@ cdef class SubgraphBuilder:
         op = snapshot_op(op)
         try:
             count = count_outputs(op, len(variables))
+            if isinstance(op, PyOpBase):
+                self.check_conventions(op, variables)
+            if count is None:
+                count = 1 if wanted is None else wanted
+                if not 0 <= count <= MAX_STEPS:
+                    raise ValueError(f"nr_outputs must be from 0 to {MAX_STEPS}, not {count}")
             if wanted is not None and wanted != count:
                 raise ValueError(f"has {count} output{'' if count == 1 else 's'}, but nr_outputs is {wanted}")
         except (TypeError, ValueError) as error:
@@ -110,6 +120,14 @@ cdef class SubgraphBuilder:
         self.steps.append(Step(op, variables, tuple(outputs)))
         self.variable_count += count
         return outputs
+
+    cdef check_conventions(self, op, tuple variables):
+        constants, written = conventions_of(op, len(variables))
+        if written:
+            raise TypeError(f"input {written[0]} is written to, which a subgraph cannot do; use to_static")
+        for position in constants:
+            if variables[position] not in self.constants:
+                raise TypeError(f"input {position} must be a constant, from apply_const")
 
     def outputs(self, variables):
         """Sets the subgraph's outputs."""

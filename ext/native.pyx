@@ -4,6 +4,7 @@
 cimport cython
 cimport numpy as cnp
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize, PyBytes_GET_SIZE
+from cpython.list cimport PyList_GET_ITEM
 from cpython.mem cimport PyMem_Calloc, PyMem_Free, PyMem_Malloc, PyMem_Realloc
 from cpython.number cimport PyNumber_Index
 from cpython.ref cimport Py_DECREF, Py_INCREF, PyObject, PyTypeObject
@@ -17,10 +18,14 @@ import numpy as np
 cnp.import_array()
 cnp.import_umath()
 
+cdef object numpy_scalar = np.generic
+
 include "machine.pxi"
 include "arguments.pxi"
 include "program_layout.pxi"
 include "program.pxi"
 include "runner.pxi"
 include "guards.pxi"
+include "callback.pxi"
+include "stage.pxi"
 include "static_call.pxi"

@@ -55,7 +55,7 @@ cdef class Runner:
             if type(program) is Program:
                 require((<Program>program).input_count == len(values), "its inputs")
                 return (<Program>program).run(arguments.addresses)
-            return program(values)
+            return (<Stage>program).run(values) if type(program) is Stage else program(values)
         finally:
             close_arguments(&arguments)
 

@@ -43,6 +43,29 @@ class Runner:
     def run(self, values: Sequence[Any]) -> Any: ...
     def program_for(self, values: Sequence[Any]) -> Any: ...
 
+class Callback:
+    def __init__(self, op: object, expected: tuple[Any, ...], owner: object, for_user: bool) -> None: ...
+    def __call__(self, *arguments: Any) -> tuple[Any, ...]: ...
+    def run(self, arguments: tuple[Any, ...]) -> tuple[Any, ...]: ...
+
+class Stage:
+    runner: Runner | None
+    function: Any
+    origin: Any
+    def __init__(
+        self,
+        runner: Runner | None,
+        fixed: tuple[Any, ...],
+        weak: tuple[tuple[int, type], ...],
+        carried: tuple[int, ...],
+        asked: tuple[int, ...],
+        function: object,
+        continuation: object,
+        origin: object,
+    ) -> None: ...
+    def __call__(self, arguments: tuple[Any, ...]) -> Any: ...
+    def advance(self, values: tuple[Any, ...]) -> tuple[Runner, tuple[Any, ...]]: ...
+
 MISSING: Any
 GuardCode: Any
 BuildCode: Any

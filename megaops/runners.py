@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from megaops import _native
-from megaops._opdef import OpDef
+from megaops._opdef import OpDef, PyOpBase
+from megaops.callbacks import direct
+from megaops.callbacks.layer import Layer
 from megaops.compiler.lower import BAD_INPUT, Signature, with_origin
 from megaops.compiler.stages import Specialiser
 from megaops.graph.arrays import as_input
 from megaops.graph.inline import inline
 from megaops.graph.subgraph import describe_op, nested_graph, snapshot_op
 from megaops.rules import count_outputs, rule_for
-from megaops.trace.array import Traced, apply_op
+from megaops.trace.applying import apply_op
+from megaops.trace.array import Traced
 from megaops.trace.recorder import active_recorder
 
 _DIRECT_LEVEL = 2
@@ -33,10 +36,12 @@ class _Applied:
         self.specialiser: Specialiser | None = None
 
     def specialise(self, signature: Signature) -> Any:
+        if isinstance(self.op, PyOpBase):
+            return direct.program_for(self.op, signature)
         specialiser = self.specialiser
         if specialiser is None or len(specialiser.graph.inputs) != len(signature):
             try:
-                output_count = count_outputs(self.op, len(signature))
+                output_count = count_outputs(self.op, len(signature)) or 0
             except BAD_INPUT as error:
                 raise with_origin(error, describe_op(self.op)) from None
             level = getattr(self.op, "_level", _DIRECT_LEVEL)
@@ -60,8 +65,10 @@ def _shared_runner(op: OpDef, scope: str, isa: str) -> _native.Runner:
     return _native.Runner(_Applied(op))
 
 
-def runner_for(op: OpDef) -> _native.Runner:
+def runner_for(op: OpDef) -> Callable[..., Any]:
     """Equal built-in ops share their programs, since people make one for each call."""
-    if nested_graph(op) is not None or not hasattr(op, "__copy__"):
+    if isinstance(op, Layer) and not op._never_changes:
+        return functools.partial(direct.writing_back, op, _native.Runner(_Applied(op)))
+    if isinstance(op, PyOpBase) or nested_graph(op) is not None or not hasattr(op, "__copy__"):
         return _native.Runner(_Applied(snapshot_op(op)))
     return _shared_runner(snapshot_op(op), op.scope, _native.get_isa())

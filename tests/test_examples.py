@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from examples import demo, minilm
+from examples import demo, gradient_hooks, implicit_gradient, minilm
 from tools.bench.minilm_references import numpy_encoder, onnx_encoder
 from tools.bench.report import speed_ups
 from tools.bench.suites import builder
@@ -70,3 +70,17 @@ def test_benchmark_compares_with_the_fastest_peer():
     seconds = {"numpy": 8, "onnxruntime": 6, "megaops2": 2, "megaops3": 1}
     results = {"both": {name: {"steady": s} for name, s in seconds.items()}, "peer": {"numpy": {"steady": 1}}}
     assert speed_ups(results, "megaops2") == {"both": 3}
+
+
+def test_a_fit_through_a_root_finder():
+    times, orbit = np.linspace(0.01, 0.99, 50), np.array([1.5, 0.4])
+    observed = implicit_gradient.distances(orbit, times)
+    np.testing.assert_allclose(implicit_gradient.fit(times, observed), orbit, atol=1e-6)
+
+
+def test_clipped_gradients_ignore_outliers():
+    x, y = gradient_hooks.noisy_line()
+    np.testing.assert_allclose(gradient_hooks.fit(x, y, np.inf)[0], np.polyfit(x, y, 1))
+    line, largest = gradient_hooks.fit(x, y, 0.5)
+    np.testing.assert_allclose(line, [3, 1], atol=0.05)
+    assert len(largest) == 100 and largest[0] == y.max()

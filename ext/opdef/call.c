@@ -71,10 +71,21 @@ PyObject *OpDef_call(PyObject *self, PyObject *args, PyObject *kwargs) {
     return unwrap_single(run((OpDef *)self, PySequence_Fast_ITEMS(args), (size_t)PyTuple_GET_SIZE(args)));
 }
 
-PyObject *apply(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t nargs) {
-    if (MO_UNLIKELY(nargs == 0 || !PyObject_TypeCheck(args[0], &OpDef_Type))) {
-        Site site = {.owner = "apply", .parameter = "op"};
-        return nargs ? raise_wrong_type(&site, "an OpDef", args[0]) : raise_at(&site, PyExc_TypeError, "is missing");
+static MO_COLD PyObject *apply_other(PyObject *const *args, Py_ssize_t nargs) {
+    Site site = {.owner = "apply", .parameter = "op"};
+    if (nargs == 0) return raise_at(&site, PyExc_TypeError, "is missing");
+    int is_proxy = PyObject_IsInstance(args[0], (PyObject *)&PyOpBase_Type);
+    if (is_proxy <= 0) return is_proxy < 0 ? NULL : raise_wrong_type(&site, "an OpDef", args[0]);
+    PyObject *op = PyObject_CallMethod(args[0], "_unwrapped", NULL), *outputs = NULL;
+    if (op) {
+        outputs = PyObject_TypeCheck(op, &OpDef_Type) ? run((OpDef *)op, args + 1, (size_t)(nargs - 1))
+                                                      : raise_wrong_type(&site, "an OpDef", args[0]);
+        Py_DECREF(op);
     }
+    return outputs;
+}
+
+PyObject *apply(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t nargs) {
+    if (MO_UNLIKELY(nargs == 0 || !PyObject_TypeCheck(args[0], &OpDef_Type))) return apply_other(args, nargs);
     return run((OpDef *)args[0], args + 1, (size_t)(nargs - 1));
 }

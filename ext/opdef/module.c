@@ -1,4 +1,4 @@
-/* The module megaops._opdef. Its __all__ lists OpDef and every op type, which megaops.ops imports;
+/* The module megaops._opdef. Its __all__ lists OpDef, PyOpBase and every op type, which megaops.ops imports;
  * PUBLIC_OPS lists those op types that the schema does not mark as internal. */
 #include "opdef.h"
 
@@ -10,6 +10,10 @@ static PyMethodDef functions[] = {
      "set_runner_factory($module, factory, /)\n--\n\n"
      "Have ops run as factory(op)(*inputs), which must return a tuple. Return the previous factory or None.\n\n"
      "An op keeps the result of factory(op) until one of its attributes is set."},
+    {"log_reads", log_reads, METH_O,
+     "log_reads($module, log, /)\n--\n\n"
+     "Append (op, name) to a list for each attribute that this thread reads from a PyOpBase, or stop if log is\n"
+     "None. Return the previous list or None."},
     {0},
 };
 
@@ -23,7 +27,7 @@ static PyModuleDef definition = {
 
 static int add_op_types(PyObject *module) {
     int status = -1;
-    PyObject *all = Py_BuildValue("[s]", "OpDef"), *public_ops = PyList_New(0);
+    PyObject *all = Py_BuildValue("[ss]", "OpDef", "PyOpBase"), *public_ops = PyList_New(0);
     if (!all || !public_ops) goto done;
     for (EnumSpec *const *spec = enum_specs; *spec; spec++) {
         if (Enum_make_type(*spec) < 0) goto done;
@@ -47,7 +51,7 @@ PyMODINIT_FUNC PyInit__opdef(void) {
     if (Field_import_numpy() < 0 || OpDef_ready() < 0 || CompNode_ready() < 0) return NULL;
     PyObject *module = PyModule_Create(&definition);
     if (module && (PyModule_AddType(module, &OpDef_Type) < 0 || PyModule_AddType(module, &CompNode_Type) < 0 ||
-                   add_op_types(module) < 0)) {
+                   PyModule_AddType(module, &PyOpBase_Type) < 0 || add_op_types(module) < 0)) {
         Py_CLEAR(module);
     }
     return module;

@@ -118,7 +118,9 @@ static int add_slot_values(PyObject *self, PyObject *attributes) {
 
 PyObject *OpDef_getstate(PyObject *self, PyObject *Py_UNUSED(unused)) {
     PyObject *state = NULL, *instance_dict = NULL;
-    PyObject *attributes = Py_BuildValue("{sO}", "scope", ((OpDef *)self)->scope);
+    PyObject *scope = ((OpDef *)self)->scope;
+    /* A frozen dataclass could not be given even an empty scope. */
+    PyObject *attributes = PyUnicode_GET_LENGTH(scope) ? Py_BuildValue("{sO}", "scope", scope) : PyDict_New();
     PyObject *dict_name = attributes ? PyUnicode_InternFromString("__dict__") : NULL;
     if (dict_name && add_slot_values(self, attributes) >= 0 &&
         get_optional_attribute(self, dict_name, &instance_dict) >= 0) {

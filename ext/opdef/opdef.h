@@ -137,6 +137,12 @@ PyObject *OpDef_vectorcall(PyObject *self, PyObject *const *args, size_t nargsf,
 PyObject *apply(PyObject *module, PyObject *const *args, Py_ssize_t nargs);
 PyObject *set_runner_factory(PyObject *module, PyObject *factory);
 
+/* py_op.c */
+
+extern PyTypeObject PyOpBase_Type;
+
+PyObject *log_reads(PyObject *module, PyObject *log);
+
 /* builtin_op.c */
 
 int BuiltinOp_make_type(OpSpec *spec);

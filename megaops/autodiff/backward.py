@@ -17,6 +17,7 @@ from megaops._opdef import (
     Elemwise,
     Identity,
     IndexingSetMultiAxisVec,
+    PyOpBase,
     PythonArithmetic,
     SetSubtensor,
     StopGradient,
@@ -25,6 +26,7 @@ from megaops._opdef import (
     Where,
 )
 from megaops.autodiff.cotangents import Masked, dense, fitted, total, zeros_like
+from megaops.autodiff.python_ops import PythonRule
 from megaops.autodiff.rules import find_rule
 from megaops.graph.subgraph import Step, describe_op
 from megaops.trace.array import Traced, lengths_of, reshaped, variable_of, wrap
@@ -63,6 +65,17 @@ def _fail(step: Step, reason: str) -> TypeError:
     return TypeError(f"cannot differentiate {describe_op(step.op)}{place}: {reason}")
 
 
+def _without(sources: Sequence[Traced], steps: Sequence[Step]) -> list[Step]:
+    """The steps that do not depend on these values. Unused ones do no harm, unless they call Python."""
+    dependent, kept = {variable_of(x).number for x in sources}, []
+    for step in steps:
+        if dependent.isdisjoint(step.inputs):
+            kept.append(step)
+        else:
+            dependent.update(step.outputs)
+    return kept
+
+
 class Tape:
     """The steps recorded from `start` until now, as a function from `inputs` to `outputs`."""
 
@@ -70,7 +83,7 @@ class Tape:
         self._recorder = recorder = current_recorder()
         self._inputs, self._outputs = [*map(variable_of, inputs)], [*map(variable_of, outputs)]
         # The variables that depend on the inputs, and the steps that read them.
-        self._active = active = {variable.number for variable in self._inputs}
+        self._active = active = {variable.number for variable in self._inputs} | recorder.watched
         self._complex: set[int] = set()
         self._steps = []
         for step in recorder.steps[start:]:
@@ -111,6 +124,8 @@ class Tape:
         op, variables = step.op, self._recorder.variables
         if self._complex and not self._complex.isdisjoint(step.inputs):
             raise _fail(step, "there are no rules for complex numbers")
+        if isinstance(op, PyOpBase):
+            self._recorder.custom_rules.setdefault(id(op), PythonRule(op))
         rule = self._recorder.custom_rules.get(id(op)) or find_rule(op)
         if isinstance(rule, str):
             raise _fail(step, rule)
@@ -151,6 +166,7 @@ class Tape:
         custom_rules = self._recorder.custom_rules
         for step in self._steps if custom_rules else ():
             if (rule := custom_rules.get(id(step.op))) is not None and not rule.is_linear:
+                self._recorder.steps[start:] = _without(probes, self._recorder.steps[start:])
                 raise NotLinear(
                     f"cannot differentiate {rule.name} in forward mode: its backward half is not linear in "
                     "the gradients; use grad or vjp"

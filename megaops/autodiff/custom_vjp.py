@@ -11,43 +11,16 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
-from megaops._opdef import CustomGradient, GetVarShape, Reduce, StopGradient, Ufunc
+from megaops._opdef import CustomGradient, StopGradient
 from megaops.autodiff.backward import differentiating
 from megaops.autodiff.cotangents import zeros_like
 from megaops.autodiff.evaluation import check_argnums, positions_of, stand_in_for, watched_copy
+from megaops.autodiff.linearity import is_linear
 from megaops.autodiff.nesting import Nesting, float_leaves, holds_floats, refill
-from megaops.graph.subgraph import Step
 from megaops.trace.array import Traced, variable_of, wrap
 from megaops.trace.recorder import active_recorder, current_recorder
 from megaops.trace.stopping import as_it_is_now
 from megaops.trace.trees import leaves
-
-_SUMS = (np.add, np.subtract, np.negative, np.positive)
-
-
-def _is_linear_step(step: Step, varies: list[bool]) -> bool:
-    if type(step.op) is Ufunc:
-        ufunc = step.op.ufunc
-        if ufunc in _SUMS:
-            return True
-        return (ufunc is np.multiply and not all(varies)) or (ufunc is np.divide and not varies[1])
-    if type(step.op) is Reduce:
-        return step.op.mode in (Reduce.Mode.SUM, Reduce.Mode.MEAN)
-    variables = current_recorder().variables
-    return all(variables[number].node.dtype.kind == "f" for number in step.outputs)
-
-
-def _is_linear(steps: Sequence[Step], gradients: Sequence[Traced]) -> bool:
-    """Whether the steps only move, scale and add up the gradients, and do not clip or normalise them."""
-    varying = {variable_of(gradient).number for gradient in gradients}
-    for step in steps:
-        if not varying.isdisjoint(step.inputs) and type(step.op) is not GetVarShape:
-            if not _is_linear_step(step, [number in varying for number in step.inputs]):
-                return False
-            varying.update(step.outputs)
-    return True
 
 
 def _snapshot(tree: Any) -> Any:
@@ -80,7 +53,7 @@ class _Rule:
             )
         own = self._arguments.flatten(found, f"the gradients from {self.name}")
         own = [g if g is None else wrap(variable_of(g)) for g in own]
-        self.is_linear = _is_linear(recorder.steps[start:], given)
+        self.is_linear = is_linear(recorder.steps[start:], given)
         return [*[None] * len(outputs), *own, *[None] * len(others)]
 
 

@@ -13,6 +13,7 @@ from megaops.autodiff.nesting import Nesting
 from megaops.core import placeholder
 from megaops.graph.subgraph import Step, Subgraph
 from megaops.graph.subgraph_op import CompiledOp
+from megaops.rules import rule_for
 from megaops.trace.array import Traced, lengths_of, variable_of, wrap
 from megaops.trace.recorder import current_recorder
 
@@ -36,7 +37,7 @@ class Backward:
 def _steps_leading_to(results: Sequence[int], steps: Sequence[Step]) -> list[Step]:
     needed, found = set(results), []
     for step in reversed(steps):
-        if not needed.isdisjoint(step.outputs):
+        if rule_for(step.op).effects or not needed.isdisjoint(step.outputs):
             needed.update(step.inputs)
             found.append(step)
     return found[::-1]

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 from numpy.exceptions import AxisError
 
 from megaops import core
+from megaops.callbacks.results import comes_from_python_op
 from megaops.core import Node
 from megaops.core.node import DType
 from megaops.graph.inline import FlatGraph, FlatStep
@@ -43,7 +44,7 @@ class _Specialising(Context):
     ) -> Sequence[Node]:
         answer = next(self._answers, None)
         if answer is None:
-            raise Request([core.strong(arg) for arg in args], function)
+            raise Request(args, function)
         return [self._values[variable] for variable in answer]
 
 
@@ -58,6 +59,8 @@ class Lowered(NamedTuple):
 
 
 def with_origin(error: Exception, origin: object) -> Exception:
+    if comes_from_python_op(error):
+        raise error
     kind = next(kind for kind in BAD_INPUT if isinstance(error, kind))
     return kind(f"{origin}: {error}")
 
@@ -79,6 +82,7 @@ def append_new(roots: Iterable[Node], nodes: list[Node], origin: Any) -> None:
 
 
 def _lower_step(step: FlatStep, context: Context, values: dict[int, Node]) -> Sequence[Node]:
+    context.output_count = len(step.outputs)
     try:
         results = rule_for(step.op).lower(step.op, context, *[values[variable] for variable in step.inputs])
     except BAD_INPUT as error:

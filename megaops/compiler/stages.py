@@ -8,11 +8,8 @@ graph is then compiled for the answer, and kept for the next time that it comes 
 from __future__ import annotations
 
 import functools
-import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
-
-import numpy as np
 
 from megaops import _native, core
 from megaops.compiler.lower import Answer, Lowered, Request, Signature, append_new, lower
@@ -38,7 +35,7 @@ class Specialiser:
     def specialise(self, signature: Signature) -> Any:
         lowered = lower(self.graph, signature, self.answers)
         if lowered.request is not None:
-            return _Stage(self, lowered, lowered.request, signature)
+            return _stage(self, lowered, lowered.request, signature)
         values = lowered.values
         outputs = [core.strong(values[variable]) for variable in self.graph.outputs]
         append_new(outputs, lowered.nodes, "an output")
@@ -54,71 +51,47 @@ class _Compiled:
         return self.program
 
 
-class _Stage:
-    """Its `values` are the arguments, then its program's outputs, then the constants that it hands on."""
+def _stage(whole: Specialiser, lowered: Lowered, request: Request, signature: Signature) -> _native.Stage:
+    graph, nodes = whole.graph, lowered.values
+    steps, earlier = graph.steps[lowered.stop :], whole.answers if lowered.stop == 0 else ()
+    wanted = {*graph.outputs, *whole.writes, *whole.writes.values()}.union(
+        *(step.inputs for step in steps), *(answer for answer in earlier if isinstance(answer, range))
+    )
+    constants = {variable: value for variable, value in graph.constants.items() if variable in wanted}
+    carried = []
+    for variable in sorted(wanted.intersection(nodes).difference(constants)):
+        node, known = nodes[variable], lowered.context.known(nodes[variable])
+        if known is None:
+            carried.append(variable)
+        else:
+            constants[variable] = node.weak(known) if node.weak else known
 
-    def __init__(self, whole: Specialiser, lowered: Lowered, request: Request, signature: Signature) -> None:
-        graph, nodes = whole.graph, lowered.values
-        steps, earlier = graph.steps[lowered.stop :], whole.answers if lowered.stop == 0 else ()
-        wanted = {*graph.outputs, *whole.writes, *whole.writes.values()}.union(
-            *(step.inputs for step in steps), *(answer for answer in earlier if isinstance(answer, range))
-        )
-        constants = {variable: value for variable, value in graph.constants.items() if variable in wanted}
-        carried = []
-        for variable in sorted(wanted.intersection(nodes).difference(constants)):
-            node, known = nodes[variable], lowered.context.known(nodes[variable])
-            if known is None:
-                carried.append(variable)
-            else:
-                constants[variable] = node.weak(known) if node.weak else known
-
-        # An argument that the call will write to is handed to Python as a copy.
-        written = {nodes[variable] for variable in whole.writes}
-        asked = [core.copy(node) if node in written else node for node in request.nodes]
-        copies = [node for node in asked if node not in request.nodes]
-        places = {nodes[variable]: position for position, variable in enumerate(graph.inputs)}
-        needed = dict.fromkeys([*(nodes[variable] for variable in carried), *asked])
-        outputs = [node for node in needed if node not in places and node.kind != CONST]
-        fixed = [node for node in needed if node.kind == CONST]
-        places.update((node, position) for position, node in enumerate(outputs + fixed, len(graph.inputs)))
-        self.fixed = tuple(node.attr for node in fixed)
-        self.weak = [(places[node], node.weak) for node in outputs if node.weak]
-        self.carried, self.asked = (
-            _picker([places[nodes[v]] for v in carried]),
-            _picker([places[n] for n in asked]),
-        )
-        self.function = request.function
-        self.runner = None
-        if outputs:
-            program = compile_nodes(lowered.nodes + copies, outputs, {}, signature, whole.level)
-            self.runner = _native.Runner(_Compiled(program))
-        rest = FlatGraph(carried, constants, steps, graph.outputs)
-        self.runner_for = functools.lru_cache(_MAX_ANSWERS)(
-            functools.partial(_continuation, Specialiser(rest, whole.level, whole.writes, earlier))
-        )
-
-    def __call__(self, arguments: tuple[Any, ...]) -> Any:
-        stage: Any = self
-        while type(stage) is _Stage:
-            values = (
-                arguments + (stage.runner.run(arguments) if stage.runner is not None else ()) + stage.fixed
-            )
-            for position, weak in stage.weak:
-                values = (*values[:position], weak(values[position]), *values[position + 1 :])
-            arguments = stage.carried(values)
-            if stage.function is None:
-                runner = stage.runner_for(tuple(map(int, np.ravel(stage.asked(values)[0]))))
-            else:
-                results = tuple(stage.function(*map(np.asarray, stage.asked(values))))
-                runner, arguments = stage.runner_for(len(results)), arguments + results
-            stage = runner.program_for(arguments)
-        return runner.run(arguments)
-
-
-def _picker(positions: Sequence[int]) -> Callable[[tuple[Any, ...]], Any]:
-    if len(positions) > 1:
-        return operator.itemgetter(*positions)
-    return operator.itemgetter(slice(positions[0], positions[0] + 1) if positions else slice(0))
+    # An argument that the call will write to is handed to Python as a copy.
+    written = {nodes[variable] for variable in whole.writes}
+    asked = [core.copy(node) if node in written else node for node in request.nodes]
+    copies = [node for node in asked if node not in request.nodes]
+    places = {nodes[variable]: position for position, variable in enumerate(graph.inputs)}
+    needed = dict.fromkeys([*(nodes[variable] for variable in carried), *asked])
+    outputs = [node for node in needed if node not in places and node.kind != CONST]
+    fixed = [node for node in needed if node.kind == CONST]
+    places.update((node, position) for position, node in enumerate(outputs + fixed, len(graph.inputs)))
+    runner = None
+    if outputs:
+        program = compile_nodes(lowered.nodes + copies, outputs, {}, signature, whole.level)
+        runner = _native.Runner(_Compiled(program))
+    rest = Specialiser(
+        FlatGraph(carried, constants, steps, graph.outputs), whole.level, whole.writes, earlier
+    )
+    return _native.Stage(
+        runner,
+        tuple(node.weak(node.attr) if node.weak else node.attr for node in fixed),
+        tuple((places[node], node.weak) for node in outputs if node.weak),
+        tuple(places[nodes[variable]] for variable in carried),
+        tuple(places[node] for node in asked),
+        request.function,
+        functools.lru_cache(_MAX_ANSWERS)(functools.partial(_continuation, rest)),
+        steps[0],
+    )
 
 
 def _continuation(rest: Specialiser, outcome: int | tuple[int, ...]) -> _native.Runner:

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from megaops._opdef import OpDef
+from megaops._opdef import OpDef, PyOpBase
 from megaops.core.node import supported_dtype
 from megaops.graph.arrays import WEAK_TYPES, as_array
 
@@ -30,14 +30,16 @@ class Step(NamedTuple):
 
 
 def snapshot_op(op: OpDef) -> OpDef:
-    """An op that later changes to `op` do not reach."""
-    return copy.copy(op)
+    """An op that later changes to `op` do not reach, except that a graph holds a Python op itself."""
+    return op._unwrapped() if isinstance(op, PyOpBase) else copy.copy(op)
 
 
 def describe_op(op: OpDef) -> str:
     name = type(op).__name__
     if (graph := nested_graph(op)) is not None:
         name = f"subgraph {graph.name!r}"
+    elif isinstance(op, PyOpBase):
+        name = getattr(op, "_describe_op", lambda: name)()
     elif (detail := getattr(op, "mode", None) or getattr(op, "ufunc", None)) is not None:
         name += f"({getattr(detail, 'name', None) or detail.__name__})"
     return f"{name} (scope {op.scope!r})" if op.scope else name

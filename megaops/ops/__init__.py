@@ -16,4 +16,4 @@ from megaops.graph.subgraph_op import SubgraphOp as SubgraphOp
 
 # Type checkers cannot follow a computed __all__. Without one, they export what is imported above.
 if not TYPE_CHECKING:
-    __all__ = ["CompiledOp", "OpDef", "SubgraphBuilder", "SubgraphOp", *_opdef.PUBLIC_OPS]  # noqa: F405
+    __all__ = ["CompiledOp", "OpDef", "PyOpBase", "SubgraphBuilder", "SubgraphOp", *_opdef.PUBLIC_OPS]  # noqa: F405

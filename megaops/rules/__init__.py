@@ -12,6 +12,7 @@ from megaops.rules import (  # noqa: F401
     ordering,
     positions,
     products,
+    python_ops,
     reductions,
     shapes,
     tracing,

@@ -27,6 +27,8 @@ class Context:
 
     def __init__(self) -> None:
         self._known: dict[Node, Array | None] = {}
+        # How many outputs the step in hand has, while compiling.
+        self.output_count = 0
 
     def known(self, x: Node) -> Array | None:
         """The value of `x` if it is small and depends on no input's data. It may hold open lengths."""
@@ -58,7 +60,8 @@ class Context:
 
         The rule must be registered with `effects=True`. `results` are placeholders for what the function
         returns: plain arrays, which the program only reads. An open length in one is settled by the array.
-        The arguments are never overwritten or reused, and the function must not write to them.
+        The arguments are never overwritten or reused, and the function must not write to them. A weak one
+        comes as a Python number.
         """
         return results
 
@@ -72,7 +75,7 @@ class Context:
 class Rule(NamedTuple):
     lower: Callable[..., Node | Sequence[Node]]
     inputs: Count | Callable[[Any], Count]
-    outputs: int | Callable[[Any, int], int]
+    outputs: int | Callable[[Any, int], int | None]
     effects: bool
 
 
@@ -83,7 +86,7 @@ def rule(
     op_type: type[OpDef],
     *,
     inputs: Count | Callable[[Any], Count] = 1,
-    outputs: int | Callable[[Any, int], int] = 1,
+    outputs: int | Callable[[Any, int], int | None] = 1,
     effects: bool = False,
 ) -> Callable[[Lowering], Lowering]:
     """Registers a rule. `inputs` may be a function of the op, and `outputs` of the op and its input count."""
@@ -102,8 +105,11 @@ def rule_for(op: OpDef) -> Rule:
     raise TypeError(f"{type(op).__name__} is abstract and cannot be applied")
 
 
-def count_outputs(op: OpDef, input_count: int) -> int:
-    """How many outputs `op` has. Raises ValueError if it does not take this many inputs."""
+def count_outputs(op: OpDef, input_count: int) -> int | None:
+    """How many outputs `op` has, or None if that depends on their types.
+
+    Raises ValueError if it does not take this many inputs.
+    """
     found = rule_for(op)
     wanted = found.inputs(op) if callable(found.inputs) else found.inputs
     least, most = (wanted, wanted) if isinstance(wanted, int) else wanted

@@ -22,7 +22,6 @@ from megaops.core.dims import is_concrete
 from megaops.core.evaluate import Array
 from megaops.core.node import INT64, DType
 from megaops.graph.arrays import WEAK_TYPES, as_array
-from megaops.graph.subgraph import snapshot_op
 from megaops.trace.recorder import Variable, active_recorder, current_recorder, escaped, refusal
 
 # What is known of how NumPy would lay an array out, which decides whether its reshape is a view.
@@ -189,12 +188,6 @@ def apply_all(op: OpDef, *operands: Any) -> list[Traced]:
 
 def apply(op: OpDef, *operands: Any) -> Traced:
     return apply_all(op, *operands)[0]
-
-
-def apply_op(op: OpDef, inputs: Sequence[Any]) -> tuple[Traced, ...]:
-    """Records the user's own call of an op."""
-    variables = current_recorder().emit(snapshot_op(op), [variable_of(x) for x in inputs])
-    return tuple(Traced(Memory(variable)) for variable in variables)
 
 
 def holds_traced(value: Any) -> bool:

@@ -13,13 +13,14 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from megaops.callbacks.results import open_as_none
 from megaops.core.node import supported_dtype
-from megaops.trace.array import Traced, known_array, mark_rivals, wrap_known
+from megaops.trace.array import Traced, known_array, lengths_of, mark_rivals, wrap_known
 from megaops.trace.recorder import refusal
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-WAY_OUT = "compute it outside the static function and pass the result in"
+WAY_OUT = "compute it outside the static function and pass the result in, or call it through megaops.py_func"
 
 
 class Implementation(NamedTuple):
@@ -120,6 +121,32 @@ def run_now(function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> 
     return _rewrapped(result, list(traced_in((args, kwargs))))
 
 
+def _py_func_call(name: str, args: Any, kwargs: dict[str, Any]) -> str:
+    """The way out, with this very call spelled out."""
+    operands: list[Traced] = []
+
+    def spelled(value: Any) -> str:
+        if type(value) is Traced and not can_be_real(value):
+            operands.append(value)
+            return f"x{len(operands)}"
+        if type(value) in (list, tuple) and next(traced_in(value), None) is not None:
+            return f"[{', '.join(map(spelled, value))}]"
+        text = repr(value._host.value if type(value) is Traced and value._host else value)
+        return text if len(text) <= 30 and "\n" not in text else "..."
+
+    call = ", ".join([*map(spelled, args), *(f"{key}={spelled(value)}" for key, value in kwargs.items())])
+    names = ", ".join(f"x{number + 1}" for number in range(len(operands)))
+    function = name.replace("numpy.", "np.", 1)
+    function = function if call == names else f"lambda {names}: {function}({call})"
+    like = (
+        f"{open_as_none(lengths_of(operands[0]))}, {operands[0].dtype.name!r}" if operands else "shape, dtype"
+    )
+    return (
+        "have NumPy run it on each call, with the shape and dtype of its result in the InputSpec:\n"
+        f"  megaops.py_func({function}, [{names}], megaops.InputSpec({like}))"
+    )
+
+
 def dispatch(
     function: Callable[..., Any], found: Implementation | None, name: str, args: Any, kwargs: dict[str, Any]
 ) -> Any:
@@ -132,11 +159,13 @@ def dispatch(
         except TypeError as error:
             # Raised by the call itself, so NumPy has a parameter that the implementation lacks.
             if error.__traceback__ is not None and error.__traceback__.tb_next is None:
-                raise refusal(f"{name} cannot be traced with these arguments ({error}); {WAY_OUT}") from None
+                problem = f"{name} cannot be traced with these arguments ({error})"
+                raise refusal(f"{problem}; {_py_func_call(name, args, kwargs)}") from None
             raise
     if all(map(can_be_real, operands)):
         return run_now(function, args, kwargs)
-    raise refusal(f"{name} cannot be traced; write it with the supported functions, or {WAY_OUT}")
+    way_out = _py_func_call(name, args, kwargs)
+    raise refusal(f"{name} cannot be traced; write it with the supported functions, or {way_out}")
 
 
 def call_function(function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:

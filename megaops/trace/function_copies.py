@@ -57,6 +57,8 @@ class FunctionCopies:
         self._codes: list[types.CodeType] = []
         # What the copies' cells and attributes held at first.
         self._cells: list[tuple[types.CellType, Any, str]] = []
+        # For each such cell, by id: the real one, and its register if it may be another on the next call.
+        self._real_cells: dict[int, tuple[types.CellType, int | None]] = {}
         self._attributes: list[tuple[types.FunctionType, dict[str, Any]]] = []
 
     def copy(self, source: Source) -> Callable[..., Any]:
@@ -100,18 +102,32 @@ class FunctionCopies:
         closure = guards.attribute(source.register, "__closure__", source.name) if fresh and cells else None
         for position, (name, cell) in enumerate(zip(function.__code__.co_freevars, cells, strict=True)):
             real = function.__closure__[position]
-            value = _contents_of(real)
+            value = contents_of(real)
             if name == "__class__":  # the compiler's own cell, for `super()`, must stay a class
                 cell.cell_contents = value
                 continue
-            if closure is None:
-                register = guards.cell(real, name)
-            else:
-                register = guards.attribute(guards.item(closure, position, name), "cell_contents", name)
-            stand_in = self._outside.stand_in(Source(value, register, name, from_call=fresh))
+            place = None if closure is None else guards.item(closure, position, name)
+            self._real_cells[id(cell)] = (real, place)
+            stand_in = MISSING
+            if not self._outside.unread.leaves_empty(real, value, name):
+                fetched = (
+                    guards.cell(real, name)
+                    if place is None
+                    else guards.attribute(place, "cell_contents", name)
+                )
+                stand_in = self._outside.stand_in(Source(value, fetched, name, from_call=fresh))
             if stand_in is not MISSING:
                 cell.cell_contents = stand_in
             self._cells.append((cell, stand_in, name))
+
+    def real_cell(self, cell: types.CellType) -> types.CellType | None:
+        """For a callback, the cell that this one of a copy stands for. None if the traced code made it."""
+        real, place = self._real_cells.get(id(cell), (None, None))
+        if real is not None:
+            self._outside.unread.share_cell(real)
+        if place is not None:
+            self._outside.guards.expect_is(place, real)
+        return real
 
     def _defaults(self, source: Source, name: str, fresh: bool) -> Any:
         defaults = getattr(source.value, name)
@@ -126,7 +142,7 @@ class FunctionCopies:
             for name in namespace.keys() - _MODULE_NAMES:
                 refuse_write(name, "a global", line_storing(self._codes, "STORE_GLOBAL", name))
         for cell, stand_in, name in self._cells:
-            if _contents_of(cell) is not stand_in:
+            if contents_of(cell) is not stand_in:
                 codes = [code for code in self._codes if name in code.co_freevars]
                 refuse_write(name, "a closure variable", line_storing(codes, "STORE_DEREF", name))
         for copy, attributes in self._attributes:
@@ -136,7 +152,7 @@ class FunctionCopies:
                     refuse_write(f"{copy.__name__}.{name}", "an attribute of a function", line)
 
 
-def _contents_of(cell: types.CellType) -> Any:
+def contents_of(cell: types.CellType) -> Any:
     try:
         return cell.cell_contents
     except ValueError:

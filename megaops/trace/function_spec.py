@@ -13,7 +13,7 @@ import numpy as np
 
 from megaops._native import MISSING
 from megaops.graph.arrays import WEAK_TYPES, as_array
-from megaops.trace.input_spec import InputSpec
+from megaops.graph.input_spec import InputSpec
 from megaops.trace.trees import branches, leaves, map_leaves, map_with_paths
 
 Path: TypeAlias = tuple[Any, ...]

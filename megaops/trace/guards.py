@@ -117,6 +117,9 @@ class Guards:
     def expect_same(self, register: int, other: int) -> None:
         self._expect(GuardCode.EXPECT_SAME, register, second=other)
 
+    def expect_true(self, test: Callable[[Any], bool], subject: Any, name: str) -> None:
+        self.expect_is(self._fetch(name, GuardCode.FETCH_CALL, self.constant(subject), key=test), True)
+
     def note_distinct(self, source: Source) -> None:
         """Says that the trace takes this object to be none of the others so noted."""
         self._distinct.setdefault(id(source.value), source.register)

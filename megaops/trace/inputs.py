@@ -13,10 +13,10 @@ from megaops import core
 from megaops._opdef import StopGradient
 from megaops.core.node import supported_dtype
 from megaops.graph.arrays import WEAK_TYPES, as_array
+from megaops.graph.input_spec import InputSpec
 from megaops.trace.array import ANY_ORDER, CONTIGUOUS, Memory, Traced, wrap_known
 from megaops.trace.function_spec import as_specified, name_of
 from megaops.trace.guards import Guards, Source, fits_in_a_graph
-from megaops.trace.input_spec import InputSpec
 from megaops.trace.numbers import Host
 from megaops.trace.recorder import Recorder, Variable, refusal
 

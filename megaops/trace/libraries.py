@@ -130,6 +130,15 @@ def library_value(value: Any) -> Any:
     return _IndexTrick(value) if value is np.r_ or value is np.c_ else value
 
 
+def real_library_value(value: Any) -> Any:
+    """The reverse of `library_value`."""
+    if type(value) is LibraryModule:
+        return vars(value)["__module"]
+    if type(value) is types.FunctionType and value.__module__ == __name__:
+        return getattr(value, "__wrapped__", value)
+    return value.real if type(value) is _IndexTrick else value
+
+
 def traced_len(value: Any) -> Any:
     """Unlike `len`, this can return an open length."""
     return value.shape[0] if type(value) is Traced and value.ndim else builtins.len(value)

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from megaops._native import MISSING, Dispatcher
+from megaops._opdef import PyOpBase
 from megaops.trace.array import Traced
 from megaops.trace.guards import Source
 from megaops.trace.recorder import active_recorder, escaped, refusal
@@ -222,6 +223,8 @@ class OutsideHandler(Handler):
         value = (
             object.__new__(kind) if kind.__new__ is object.__new__ else kind.__new__(kind, *args, **kwargs)
         )
+        if isinstance(value, PyOpBase):
+            self.outside.real_values.made[id(value)] = value
         handler = Handler(self.outside, value)
         handler.get("__init__")(*args, **kwargs)
         return handler.proxy
@@ -241,3 +244,13 @@ class LibraryHandler(OutsideHandler):
 
     def store(self, name: str, value: Any) -> None:
         self._set_by_library(name, value)
+
+
+class PythonOpHandler(OutsideHandler):
+    """For an op written in Python. An assignment cannot be put off, as its callback would miss it."""
+
+    def store(self, name: str, value: Any) -> None:
+        raise refusal(
+            f"`{self.source.name}.{name}` belongs to an op, which cannot be changed while tracing; set it "
+            "outside the static function, or pass the value as an input"
+        )

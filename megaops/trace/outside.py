@@ -24,16 +24,18 @@ from typing import Any
 import numpy as np
 
 from megaops._native import MISSING, Dispatcher
-from megaops._opdef import OpDef
+from megaops._opdef import OpDef, PyOpBase
+from megaops.callbacks.layer import Layer
+from megaops.graph.input_spec import InputSpec
 from megaops.trace import randomness
 from megaops.trace.array import Memory, Traced
+from megaops.trace.callbacks import RealValues
 from megaops.trace.function_copies import FunctionCopies, Globals
 from megaops.trace.function_spec import Path
 from megaops.trace.guards import Guards, Source
-from megaops.trace.input_spec import InputSpec
 from megaops.trace.inputs import Inputs, NumberHistory, can_be_input, can_steer
 from megaops.trace.libraries import library_value
-from megaops.trace.objects import CONTAINERS, LibraryHandler, OutsideHandler
+from megaops.trace.objects import CONTAINERS, LibraryHandler, OutsideHandler, PythonOpHandler
 from megaops.trace.ownership import Ownership, is_written_in_python, package_of
 from megaops.trace.recorder import Recorder, escaped, refusal
 from megaops.trace.stand_ins import (
@@ -46,6 +48,7 @@ from megaops.trace.stand_ins import (
     refuse_if_changed,
 )
 from megaops.trace.trees import is_dataclass_instance
+from megaops.trace.unread import Sealed, Unread
 
 _SINGLETONS = (type(None), bool, type(Ellipsis), enum.Enum)
 _VALUES = (int, float, complex, str, bytes, range, slice, np.dtype, np.generic, InputSpec)
@@ -92,9 +95,14 @@ class Outside:
     """
 
     def __init__(
-        self, recorder: Recorder, function: Any, specs: Mapping[Path, Any], history: NumberHistory | None
+        self,
+        recorder: Recorder,
+        function: Any,
+        specs: Mapping[Path, Any],
+        history: NumberHistory | None,
+        unread: Unread,
     ) -> None:
-        self.recorder, self.specs, self.history = recorder, specs, history
+        self.recorder, self.specs, self.history, self.unread = recorder, specs, history, unread
         recorder.outside = self
         self.is_users = Ownership(function).is_users
         code = getattr(function, "__code__", None)
@@ -104,7 +112,8 @@ class Outside:
         self.inputs = Inputs(recorder, self.guards)
         self.handlers: list[OutsideHandler] = []
         self.constant_numbers: set[str] = set()
-        self._functions = FunctionCopies(self)
+        self.functions = FunctionCopies(self)
+        self.real_values = RealValues(self)
         self._generators = randomness.GlobalGenerators()
         self._seen: dict[int, tuple[Source, Any]] = {}
         self._contents: dict[int, Any] = {}
@@ -123,6 +132,9 @@ class Outside:
     def source_of(self, stand_in: Any) -> Source | None:
         return next((source for source, made in self._seen.values() if made is stand_in), None)
 
+    def has_seen(self, value: Any) -> bool:
+        return id(value) in self._seen
+
     def remember(self, source: Source, stand_in: Any) -> None:
         self._seen[id(source.value)] = (source, stand_in)
 
@@ -130,7 +142,7 @@ class Outside:
 
     def adopt(self, value: Any) -> Any:
         """The stand-in for a function, class or module that is reached by no path that could change."""
-        if is_proxy(value) or type(value) is Traced:
+        if is_proxy(value) or type(value) in (Traced, Sealed):
             return value
         if id(value) in self._seen:
             return self._seen[id(value)][1]
@@ -218,8 +230,11 @@ class Outside:
         if isinstance(value, np.ndarray):
             return self.inputs.array(source)
         if kind is types.FunctionType and type(value.__globals__) is not Globals and self.is_users(value):
-            return self._functions.copy(source)
+            return self.functions.copy(source)
         if kind in CONTAINERS or kind in _MAPPINGS or self.is_plain_record(kind):
+            if self.unread.withholds(value):
+                self.guards.expect_is(source.register, value)
+                return Sealed(self.unread, value)
             return self.contents(source)
         if kind is functools.partial:
             return self._partial(source)
@@ -228,6 +243,7 @@ class Outside:
         if isinstance(value, (type, types.ModuleType)):
             self.guards.expect_is(source.register, value)
             stays_real = isinstance(value, type) and issubclass(value, (BaseException, enum.Enum, OpDef))
+            stays_real &= not (isinstance(value, type) and issubclass(value, PyOpBase))
             return self._proxy(source) if self.is_users(value) and not stays_real else library_value(value)
         if randomness.is_generator(value):
             self.guards.expect_type(source.register, kind)
@@ -260,10 +276,12 @@ class Outside:
         return stand_in
 
     def _op(self, source: Source) -> Any:
-        if not hasattr(source.value, "__copy__"):
-            self.guards.expect_is(source.register, source.value)
-            return source.value
-        self.guards.expect_equal(source.register, snapshot := copy.copy(source.value))
+        op = source.value
+        if isinstance(op, PyOpBase) or not hasattr(op, "__copy__"):
+            self.guards.expect_is(source.register, op)
+            can_change = isinstance(op, PyOpBase) and not (isinstance(op, Layer) and op._never_changes)
+            return self._proxy(source, PythonOpHandler) if can_change else op
+        self.guards.expect_equal(source.register, snapshot := copy.copy(op))
         return snapshot
 
     def _partial(self, source: Source) -> Any:
@@ -283,7 +301,9 @@ class Outside:
             has_users_parts = (
                 self.is_users(value.__func__) or self.is_users(type(owner)) or self.is_users(owner)
             )
-            if (has_users_parts or isinstance(owner, _HOLDERS)) and not randomness.is_generator(owner):
+            if (has_users_parts or isinstance(owner, (*_HOLDERS, PyOpBase))) and not randomness.is_generator(
+                owner
+            ):
                 return types.MethodType(
                     self.attribute(source, "__func__"), self.attribute(source, "__self__")
                 )
@@ -340,7 +360,7 @@ class Outside:
 
     def refuse_changes(self) -> None:
         """Raises if the function changed something that no stand-in could stop it from changing."""
-        self._functions.refuse_changes()
+        self.functions.refuse_changes()
         self._generators.refuse_draws(self.first_line)
         for handler in self.handlers:
             handler.collect()
@@ -354,3 +374,4 @@ class Outside:
             handler.release()
         self.inputs.release()
         self.handlers, self._seen, self._contents = [], {}, {}
+        self.real_values = RealValues(None)

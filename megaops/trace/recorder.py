@@ -12,10 +12,13 @@ from typing import Any
 import numpy as np
 
 from megaops import _native, core
-from megaops._opdef import Broadcast, OpDef, StopGradient
+from megaops._opdef import Broadcast, Expect, OpDef, PyOpBase, StopGradient, TypeCvt
+from megaops.callbacks.declaration import Declaration, operand_of
+from megaops.callbacks.layer import Layer
 from megaops.compiler.lower import BAD_INPUT, with_origin
 from megaops.core import Node
 from megaops.core.evaluate import Array
+from megaops.graph.input_spec import InputSpec
 from megaops.graph.subgraph import MAX_STEPS, Step, Subgraph, describe_op, freeze_constant, nested_graph
 from megaops.rules import Context, count_outputs, rule_for
 
@@ -73,6 +76,10 @@ class Recorder:
         # How many differentiations are under way, and the rules that hold in this trace only, by the op's id.
         self.differentiating = 0
         self.custom_rules: dict[int, Any] = {}
+        # The gradients that have reached a hooked function's outputs, by the variable of its token.
+        self.arriving: dict[int, Sequence[Any]] = {}
+        # The variables that get a gradient even if they depend on nothing that is differentiated.
+        self.watched: set[int] = set()
         self._line: tuple[str, int] | None = None
         self._small_constants: dict[Any, Variable] = {}
 
@@ -90,19 +97,21 @@ class Recorder:
             if value.nbytes > _SMALL_CONSTANT_BYTES:
                 if not frozen and _is_uniform(value):
                     return self.emit(Broadcast(list(value.shape)), [self.constant(value.flat[0])])[0]
-                return self._new_constant(value)
+                return self.new_constant(value)
             key = (value.dtype, value.shape, value.tobytes())
         return self._small_constants.get(key) or self._small_constants.setdefault(
-            key, self._new_constant(value)
+            key, self.new_constant(value)
         )
 
-    def _new_constant(self, value: Any) -> Variable:
+    def new_constant(self, value: Any) -> Variable:
         variable = self.new_variable(core.const(value))
         self.constants[variable.number] = value
         return variable
 
     def emit(self, op: OpDef, inputs: Sequence[Variable]) -> list[Variable]:
         """Records a step. Nothing may change `op` afterwards."""
+        if isinstance(op, PyOpBase):
+            return self._emit_python(op, inputs)
         graph = nested_graph(op)
         try:
             count_outputs(op, len(inputs))
@@ -111,9 +120,10 @@ class Recorder:
             results = rule_for(op).lower(op, self.context, *[variable.node for variable in inputs])
         except BAD_INPUT as error:
             raise with_origin(error, describe_op(op)) from None
-        outputs = [
-            self.new_variable(_typed(node)) for node in ([results] if isinstance(results, Node) else results)
-        ]
+        return self._add_step(op, inputs, [results] if isinstance(results, Node) else results)
+
+    def _add_step(self, op: OpDef, inputs: Sequence[Variable], results: Sequence[Node]) -> list[Variable]:
+        outputs = [self.new_variable(_typed(node)) for node in results]
         numbers = (
             tuple([variable.number for variable in inputs]),
             tuple([variable.number for variable in outputs]),
@@ -124,6 +134,30 @@ class Recorder:
                 f"the trace is longer than {MAX_STEPS} steps; compile the body of the loop, not the loop"
             )
         return outputs
+
+    def _emit_python(self, op: PyOpBase, inputs: Sequence[Variable]) -> list[Variable]:
+        if isinstance(op, Layer) and (expanded := op._expand(inputs)) is not None:
+            return expanded
+        if self.outside is not None:
+            op = self.outside.real_values.op(op)
+        if isinstance(op, Layer) and op._passes_through:
+            return self._add_step(op, inputs, [variable.node for variable in inputs])
+        with paused():
+            declaration = Declaration(op, [operand_of(x.node, self.context.known(x.node)) for x in inputs])
+        if declaration.watch and self.outside is not None:
+            self.outside.guards.expect_true(Declaration.still_holds, declaration, describe_op(op))
+        if declaration.folded is not None:
+            return [self.constant(array, frozen=True) for array in declaration.folded]
+        inputs = [
+            x if dtype is None else self.emit(TypeCvt(dtype), [x])[0]
+            for x, dtype in zip(inputs, declaration.dtypes, strict=True)
+        ]
+        outputs = self._add_step(op, inputs, declaration.placeholders())
+        # The steps that follow are recorded for these types, and the op may declare others one day.
+        return [
+            self.emit(expecting(spec, f"output {position} of {describe_op(op)}"), [y])[0]
+            for position, (y, spec) in enumerate(zip(outputs, declaration.outputs, strict=True))
+        ]
 
     def _inline(self, graph: Subgraph, inputs: Sequence[Variable]) -> list[Variable]:
         variables = [*inputs, *(self.constant(value, frozen=True) for value in graph.constants)]
@@ -160,6 +194,10 @@ class Recorder:
             raise self.failure
 
 
+def expecting(spec: InputSpec, name: str, weak: bool = False) -> Expect:
+    return Expect([*map(ord, name[:200])], [-1 if n is None else n for n in spec.shape], spec.dtype, weak)
+
+
 def _is_uniform(array: Array) -> bool:
     words = array.reshape(-1).view(f"u{min(array.itemsize, 8)}").reshape(array.size, -1)
     return bool(np.all(words[:16] == words[0]) and np.all(words == words[0]))
@@ -181,6 +219,16 @@ _state = _State()
 
 def active_recorder() -> Recorder | None:
     return _state.recorder
+
+
+@contextlib.contextmanager
+def paused() -> Iterator[None]:
+    """For the user's code that is run, not traced. It may call megaops itself."""
+    outer, _state.recorder = _state.recorder, None
+    try:
+        yield
+    finally:
+        _state.recorder = outer
 
 
 def current_recorder() -> Recorder:

@@ -37,6 +37,19 @@ def _refuse_change(self: Any, *args: Any, **kwargs: Any) -> Any:
     raise refusal(_change_message(self))
 
 
+def refusing_method(name: str, refuse: Callable[..., Any] = _refuse_change) -> Callable[..., Any]:
+    """It knows its name, so that a callback can be given the real method."""
+
+    def method(self: Any, *args: Any, **kwargs: Any) -> Any:
+        return refuse(self)
+
+    method.__name__ = name
+    return method
+
+
+CHANGING_METHODS: set[str] = set()
+
+
 def _frozen(base: Any, changes: str) -> Any:
     def set_item(self: Any, key: Any, value: Any) -> None:
         # `params[k] -= g` ends by storing the array that is there already.
@@ -50,8 +63,9 @@ def _frozen(base: Any, changes: str) -> Any:
             return 0
         raise KeyError(key)
 
+    CHANGING_METHODS.update(changes.split())
     namespace = {
-        **dict.fromkeys(changes.split(), _refuse_change),
+        **{name: refusing_method(name) for name in changes.split()},
         "__setitem__": set_item,
         "__missing__": missing,
         "__class__": property(lambda self: self._kind),

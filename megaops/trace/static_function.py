@@ -18,10 +18,10 @@ import numpy as np
 
 from megaops._native import MISSING, Dispatcher, Entry
 from megaops.core.evaluate import Array
+from megaops.graph.input_spec import InputSpec
 from megaops.graph.subgraph_op import CompiledOp, check_level
 from megaops.trace.bytecode import loads_to_call
 from megaops.trace.function_spec import FunctionSpec, Path
-from megaops.trace.input_spec import InputSpec
 from megaops.trace.inputs import NumberHistory
 from megaops.trace.recorder import active_recorder, refusal
 from megaops.trace.stopping import call_with_stops

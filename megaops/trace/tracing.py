@@ -10,22 +10,23 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from megaops import _native
-from megaops._opdef import Expect
 from megaops.compiler.stages import Specialiser
 from megaops.core import Dim
 from megaops.graph.arrays import as_input
 from megaops.graph.inline import inline
+from megaops.graph.input_spec import InputSpec
 from megaops.graph.subgraph import Step, Subgraph
 from megaops.graph.subgraph_op import CompiledOp
 from megaops.trace import protocols  # noqa: F401  (completes the traced array)
 from megaops.trace.array import CONTIGUOUS, is_python_number
 from megaops.trace.function_spec import FunctionSpec, Path, describe
 from megaops.trace.guards import INSTANCE, KEYWORDS, POSITIONAL, Guards, Source, overlap
-from megaops.trace.input_spec import InputSpec
 from megaops.trace.inputs import Input, NumberHistory
 from megaops.trace.outside import Outside
-from megaops.trace.recorder import Recorder, Variable, refusal
+from megaops.trace.recorder import Recorder, Variable, expecting, refusal
 from megaops.trace.results import Results, Template
+from megaops.trace.unchanged import checking_attributes
+from megaops.trace.unread import Unread, WasRead
 
 
 class Call(NamedTuple):
@@ -102,10 +103,7 @@ def _build_graph(name: str, outside: Outside, outputs: Sequence[Variable]) -> tu
         elif given.source.path or number in used or given.traced._memory.written:
             inputs.append(given)
             raw.append(recorder.new_variable(given.variable.node).number)
-            shape = [-1 if n is None else n for n in spec.shape]
-            expect = Expect(
-                [*map(ord, (spec.name or "")[:200])], shape, spec.dtype, is_python_number(given.traced)
-            )
+            expect = expecting(spec, spec.name or "", is_python_number(given.traced))
             checks.append(Step(expect, (raw[-1],), (number,)))
     steps, numbers = checks + recorder.steps, [variable.number for variable in outputs]
     return Subgraph.from_variables(name, raw, recorder.constants, steps, numbers), inputs
@@ -160,6 +158,7 @@ def _make_entry(name: str, outside: Outside, effects: _Effects, level: int) -> _
     flat, count = inline(op, len(inputs), len(outputs)), len(effects.outputs)
     writes = dict(zip(map(inputs.index, effects.written), flat.outputs[count:], strict=True))
     runner = _native.Runner(Specialiser(flat._replace(outputs=flat.outputs[:count]), level, writes))
+    runner = checking_attributes(runner, outside.handlers)
 
     arrays = [given.source for given in inputs if given.is_array] + outside.inputs.constant_arrays
     trace = Trace(
@@ -191,16 +190,22 @@ def trace_call(
     history: NumberHistory,
     level: int,
 ) -> _native.Entry:
-    numbers_are_inputs = True
+    numbers_are_inputs, unread = True, Unread()
+    name = getattr(function, "__name__", type(function).__name__)
     while True:
         recorder = Recorder()
-        outside = Outside(recorder, function, specs, history if numbers_are_inputs else None)
+        unread.start_attempt()
+        outside = Outside(recorder, function, specs, history if numbers_are_inputs else None, unread)
         try:
             with recorder.recording():
                 effects = _effects_of(outside, _call_stand_ins(outside, function, spec, call))
-            return _make_entry(
-                getattr(function, "__name__", type(function).__name__), outside, effects, level
-            )
+            if unread.is_settled(len(recorder.steps)):
+                return _make_entry(name, outside, effects, level)
+        except WasRead:
+            pass
+        except NameError as error:
+            if not unread.is_to_blame(error):
+                raise
         except _NumbersVary as vary:
             history.varying.update(vary.args[0])
         except TypeError:

@@ -1,0 +1,79 @@
+# Runs a graph that was compiled in stages. See megaops/compiler/stages.py.
+
+cdef tuple picked(tuple values, tuple positions):
+    cdef Py_ssize_t i, position
+    chosen = PyTuple_New(len(positions))
+    for i in range(len(positions)):
+        position = positions[i]
+        require(0 <= position < len(values), "a stage's values")
+        value = values[position]
+        Py_INCREF(value)
+        PyTuple_SET_ITEM(chosen, i, value)
+    return <tuple>chosen
+
+
+@cython.final
+cdef class Stage:
+    """Its values are the arguments, then its program's outputs, then `fixed`.
+
+    `function` gets the `asked` ones, and its results join the `carried` ones as the next stage's arguments.
+    Without a function, the asked value holds integers that the next stage is compiled for.
+    `continuation` gives the next runner, for those integers or for the number of results.
+    """
+
+    cdef readonly Runner runner
+    cdef readonly object function, origin
+    cdef object continuation
+    cdef tuple fixed, weak, carried, asked
+    cdef Runner following
+
+    def __cinit__(
+        self, Runner runner, tuple fixed not None, tuple weak not None, tuple carried not None,
+        tuple asked not None, function, continuation, origin,
+    ):
+        self.runner, self.fixed, self.weak, self.carried, self.asked = runner, fixed, weak, carried, asked
+        self.function, self.continuation, self.origin = function, continuation, origin
+
+    def __call__(self, tuple arguments not None):
+        return self.run(arguments)
+
+    cdef object run(self, tuple arguments):
+        cdef Stage stage = self
+        cdef Runner runner
+        cdef Arguments read
+        while True:
+            runner, arguments = stage.advance(arguments)
+            open_arguments(&read, len(arguments))
+            try:
+                require(read_arguments(&read, arguments), "a stage's arguments")
+                program = runner.find(&read)
+                if type(program) is not Stage:
+                    require((<Program?>program).input_count == len(arguments), "its inputs")
+                    return (<Program>program).run(read.addresses)
+            finally:
+                close_arguments(&read)
+            stage = <Stage>program
+
+    cpdef tuple advance(self, tuple values):
+        """Runs this stage alone. Gives the next one's runner and arguments."""
+        if self.runner is not None:
+            values += <tuple?>self.runner.try_call(values)
+        if self.fixed:
+            values += self.fixed
+        if self.weak:
+            converted = list(values)
+            for position, kind in self.weak:
+                require(0 <= position < len(converted), "a stage's values")
+                converted[position] = kind(converted[position])
+            values = tuple(converted)
+        cdef tuple asked = picked(values, self.asked)
+        values = picked(values, self.carried)
+        if self.function is None:
+            return self.continuation(tuple(map(int, np.ravel(asked)))), values
+        if type(self.function) is Callback:
+            results = (<Callback>self.function).run(asked)
+        else:
+            results = tuple(self.function(*[np.asarray(x) if isinstance(x, numpy_scalar) else x for x in asked]))
+        if self.following is None:
+            self.following = self.continuation(len(results))
+        return self.following, values + results

@@ -1,0 +1,1 @@
+"""The thin layers on PyOpBase: py_func, primitives and gradient hooks."""

@@ -1,0 +1,76 @@
+"""Works out a primitive's output specs from its `infer_*` or `check_*` methods."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from megaops.callbacks.results import open_as_none
+from megaops.core import Dim, broadcast_shapes
+from megaops.graph.input_spec import InputSpec
+
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+_DEFAULTS: set[Any] = set()
+
+
+def default(method: Method) -> Method:
+    """Marks a method that is only there to be overridden."""
+    _DEFAULTS.add(method)
+    return method
+
+
+def defines(primitive: Any, name: str) -> bool:
+    method = getattr(primitive, name, None)
+    return method is not None and getattr(method, "__func__", None) not in _DEFAULTS
+
+
+def declares_types(primitive: Any) -> bool:
+    return defines(primitive, "infer_shape") and defines(primitive, "infer_dtype")
+
+
+def _is_several_shapes(value: Any) -> bool:
+    return isinstance(value, (tuple, list)) and any(isinstance(item, (tuple, list)) for item in value)
+
+
+def inferred(primitive: Any, specs: Sequence[InputSpec], who: str) -> list[InputSpec]:
+    has_shape, has_dtype = defines(primitive, "infer_shape"), defines(primitive, "infer_dtype")
+    if not specs and not (has_shape and has_dtype):
+        raise TypeError(f"{who} has no input for its output to be like; define infer_shape and infer_dtype")
+    shape: Any = primitive.infer_shape(*(spec.shape for spec in specs)) if has_shape else specs[0].shape
+    dtype: Any = primitive.infer_dtype(*(spec.dtype for spec in specs)) if has_dtype else specs[0].dtype
+    several = isinstance(dtype, (tuple, list))
+    shapes = shape if _is_several_shapes(shape) or (several and not dtype and not shape) else [shape]
+    dtypes = dtype if several else [dtype] * (1 if has_dtype else len(shapes))
+    shapes = shapes if has_shape else shapes * len(dtypes)
+    if len(shapes) != len(dtypes):
+        raise ValueError(
+            f"{who}: infer_shape gives {len(shapes)} outputs, but infer_dtype gives {len(dtypes)}"
+        )
+    return [_spec(*pair, position, who) for position, pair in enumerate(zip(shapes, dtypes, strict=True))]
+
+
+def _spec(shape: Any, dtype: Any, position: int, who: str) -> InputSpec:
+    for method, kind, value in (("infer_shape", "shape", shape), ("infer_dtype", "dtype", dtype)):
+        try:
+            spec = InputSpec(shape, dtype if kind == "dtype" else bool)
+        except (TypeError, ValueError) as error:
+            message = f"{who}: {method} must give a {kind} for output {position}, not {value!r} ({error})"
+            raise (TypeError if isinstance(error, TypeError) else ValueError)(message) from None
+    return spec
+
+
+def checked(primitive: Any, specs: Sequence[InputSpec], who: str) -> list[InputSpec]:
+    if not specs:
+        raise TypeError(f"{who} has no inputs for its output to be like; use PrimitiveWithInfer")
+    for name, attribute in (("check_shape", "shape"), ("check_dtype", "dtype")):
+        if defines(primitive, name):
+            getattr(primitive, name)(*(getattr(spec, attribute) for spec in specs))
+    try:
+        shape = broadcast_shapes(*(tuple(Dim() if n is None else n for n in spec.shape) for spec in specs))
+    except ValueError as error:
+        raise ValueError(f"{who}: {error}") from None
+    data = [spec for position, spec in enumerate(specs) if position not in primitive._constant_inputs]
+    return [InputSpec(open_as_none(shape), np.result_type(*(spec.dtype for spec in data or specs)))]
