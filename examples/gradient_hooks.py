@@ -41,9 +41,7 @@ def noisy_line() -> tuple[Any, Any]:
 def main() -> None:
     for limit in (np.inf, 0.5):
         line, largest = fit(*noisy_line(), limit)
-        print(
-            f"clipped at {limit}: y = {line[0]:.2f} x + {line[1]:.2f}; the largest gradient was {max(largest):.0f}"
-        )
+        print(f"clipped at {limit}: y = {line[0]:.2f} x + {line[1]:.2f}; largest gradient {max(largest):.0f}")
 
 
 if __name__ == "__main__":

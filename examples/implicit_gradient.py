@@ -43,9 +43,8 @@ def misfit(orbit: Any, times: Any, observed: Any) -> Any:
 
 
 def fit(times: Any, observed: Any) -> Any:
-    # The backward half is traced, so the Hessian needs no more code.
-    options = {"jac": True, "hess": megaops.hessian(misfit), "method": "trust-exact", "tol": 1e-10}
-    return optimize.minimize(megaops.value_and_grad(misfit), [1.0, 0.3], (times, observed), **options).x
+    objective, bounds = megaops.value_and_grad(misfit), [(0.1, 10), (0, 0.7)]
+    return optimize.minimize(objective, [1.0, 0.1], (times, observed), jac=True, bounds=bounds, tol=1e-14).x
 
 
 def main() -> None:
