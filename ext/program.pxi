@@ -1,6 +1,7 @@
 # A compiled program: it allocates a call's memory, runs the executor and raises what went wrong.
 
 import sys
+from time import perf_counter
 
 cdef extern from "host.h":
     const MoHost python_host
@@ -62,6 +63,7 @@ cdef class Program:
     cdef bint brief, workers_may_raise
     cdef object keep
     cdef readonly object summary
+    cdef public list timings  # if set, each run appends the seconds of each kernel
 
     def __cinit__(
         self, list kernels not None, list input_extents not None, list outputs not None, intptr_t arena_bytes,
@@ -117,7 +119,9 @@ cdef class Program:
                 call.slots[MO_SLOT_FIRST_ARRAY + self.input_count + i] = <uintptr_t>cnp.PyArray_DATA(<cnp.ndarray>array)
                 Py_INCREF(array)
                 PyTuple_SET_ITEM(results, i, array)
-            if self.brief:
+            if self.timings is not None:
+                status = self.run_timed(&call)
+            elif self.brief:
                 status = mo_execute(program, &call)
             else:
                 with nogil:
@@ -128,6 +132,20 @@ cdef class Program:
         if status != MO_OK:
             self.raise_failure(status, &call)
         return <tuple>results
+
+    cdef int run_timed(self, MoCall *call) except? -3:
+        cdef MoProgram single = self.layout.program
+        cdef int status = MO_OK
+        single.kernel_count = 1
+        for _ in range(self.layout.program.kernel_count):
+            start = perf_counter()
+            with nogil:
+                status = mo_execute(&single, call)
+            self.timings.append(perf_counter() - start)
+            if status != MO_OK:
+                break
+            single.kernels += 1
+        return status
 
     cdef int raise_failure(self, int status, MoCall *call) except -1:
         if call.host_state != NULL:

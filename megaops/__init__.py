@@ -1,7 +1,7 @@
 """Tensor ops, and a compiler for graphs of them, on NumPy arrays."""
 
 import importlib
-from types import ModuleType
+from typing import TYPE_CHECKING, Any
 
 from megaops import _opdef, ops, settings
 from megaops._opdef import CompNode, apply
@@ -14,6 +14,10 @@ from megaops.settings import get_num_threads, set_num_threads
 from megaops.trace.recorder import TraceError
 from megaops.trace.static_function import to_static
 
+if TYPE_CHECKING:
+    from megaops import primitive
+    from megaops.reports.report import explain, profile
+
 __version__ = "0.1.0"
 __all__ = [
     "CompNode",
@@ -21,6 +25,7 @@ __all__ = [
     "TraceError",
     "apply",
     "custom_vjp",
+    "explain",
     "get_num_threads",
     "grad",
     "hessian",
@@ -28,6 +33,7 @@ __all__ = [
     "jvp",
     "ops",
     "primitive",
+    "profile",
     "py_func",
     "set_num_threads",
     "stop_gradient",
@@ -36,12 +42,24 @@ __all__ = [
     "vjp",
 ]
 
+# Most programs need none of these, so they are imported when they are first used.
+_LAZY_MODULES = ("primitive",)
+_LAZY_NAMES = {
+    "explain": "reports.report",
+    "profile": "reports.report",
+}
 
-def __getattr__(name: str) -> ModuleType:
-    """Most programs need none of these, so they are imported when they are first used."""
-    if name in ("primitive",):
+
+def __getattr__(name: str) -> Any:
+    if name in _LAZY_MODULES:
         return importlib.import_module(f"{__name__}.{name}")
+    if name in _LAZY_NAMES:
+        return getattr(importlib.import_module(f"{__name__}.{_LAZY_NAMES[name]}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})
 
 
 _opdef.set_runner_factory(runner_for)

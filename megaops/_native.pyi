@@ -22,6 +22,7 @@ def count_traces(change: int) -> None: ...
 
 class Program:
     summary: Any
+    timings: Any
     def __init__(
         self,
         kernels: list[Any],

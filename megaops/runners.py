@@ -30,6 +30,14 @@ def has_effects(op: OpDef) -> bool:
     return rule_for(op).effects if graph is None else any(has_effects(step.op) for step in graph.steps)
 
 
+def specialiser_for(op: OpDef, input_count: int) -> Specialiser:
+    try:
+        output_count = count_outputs(op, input_count) or 0
+    except BAD_INPUT as error:
+        raise with_origin(error, describe_op(op)) from None
+    return Specialiser(inline(op, input_count, output_count), getattr(op, "_level", _DIRECT_LEVEL))
+
+
 class _Applied:
     def __init__(self, op: OpDef) -> None:
         self.op = op
@@ -40,12 +48,7 @@ class _Applied:
             return direct.program_for(self.op, signature)
         specialiser = self.specialiser
         if specialiser is None or len(specialiser.graph.inputs) != len(signature):
-            try:
-                output_count = count_outputs(self.op, len(signature)) or 0
-            except BAD_INPUT as error:
-                raise with_origin(error, describe_op(self.op)) from None
-            level = getattr(self.op, "_level", _DIRECT_LEVEL)
-            specialiser = self.specialiser = Specialiser(inline(self.op, len(signature), output_count), level)
+            specialiser = self.specialiser = specialiser_for(self.op, len(signature))
         return specialiser.specialise(signature)
 
     def call_slowly(self, runner: _native.Runner, arguments: Sequence[Any]) -> Any:

@@ -63,6 +63,7 @@ class _Layout:
             free = node.kind in (MAP, REDUCE) and node not in self.in_c_order and 0 not in node.shape
             strides = None if free else contiguous_strides(node.shape)
             buffer = self.buffers[node] = Buffer(node.dtype, size_of(node.shape), place, strides)
+            buffer.node = node
         return buffer
 
     def access(self, node: Node, index_map: IndexMap, rank: int, writes: bool = False) -> Access:

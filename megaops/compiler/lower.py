@@ -24,8 +24,10 @@ BAD_INPUT = (AxisError, TypeError, ValueError, IndexError, OverflowError)
 class Request(Exception):
     """What a step needs from a running program: the integers in `nodes[0]`, or a call of `function`."""
 
-    def __init__(self, nodes: Sequence[Node], function: Callable[..., Any] | None = None) -> None:
-        self.nodes, self.function = nodes, function
+    def __init__(
+        self, nodes: Sequence[Node], function: Callable[..., Any] | None = None, results: Sequence[Node] = ()
+    ) -> None:
+        self.nodes, self.function, self.results = nodes, function, results
 
 
 class _Specialising(Context):
@@ -44,7 +46,7 @@ class _Specialising(Context):
     ) -> Sequence[Node]:
         answer = next(self._answers, None)
         if answer is None:
-            raise Request(args, function)
+            raise Request(args, function, results)
         return [self._values[variable] for variable in answer]
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from megaops import _native
 from megaops.compiler.emit import emit
@@ -18,7 +19,12 @@ from megaops.core import Node
 
 
 def compile_nodes(
-    nodes: list[Node], outputs: Sequence[Node], writes: Mapping[Node, Node], signature: Signature, level: int
+    nodes: list[Node],
+    outputs: Sequence[Node],
+    writes: Mapping[Node, Node],
+    signature: Signature,
+    level: int,
+    observer: Any = None,
 ) -> _native.Program:
     """`writes` maps an input to the value that the call leaves in it."""
     if level >= 1:
@@ -31,4 +37,7 @@ def compile_nodes(
     sweeps, transient = fuse(owned, stored, merge=level >= 2)
     tasks = lay_out(owned, sweeps, transient, signature)
     kernels = tile(tasks, fuse=level >= 2)
-    return emit(kernels, signature, outputs, level)
+    program = emit(kernels, signature, outputs, level)
+    if observer is not None:
+        observer.compiled(program, kernels, stored)
+    return program

@@ -21,7 +21,10 @@ _MAX_ANSWERS = 64
 
 
 class Specialiser:
-    """`writes` maps an input's variable to the one whose value the call leaves in that input."""
+    """`writes` maps an input's variable to the one whose value the call leaves in that input.
+
+    An `observer`, for reports, is shown each program and chooses the function for each request.
+    """
 
     def __init__(
         self,
@@ -29,8 +32,10 @@ class Specialiser:
         level: int,
         writes: Mapping[int, int] | None = None,
         answers: tuple[Answer, ...] = (),
+        observer: Any = None,
     ) -> None:
         self.graph, self.level, self.writes, self.answers = graph, level, writes or {}, answers
+        self.observer = observer
 
     def specialise(self, signature: Signature) -> Any:
         lowered = lower(self.graph, signature, self.answers)
@@ -40,7 +45,7 @@ class Specialiser:
         outputs = [core.strong(values[variable]) for variable in self.graph.outputs]
         append_new(outputs, lowered.nodes, "an output")
         writes = {values[argument]: values[value] for argument, value in self.writes.items()}
-        return compile_nodes(lowered.nodes, outputs, writes, signature, self.level)
+        return compile_nodes(lowered.nodes, outputs, writes, signature, self.level, self.observer)
 
 
 class _Compiled:
@@ -77,10 +82,14 @@ def _stage(whole: Specialiser, lowered: Lowered, request: Request, signature: Si
     places.update((node, position) for position, node in enumerate(outputs + fixed, len(graph.inputs)))
     runner = None
     if outputs:
-        program = compile_nodes(lowered.nodes + copies, outputs, {}, signature, whole.level)
+        program = compile_nodes(lowered.nodes + copies, outputs, {}, signature, whole.level, whole.observer)
         runner = _native.Runner(_Compiled(program))
     rest = Specialiser(
-        FlatGraph(carried, constants, steps, graph.outputs), whole.level, whole.writes, earlier
+        FlatGraph(carried, constants, steps, graph.outputs),
+        whole.level,
+        whole.writes,
+        earlier,
+        whole.observer,
     )
     return _native.Stage(
         runner,
@@ -88,7 +97,7 @@ def _stage(whole: Specialiser, lowered: Lowered, request: Request, signature: Si
         tuple((places[node], node.weak) for node in outputs if node.weak),
         tuple(places[nodes[variable]] for variable in carried),
         tuple(places[node] for node in asked),
-        request.function,
+        whole.observer.function_for(request) if whole.observer and request.function else request.function,
         functools.lru_cache(_MAX_ANSWERS)(functools.partial(_continuation, rest)),
         steps[0],
     )
@@ -105,4 +114,4 @@ def _continuation(rest: Specialiser, outcome: int | tuple[int, ...]) -> _native.
         graph = graph._replace(inputs=[*graph.inputs, *answer])
     else:
         answer = outcome
-    return _native.Runner(Specialiser(graph, rest.level, rest.writes, (*rest.answers, answer)))
+    return _native.Runner(Specialiser(graph, rest.level, rest.writes, (*rest.answers, answer), rest.observer))

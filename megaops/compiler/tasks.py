@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from megaops.core import size_of
+from megaops.core import Node, size_of
 from megaops.core.node import DType, Function
 from megaops.core.routines import Routine
 
@@ -18,13 +18,15 @@ ARENA, SCRATCH, FIRST_ARRAY = 1, 2, 3
 class Buffer:
     """Memory for `size` elements. `place` is a slot, or a constant's array; `start` is in bytes."""
 
-    __slots__ = ("dtype", "place", "size", "start", "strides")
+    __slots__ = ("dtype", "node", "place", "size", "start", "strides")
 
     def __init__(
         self, dtype: DType, size: int, place: Any = ARENA, strides: Sequence[int] | None = None
     ) -> None:
         self.dtype, self.size, self.place, self.strides = dtype, size, place, strides
         self.start = 0
+        # The value that it holds, for reports.
+        self.node: Node | None = None
 
     @property
     def is_temporary(self) -> bool:

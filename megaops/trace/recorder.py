@@ -19,7 +19,15 @@ from megaops.compiler.lower import BAD_INPUT, with_origin
 from megaops.core import Node
 from megaops.core.evaluate import Array
 from megaops.graph.input_spec import InputSpec
-from megaops.graph.subgraph import MAX_STEPS, Step, Subgraph, describe_op, freeze_constant, nested_graph
+from megaops.graph.subgraph import (
+    MAX_STEPS,
+    Step,
+    Subgraph,
+    describe_op,
+    freeze_constant,
+    nested_graph,
+    snapshot_op,
+)
 from megaops.rules import Context, count_outputs, rule_for
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
@@ -116,7 +124,7 @@ class Recorder:
         try:
             count_outputs(op, len(inputs))
             if graph is not None:
-                return self._inline(graph, inputs)
+                return self._inline(graph, inputs, op.scope)
             results = rule_for(op).lower(op, self.context, *[variable.node for variable in inputs])
         except BAD_INPUT as error:
             raise with_origin(error, describe_op(op)) from None
@@ -159,10 +167,14 @@ class Recorder:
             for position, (y, spec) in enumerate(zip(outputs, declaration.outputs, strict=True))
         ]
 
-    def _inline(self, graph: Subgraph, inputs: Sequence[Variable]) -> list[Variable]:
+    def _inline(self, graph: Subgraph, inputs: Sequence[Variable], scope: str) -> list[Variable]:
         variables = [*inputs, *(self.constant(value, frozen=True) for value in graph.constants)]
         for step in graph.steps:
-            variables += self.emit(step.op, [variables[number] for number in step.inputs])
+            op = step.op
+            if scope and not isinstance(op, PyOpBase):
+                op = snapshot_op(op)
+                op.scope = f"{scope}/{op.scope}".removesuffix("/")
+            variables += self.emit(op, [variables[number] for number in step.inputs])
         return [
             variables[number] if has_grad else self.emit(StopGradient(), [variables[number]])[0]
             for number, has_grad in zip(graph.outputs, graph.has_grad, strict=True)

@@ -175,6 +175,16 @@ class StaticFunction(Dispatcher):
         reason = entry.trace.guards.explain(outcome) if isinstance(outcome, int) else "what it reads changes"
         raise refusal(f"no trace of {self!r} holds even for the call that made it: {reason} on every read")
 
+    def _trace_and_inputs(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple[Trace, tuple[Any, ...]]:
+        """What a call would run, and on which values."""
+        call = Call(*self._bind(args, kwargs), self._get_instance())
+        entry = self._entry_for(call, self.function_spec.specs_by_path(call.args))
+        if isinstance(inputs := entry.match(*call), int):
+            raise refusal(f"no trace of {self!r} holds: {entry.trace.guards.explain(inputs)} on every read")
+        return entry.trace, inputs
+
     def _entry_for(self, call: Call, specs: Mapping[Path, Any], exact: bool = False) -> Entry:
         with self._lock:
             rejections = []

@@ -47,6 +47,7 @@ class Trace(NamedTuple):
     changed_state: frozenset[str]
     specs: Mapping[Path, Any]
     guards: Guards
+    specialiser: Specialiser
 
 
 class _NumbersVary(Exception):
@@ -157,8 +158,8 @@ def _make_entry(name: str, outside: Outside, effects: _Effects, level: int) -> _
     op = CompiledOp(graph, level)
     flat, count = inline(op, len(inputs), len(outputs)), len(effects.outputs)
     writes = dict(zip(map(inputs.index, effects.written), flat.outputs[count:], strict=True))
-    runner = _native.Runner(Specialiser(flat._replace(outputs=flat.outputs[:count]), level, writes))
-    runner = checking_attributes(runner, outside.handlers)
+    specialiser = Specialiser(flat._replace(outputs=flat.outputs[:count]), level, writes)
+    runner = checking_attributes(_native.Runner(specialiser), outside.handlers)
 
     arrays = [given.source for given in inputs if given.is_array] + outside.inputs.constant_arrays
     trace = Trace(
@@ -173,6 +174,7 @@ def _make_entry(name: str, outside: Outside, effects: _Effects, level: int) -> _
         effects.changed,
         outside.specs,
         outside.guards,
+        specialiser,
     )
     registers = tuple(given.source.register for given in inputs)
     run_converted = functools.partial(_run_converted, runner, writes)

@@ -1,0 +1,156 @@
+"""Follows one call through its stages, and notes each kernel and each call of Python on the way."""
+
+from __future__ import annotations
+
+import itertools
+import statistics
+import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from megaops import _native, core
+from megaops._opdef import OpDef
+from megaops.compiler.lower import BAD_INPUT, Request
+from megaops.compiler.stages import Specialiser
+from megaops.compiler.tasks import Kernel
+from megaops.core import Node
+from megaops.graph.arrays import as_input
+from megaops.graph.input_spec import InputSpec
+from megaops.graph.subgraph import describe_op, nested_graph, snapshot_op
+from megaops.reports.kernels import Handover, KernelReport, describe, name_of, part_of
+from megaops.rules import rule_for
+from megaops.runners import specialiser_for
+from megaops.trace.static_function import StaticFunction, to_static
+from megaops.trace.trees import map_leaves
+
+_MAX_RUNS, _MAX_SECONDS = 25, 0.25
+
+
+class Subject(NamedTuple):
+    name: str
+    specialiser: Specialiser
+    inputs: tuple[Any, ...]
+
+
+def _sample(leaf: Any) -> Any:
+    if not isinstance(leaf, InputSpec):
+        return leaf
+    if None in leaf.shape:
+        raise ValueError(f"kernels depend on lengths, so pass an array in place of {leaf!r}")
+    return np.zeros(leaf.shape, leaf.dtype)  # type: ignore[arg-type]
+
+
+def subject_of(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Subject:
+    if not callable(function):
+        raise TypeError(f"expected an op or a static function, not {type(function).__name__}")
+    if isinstance(function, OpDef) and not kwargs and not rule_for(function).effects:
+        graph, inputs = nested_graph(function), tuple(as_input(_sample(x)) for x in args)
+        name = describe_op(function) if graph is None else graph.name
+        return Subject(name, specialiser_for(snapshot_op(function), len(inputs)), inputs)
+    static = function if isinstance(function, StaticFunction) else to_static(function)
+    if not args and not kwargs:
+        args = static.function_spec.input_spec or ()
+    args = [map_leaves(_sample, x) if isinstance(x, (InputSpec, list, tuple, dict)) else x for x in args]
+    trace, inputs = static._trace_and_inputs(tuple(args), kwargs)
+    return Subject(trace.op.name, trace.specialiser, tuple(map(as_input, inputs)))
+
+
+class Walk:
+    """With `timed`, everything runs. Otherwise no Python op does, nor the last stage, which writes."""
+
+    def __init__(self, subject: Subject, timed: bool) -> None:
+        self.subject, self.timed = subject, timed
+        self.entries: list[KernelReport] = []
+        self.temporary_bytes = 0
+        # Why the list of entries stops short, if it does.
+        self.remark = ""
+        self._described: dict[_native.Program, list[KernelReport]] = {}
+        # Whether zeros have been taken for what Python would return.
+        self._guessed = False
+        self._call_seconds: float | None = None
+        whole = subject.specialiser
+        self._runner = _native.Runner(Specialiser(whole.graph, whole.level, whole.writes, observer=self))
+        if timed:
+            self._time()
+        else:
+            self._follow()
+
+    # What the compiler tells its observer
+
+    def compiled(self, program: _native.Program, kernels: list[Kernel], stored: Mapping[Node, str]) -> None:
+        self._described[program] = describe(kernels, stored, self.subject.specialiser.level)
+
+    def function_for(self, request: Request) -> Callable[..., Any]:
+        def call(*arrays: Any) -> Any:
+            if not self.timed:
+                self._guessed = True
+                shapes = [[1 if isinstance(n, core.Dim) else n for n in y.shape] for y in request.results]
+                return [np.zeros(shape, y.dtype) for shape, y in zip(shapes, request.results, strict=True)]
+            assert request.function is not None
+            start = time.perf_counter()
+            results = request.function(*arrays)
+            self._call_seconds = time.perf_counter() - start
+            return results
+
+        return call
+
+    def _note(self, program: _native.Program) -> list[KernelReport]:
+        self.entries += self._described[program]
+        self.temporary_bytes = max(self.temporary_bytes, program.summary.arena_bytes)
+        program.timings = [] if self.timed else None
+        return self._described[program]
+
+    def _follow(self) -> None:
+        whole, self.entries, self._guessed = self.subject.specialiser, [], False
+        written = {
+            position for position, variable in enumerate(whole.graph.inputs) if variable in whole.writes
+        }
+        values = tuple(
+            x.copy("K") if self.timed and position in written else x
+            for position, x in enumerate(self.subject.inputs)
+        )
+        runner, programs = self._runner, []
+        try:
+            while isinstance(found := runner.program_for(values), _native.Stage):
+                if found.runner is not None:
+                    programs.append(program := found.runner.program_for(values))
+                    self._cut_by(found, self._note(program))
+                runner, values = found.advance(values)
+                if found.function is not None:
+                    self.entries.append(
+                        KernelReport([part_of(found.origin, 1.0)], seconds=self._call_seconds)
+                    )
+        except BAD_INPUT:
+            if not self._guessed:
+                raise
+            self.remark = "What follows depends on the values that Python returns; profile shows it."
+            return
+        self._note(found)
+        if self.timed:
+            runner.run(values)
+            for program in (*programs, found):
+                timings = iter(program.timings)
+                for entry in self._described[program]:
+                    entry.seconds = sum(itertools.islice(timings, entry._span))
+
+    def _cut_by(self, stage: _native.Stage, entries: list[KernelReport]) -> None:
+        name = name_of(stage.origin)
+        reason = f"{name} runs in Python" if stage.function else f"the shape of {name} depends on data"
+        handover = Handover("the values still needed", 0, (1,), reason)
+        if entries and handover not in entries[-1].handovers:
+            entries[-1].handovers.append(handover)
+
+    def _time(self) -> None:
+        self._follow()
+        # A Python op or a random draw runs once, as in any call. Otherwise the first run only warms up.
+        if any(entry.passes == 0 for entry in self.entries):
+            return
+        runs: list[list[float]] = []
+        deadline = time.perf_counter() + _MAX_SECONDS
+        while not runs or (len(runs) < _MAX_RUNS and time.perf_counter() < deadline):
+            self._follow()
+            runs.append([entry.seconds or 0.0 for entry in self.entries])
+        for entry, seconds in zip(self.entries, zip(*runs, strict=True), strict=True):
+            entry.seconds = statistics.median(seconds)
