@@ -21,9 +21,8 @@ for array in ARRAYS.values():
     array.flags.writeable = False
 
 ABSENT = """
-    AdaptivePooling Argmax Argmin Argsort BatchNorm BetaRNG CondTake Convolution ConvolutionBackwardData
-    Cumsum Dropout Eye GammaRNG GaussianRNG IndexingOneHot IndexingSetOneHot Linspace MatrixInverse Padding
-    PermutationRNG PoissonRNG Pooling SVD ShuffleRNG TopK UniformRNG
+    AdaptivePooling Argmax Argmin Argsort BatchNorm CondTake Convolution ConvolutionBackwardData Cumsum Eye
+    IndexingOneHot IndexingSetOneHot Linspace MatrixInverse Padding Pooling SVD TopK
 """.split()
 
 

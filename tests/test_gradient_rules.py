@@ -102,6 +102,8 @@ def test_everything_has_a_rule_or_a_reason():
 def test_every_rule_has_a_sample():
     rules = {rule for variants in RULES.values() for rule in variants.values() if callable(rule)}
     checked = {find_rule(sample.op) for sample in ELEMENTWISE + STRUCTURAL}
+    # Finite differences need the same draw twice, so test_random_ops.py checks these two.
+    checked |= {find_rule(ops.Dropout()), find_rule(ops.ShuffleRNG())}
     assert rules - checked == {find_rule(ops.StopGradient())}
 
 

@@ -15,6 +15,7 @@ from megaops import (
     hessian,
     jacobian,
     jvp,
+    ops,
     to_static,
     value_and_grad,
     vjp,
@@ -352,3 +353,17 @@ def test_a_new_backward_half_takes_effect():
 def test_custom_vjp_refusals(function, error, message):
     with pytest.raises(error, match=message):
         grad(lambda x: function(x).sum())(X)
+
+
+@pytest.mark.filterwarnings("error")
+def test_many_ops_of_one_type_do_not_count_as_retracing():
+    x = np.arange(1.0, 4.0)
+    changing = ops.Reshape()
+    for n in range(1, 11):
+        builder = ops.SubgraphBuilder("scaled")
+        builder.outputs(builder.apply(ops.Elemwise("mul"), [builder.input(), builder.apply_const(n)]))
+        changing.shape = [*[1] * n, 3]
+        for op, factor in ((builder.compile(), n), (changing, 1)):
+            y, pullback = vjp(op, x)
+            np.testing.assert_array_equal(pullback(np.ones_like(y))[0], np.full(3, factor))
+            np.testing.assert_array_equal(jvp(op, [x], [x])[1], op(x))

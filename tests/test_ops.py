@@ -13,6 +13,7 @@ import megaops
 from megaops import core, ops
 from megaops.rules import Context, count_outputs, rule_for
 from tests.op_table import DTYPES, MODES, ROWS, Data, assert_matches, draw, encode, expected_outputs
+from tests.random_samples import DRAWS
 from tests.support import ISAS, LEVELS, assert_fresh, compile_op, using_isa
 
 BACK_ENDS = list(itertools.product(LEVELS, ISAS))
@@ -89,10 +90,10 @@ def check_calls(sample, calls, back_ends=BACK_ENDS):
 
 
 def test_every_op_and_mode_has_a_row():
-    tested = [sample.op for row in ROWS.values() for sample in row.samples]
+    tested = [sample.op for row in ROWS.values() for sample in row.samples] + [op for op, _, _ in DRAWS]
     public = {getattr(ops, name) for name in ops.__all__}
     op_types = {kind for kind in public if isinstance(kind, type) and issubclass(kind, ops.OpDef)}
-    assert op_types - {type(op) for op in tested} == {ops.OpDef, ops.SubgraphOp, ops.CompiledOp}
+    assert op_types - {type(op) for op in tested} == {ops.OpDef, ops.PyOpBase, ops.SubgraphOp, ops.CompiledOp}
     for op_type in (ops.Elemwise, ops.Reduce):
         assert {op.mode.name for op in tested if type(op) is op_type} == set(op_type.Mode.__members__)
     assert all(row.samples and row.bad for row in ROWS.values())

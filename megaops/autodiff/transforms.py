@@ -6,11 +6,12 @@ import contextlib
 import functools
 import inspect
 import types
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
 
+from megaops._opdef import OpDef
 from megaops.autodiff.evaluation import Argnums, Evaluation, check_argnums, stand_in_for
 from megaops.autodiff.jacobians import jacobian_of
 from megaops.autodiff.nesting import refill, type_of
@@ -166,15 +167,21 @@ class _Product:
 
 
 @functools.lru_cache(_MAX_REMEMBERED)
-def _static_for(body: Callable[..., Any], code: Any, module: str, level: int, has_aux: bool) -> Any:
-    """`code` only keeps the traces of unrelated functions apart."""
+def _static_for(body: Callable[..., Any], identity: Any, module: str, level: int, has_aux: bool) -> Any:
+    """`identity` only keeps the traces of unrelated functions and ops apart."""
     return StaticFunction(_Product(body, module, level, has_aux), None, level)
+
+
+def _identity_of(function: Any) -> Any:
+    if isinstance(function, OpDef):
+        # Not the op itself, which may change while it is a key. Guards tell ops of one hash apart.
+        return hash(function) if isinstance(function, Hashable) else id(function)
+    return getattr(function, "__code__", None) or getattr(function, "__name__", type(function))
 
 
 def _call_static(body: Callable[..., Any], fn: Any, has_aux: bool, *args: Any) -> Any:
     plain = _innermost(fn.func if type(fn) is functools.partial else fn)
-    code: Any = getattr(plain, "__code__", None) or getattr(plain, "__name__", type(plain))
-    return _static_for(body, code, _module_of(fn), _level_of(fn), bool(has_aux))(fn, *args)
+    return _static_for(body, _identity_of(plain), _module_of(fn), _level_of(fn), bool(has_aux))(fn, *args)
 
 
 def _evaluate_all(fn: Any, args: Sequence[Any], has_aux: bool) -> Evaluation:

@@ -13,7 +13,19 @@ from megaops._builder import SubgraphBuilder as SubgraphBuilder
 from megaops._opdef import *  # noqa: F403
 from megaops.graph.subgraph_op import CompiledOp as CompiledOp
 from megaops.graph.subgraph_op import SubgraphOp as SubgraphOp
+from megaops.ops._rng_handles import delete_rng_handle as delete_rng_handle
+from megaops.ops._rng_handles import get_global_rng_seed as get_global_rng_seed
+from megaops.ops._rng_handles import get_rng_handle_compnode as get_rng_handle_compnode
+from megaops.ops._rng_handles import new_rng_handle as new_rng_handle
+from megaops.ops._rng_handles import set_global_rng_seed as set_global_rng_seed
 
 # Type checkers cannot follow a computed __all__. Without one, they export what is imported above.
 if not TYPE_CHECKING:
     __all__ = ["CompiledOp", "OpDef", "PyOpBase", "SubgraphBuilder", "SubgraphOp", *_opdef.PUBLIC_OPS]  # noqa: F405
+    __all__ += [
+        "delete_rng_handle",
+        "get_global_rng_seed",
+        "get_rng_handle_compnode",
+        "new_rng_handle",
+        "set_global_rng_seed",
+    ]

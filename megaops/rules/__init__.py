@@ -4,6 +4,7 @@ There is a module for each family of ops, and importing it registers its rules.
 """
 
 from megaops.rules import (  # noqa: F401
+    draws,
     elementwise,
     folds,
     gradients,

@@ -535,6 +535,25 @@ Dot:
   forward: a, b
   composite: {a: g * b, b: g * a}
 
+# Random numbers. A rule reads the forward draw from a result, and never draws again.
+
+Dropout:
+  forward: x -> out, mask
+  composite:
+    x: only(mask, cast(g, np.promote_types(g.dtype, np.float32)) / (1 - drop_prob))
+  no_need_buffer: [x, out]
+ShuffleRNG:
+  forward: x -> out, rows
+  composite:
+    x: Added(IndexingIncrMultiAxisVec([(0, False, False, False, True)]), (g, rows))
+  no_need_buffer: [x, out]
+UniformRNG, GaussianRNG, PermutationRNG:
+  no_gradient: its input only gives the shape
+GammaRNG, BetaRNG:
+  no_gradient: its draws come from rejection sampling, so they jump as the parameters change
+PoissonRNG:
+  no_gradient: it gives counts
+
 # No gradient
 
 Ufunc(floor), Ufunc(ceil), Ufunc(trunc), Ufunc(rint), Ufunc(sign), Ufunc(floor_divide), Ufunc(spacing):

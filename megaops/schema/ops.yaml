@@ -154,6 +154,7 @@ ops:
       axis: {type: int, default: 7, doc: "The axis to measure, which may be negative. 7 means all of them."}
     inputs: One array.
     outputs: A 1-d int32 array, with one element if an axis is chosen.
+    differs_from_numpy: A length that int32 cannot hold raises OverflowError.
 
   Reshape:
     doc: Arranges the same elements, in C order, in another shape.
@@ -201,6 +202,7 @@ ops:
       comp_node: {type: comp_node, default: null, doc: "The device of the output, which is always this CPU."}
     inputs: At least one array. Their shapes must agree on the other axes.
     outputs: One array, in the promoted dtype.
+    differs_from_numpy: Dtypes promote as for Elemwise.
 
   Split:
     doc: Cuts an array into consecutive pieces.
@@ -276,6 +278,7 @@ ops:
       dimB: {type: int, default: 0, min: 0, doc: "The rank of B, or 0 to leave it unstated."}
     inputs: A and B. Any axes of A before its last two carry over to the output.
     outputs: The product.
+    differs_from_numpy: Dtypes promote as for Elemwise.
 
   BatchedMatrixMul:
     doc: Multiplies two stacks of matrices, pair by pair.
@@ -290,11 +293,92 @@ ops:
       dimB: {type: int, default: 0, min: 0, doc: "The rank of B, or 0 to leave it unstated."}
     inputs: A and B, with the matrices in their last two axes. The one of lower rank is reused along the axes it lacks.
     outputs: The stack of products.
+    differs_from_numpy: Dtypes promote as for Elemwise.
 
   Dot:
     doc: Computes the inner product of two vectors.
     inputs: Two 1-d arrays of the same length.
     outputs: One 0-d array.
+    differs_from_numpy: Dtypes promote as for Elemwise.
+
+  # Random numbers
+
+  UniformRNG:
+    doc: Draws numbers that are spread evenly between 0 and 1.
+    params:
+      seed: {type: uint64, default: 0, doc: "0, or the seed of the stream, which is then checked. It does not seed anything."}
+      dtype: {type: dtype, default: float32, doc: "The dtype of the output, a float."}
+      handle: {type: uint64, default: 0, doc: "The stream: a result of new_rng_handle, or 0 for the global one."}
+    inputs: The shape, as a 1-d integer array.
+    outputs: One array of that shape.
+    differs_from_numpy: Neither 0 nor 1 is ever drawn, whereas Generator.random can give 0.
+
+  GaussianRNG:
+    doc: Draws from a normal distribution.
+    params:
+      seed: {type: uint64, default: 0, doc: "0, or the seed of the stream, which is then checked. It does not seed anything."}
+      mean: {type: float, default: 0.0, doc: "The mean."}
+      std: {type: float, default: 1.0, doc: "The standard deviation, at least 0."}
+      dtype: {type: dtype, default: float32, doc: "The dtype of the output, a float."}
+      handle: {type: uint64, default: 0, doc: "The stream: a result of new_rng_handle, or 0 for the global one."}
+    inputs: The shape, as a 1-d integer array.
+    outputs: One array of that shape.
+    differs_from_numpy: A parameter that is NaN or infinite is refused.
+
+  GammaRNG:
+    doc: Draws from a gamma distribution for each element.
+    params:
+      seed: {type: uint64, default: 0, doc: "0, or the seed of the stream, which is then checked. It does not seed anything."}
+      handle: {type: uint64, default: 0, doc: "The stream: a result of new_rng_handle, or 0 for the global one."}
+    inputs: The shape parameter and the scale, which are at least 0 and broadcast together.
+    outputs: One array of the broadcast shape, in the promoted float dtype.
+    differs_from_numpy: The result is not always float64, and a parameter that is NaN or infinite is refused.
+
+  BetaRNG:
+    doc: Draws from a beta distribution for each element.
+    params:
+      seed: {type: uint64, default: 0, doc: "0, or the seed of the stream, which is then checked. It does not seed anything."}
+      handle: {type: uint64, default: 0, doc: "The stream: a result of new_rng_handle, or 0 for the global one."}
+    inputs: alpha and beta, which are above 0 and broadcast together.
+    outputs: One array of the broadcast shape, in the promoted float dtype.
+    differs_from_numpy: The result is not always float64, and a parameter that is NaN or infinite is refused.
+
+  PoissonRNG:
+    doc: Draws from a Poisson distribution for each element.
+    params:
+      seed: {type: uint64, default: 0, doc: "0, or the seed of the stream, which is then checked. It does not seed anything."}
+      handle: {type: uint64, default: 0, doc: "The stream: a result of new_rng_handle, or 0 for the global one."}
+    inputs: The rates, which are at least 0 and below 9e18.
+    outputs: One array of the same shape and float dtype.
+    differs_from_numpy: The counts are floats, so a large one is rounded.
+
+  PermutationRNG:
+    doc: Puts the numbers from 0 to n - 1 in a random order.
+    params:
+      seed: {type: uint64, default: 0, doc: "0, or the seed of the stream, which is then checked. It does not seed anything."}
+      dtype: {type: dtype, default: int32, doc: "The dtype of the output, which must hold each number exactly."}
+      handle: {type: uint64, default: 0, doc: "The stream: a result of new_rng_handle, or 0 for the global one."}
+    inputs: n, as an integer array of one element.
+    outputs: One array of length n.
+    differs_from_numpy: A negative n is refused.
+
+  ShuffleRNG:
+    doc: Puts the rows of an array, along its first axis, in a random order.
+    params:
+      seed: {type: uint64, default: 0, doc: "0, or the seed of the stream, which is then checked. It does not seed anything."}
+      handle: {type: uint64, default: 0, doc: "The stream: a result of new_rng_handle, or 0 for the global one."}
+    inputs: One array with at least one axis.
+    outputs: The shuffled array, and the int32 position in the input of each of its rows.
+    differs_from_numpy: The input is left as it is, as by Generator.permutation and unlike Generator.shuffle.
+
+  Dropout:
+    doc: Zeroes elements at random, and divides the others by 1 - drop_prob, which keeps the expected value.
+    params:
+      drop_prob: {type: float, default: 0.0, doc: "The chance that an element is zeroed: at least 0, and below 1."}
+      seed: {type: uint64, default: 0, doc: "0, or the seed of the stream, which is then checked. It does not seed anything."}
+      handle: {type: uint64, default: 0, doc: "The stream: a result of new_rng_handle, or 0 for the global one."}
+    inputs: One float array.
+    outputs: The result, and a uint8 mask of the same shape, which is 1 where the element was kept.
 
   # What traced NumPy code needs beyond the catalogue. These follow NumPy's rules throughout.
 

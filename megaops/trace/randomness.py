@@ -11,7 +11,8 @@ from megaops.trace.recorder import active_recorder, refusal
 
 MODULES = ("numpy.random", "random", "secrets")
 _FROZEN = (
-    "a random draw would be made once and then repeated by every call; draw outside and pass the numbers in"
+    "a random draw would be made once and then repeated by every call; use a random op of megaops.ops, "
+    "such as UniformRNG, GaussianRNG or Dropout, or draw outside and pass the numbers in"
 )
 
 
