@@ -129,6 +129,49 @@ def indexing_samples():
     yield sample(ops.UfuncAt(np.multiply, apart), real(3, 2, 2), with_zeros(5, 2), *repeating)
 
 
+def ordering_samples():
+    index = np.array([[2, 0], [-1, 1]], np.int32)
+    yield sample(ops.IndexingOneHot(-2), real(2, 3, 2), index)
+    yield sample(ops.IndexingSetOneHot(1), real(2, 3, 2), index, real(2, 1, 2))
+    yield sample(ops.IndexingSetOneHot(1), real(2, 3, 2), index, real(2))
+    yield sample(ops.CondTake(), real(2, 2), index > 0)
+    for order in ops.Argsort.Order.__members__:
+        yield sample(ops.Argsort(order), real(2, 5))
+    for mode in ops.TopK.Mode.__members__:
+        yield sample(ops.TopK(mode), real(2, 9), -2)
+    yield sample(ops.Cumsum(0), real(4, 2))
+    yield sample(ops.Cumsum(-1, False, True), real(2, 4))
+    for mode in ("reflect", "replicate", "constant"):
+        offsets = {"front_offset_dim0": 4, "front_offset_dim1": 1, "back_offset_dim1": 2}
+        yield sample(ops.Padding(**offsets, padding_val=2, padding_mode=mode), real(2, 3))
+    yield sample(ops.Linspace(), real(), real(1), 5)
+    yield sample(ops.Linspace(False), real(1, 1), real(), 3)
+
+
+def linear_algebra_samples():
+    def definite(*batch):
+        return real(*batch, 3, 3, low=-0.5, high=0.5) + np.diag([2.0, 4.0, 6.0])
+
+    yield sample(ops.MatrixInverse(), definite(2))
+    yield sample(ops.Solve(), definite(2, 1), real(3, 3, 2))
+    yield sample(ops.LogDeterminant(), -definite(2))
+    # Of full rank, and lacking one, two and three.
+    ranks = np.stack([np.eye(3), *(real(3, rank) @ real(rank, 3) for rank in (3, 2, 1, 0))])
+    yield sample(ops.Determinant(), ranks)
+    yield sample(ops.Determinant(), real(1, 1))
+    yield sample(ops.Cofactors(), definite(2))
+    for upper in (False, True):
+        yield sample(ops.Cholesky(upper), definite(2))
+        yield sample(ops.Eigh(upper), definite(2))
+        yield sample(ops.Eigh(upper, vectors=False), definite())
+    for shape in [(2, 4, 2), (2, 4), (3, 3)]:
+        yield sample(ops.SVD(), real(*shape))
+    yield sample(ops.SVD(compute_uv=False), real(2, 3, 2))
+    # One further column is unique but for its sign.
+    yield sample(ops.SVD(True), real(3, 2))
+    yield sample(ops.SVD(True), real(2, 3))
+
+
 def product_samples():
     def operand(shape, transposed):
         return real(*shape).swapaxes(-1, -2).copy() if transposed and len(shape) > 1 else real(*shape)
@@ -143,3 +186,4 @@ def product_samples():
 
 ELEMENTWISE = list(elementwise_samples())
 STRUCTURAL = [*reduction_samples(), *shape_samples(), *indexing_samples(), *product_samples()]
+STRUCTURAL += [*ordering_samples(), *linear_algebra_samples()]

@@ -425,6 +425,270 @@ def convert(dtype):
     return lambda x: (x.real if dtype.kind in "iuf" else x).astype(dtype)
 
 
+# Selection and order
+
+
+def with_positions(dtype):
+    return [dtype, np.dtype("i4")]
+
+
+def selection_rows():
+    def pick(axis):
+        return lambda x, index: np.take_along_axis(x, np.expand_dims(index, axis), axis)
+
+    def put(axis):
+        def reference(x, index, value):
+            x = x.copy()
+            np.put_along_axis(x, np.expand_dims(index, axis), value, axis)
+            return x
+
+        return reference
+
+    picks = [
+        (1, data(3, 37), i32(36, 0, -2), data(3, 1)),
+        (-2, data(2, 3, 2), np.array([[2, 0], [1, 1]]), data()),
+        (0, data(4), scalar(3, np.uint8), data(1)),
+        (1, data(0, 3), i32(), data(0, 1)),
+    ]
+    wrong = [
+        ((1, 2), i32(0, 3), IndexError, "index 3"),
+        ((1, 2), i32(-4, 0), IndexError, "index -4"),
+        ((1, 2), i32(0), ValueError, "(1,)"),
+        ((1, 2), data(2), TypeError, "float32"),
+        ((1, 3), i32(0, 0), ValueError, "ndim is 3"),
+        ((2, 2), i32(0, 0), ValueError, "axis 2"),
+    ]
+    masks = [
+        np.arange(111).reshape(3, 37) % 3 == 1,
+        np.zeros(4, bool),
+        np.array(True),
+        np.zeros((0, 2), bool),
+    ]
+    return {
+        "IndexingOneHot": Row(
+            [Sample(ops.IndexingOneHot(axis), [x, index], pick(axis)) for axis, x, index, _ in picks],
+            [
+                Bad(ops.IndexingOneHot(*params), [data(2, 3), index], *error)
+                for params, index, *error in wrong
+            ],
+        ),
+        "IndexingSetOneHot": Row(
+            [Sample(ops.IndexingSetOneHot(axis), inputs, put(axis)) for axis, *inputs in picks],
+            [
+                Bad(ops.IndexingSetOneHot(1), [data(2, 3), i32(0, 0), data(2, 3)], ValueError, "(2, 3)"),
+                *[
+                    Bad(ops.IndexingSetOneHot(*params), [data(2, 3), index, data(2, 1)], *error)
+                    for params, index, *error in wrong
+                ],
+            ],
+        ),
+        "CondTake": Row(
+            [
+                Sample(
+                    ops.CondTake(),
+                    [Data(mask.shape), mask],
+                    lambda x, m: (x[m], np.flatnonzero(m)),
+                    with_positions,
+                )
+                for mask in masks
+            ],
+            [
+                Bad(ops.CondTake(), [data(2), i32(0, 1)], TypeError, "int32"),
+                Bad(ops.CondTake(), [data(2, 3), np.ones(3, bool)], ValueError, "(3,)"),
+            ],
+        ),
+    }
+
+
+def ranked(x, k):
+    """The k smallest of each row or the -k largest, and their positions. Equals keep their order."""
+    ranks = np.unique(x, return_inverse=True)[1].reshape(x.shape)
+    positions = np.argsort(ranks if k > 0 else -ranks, kind="stable")[..., : abs(k)]
+    return np.take_along_axis(x, positions, -1), positions
+
+
+def ordering_rows():
+    def extreme_row(op_type, function):
+        return Row(
+            [
+                Sample(
+                    op_type(axis), [x], lambda x, axis=axis: function(x, axis, keepdims=True), always("i4")
+                )
+                for axis, x in [(-1, data(3, 37)), (0, data(4, 2, 3)), (1, data(0, 3))]
+            ],
+            [
+                Bad(op_type(2), [data(2, 3)], ValueError, "axis 2"),
+                Bad(op_type(), [data(0)], ValueError, "empty"),
+            ],
+        )
+
+    def best(x, k):
+        return ranked(x, k.item())
+
+    return {
+        "Argmax": extreme_row(ops.Argmax, np.argmax),
+        "Argmin": extreme_row(ops.Argmin, np.argmin),
+        "Argsort": Row(
+            [
+                Sample(ops.Argsort(order), [x], lambda x, k=k: ranked(x, k), with_positions)
+                for order, k, x in [
+                    ("ascending", 99, data(3, 37)),
+                    ("descending", -99, data(2, 2, 9)),
+                    ("descending", -99, data(2, 0)),
+                ]
+            ],
+            [Bad(ops.Argsort(), [data()], ValueError, "shape ()")],
+        ),
+        "TopK": Row(
+            [
+                Sample(ops.TopK("value_idx_sorted"), [data(3, 37), i32(-5)], best, with_positions),
+                Sample(ops.TopK("value_idx_sorted"), [data(5), scalar(9, np.int64)], best, with_positions),
+                Sample(ops.TopK("value_idx_nosort"), [data(2, 5), i32(0)], best, with_positions),
+                Sample(ops.TopK(), [data(2, 2, 13), i32(3)], lambda x, k: np.sort(x)[..., 2]),
+            ],
+            [
+                Bad(ops.TopK(), [data(2, 3), i32(0)], ValueError, "k is 0"),
+                Bad(ops.TopK(), [data(2, 0), i32(1)], ValueError, "(2, 0)"),
+                Bad(ops.TopK(), [data(2, 3), i32(1, 1)], ValueError, "one element"),
+                Bad(ops.TopK(), [data(2, 3), data(1)], TypeError, "float32"),
+                Bad(ops.TopK(), [data(), i32(1)], ValueError, "shape ()"),
+            ],
+        ),
+        "Cumsum": Row(
+            [
+                Sample(ops.Cumsum(-1, False), [Data((3, 17), -1, 1)], lambda x: x.cumsum(-1), counting),
+                Sample(
+                    ops.Cumsum(0, True, True), [data(4, 5)], lambda x: x[::-1].cumsum(0)[::-1] - x, counting
+                ),
+                Sample(ops.Cumsum(1), [data(2, 1)], np.zeros_like, counting),
+                Sample(ops.Cumsum(1), [data(2, 0)], np.zeros_like, counting),
+            ],
+            [
+                Bad(ops.Cumsum(), [data(3)], ValueError, "needs an axis"),
+                Bad(ops.Cumsum(1), [data(3)], ValueError, "axis 1"),
+            ],
+        ),
+    }
+
+
+def padding(mode, *widths, value=0.0):
+    offsets = {
+        f"{side}_offset_dim{axis}": n
+        for axis, pair in enumerate(widths)
+        for side, n in zip(("front", "back"), pair, strict=True)
+    }
+    return ops.Padding(**offsets, padding_val=value, padding_mode=mode)
+
+
+def growing_rows():
+    def padded(mode, x, *widths):
+        name = mode.replace("replicate", "edge")
+        options = {"constant_values": 3} if mode == "constant" else {}
+        return Sample(padding(mode, *widths, value=3), [x], lambda x: np.pad(x, widths, name, **options))
+
+    def spaced(endpoint, end, count):
+        def reference(start, stop, count):
+            return np.linspace(start.item(), stop.item(), count.item(), endpoint)
+
+        return Sample(
+            ops.Linspace(endpoint),
+            [end, end, count],
+            reference,
+            lambda dtype: np.promote_types(floating(dtype), "f4"),
+        )
+
+    return {
+        "Padding": Row(
+            [
+                padded("constant", data(2, 37), (1, 0), (2, 3)),
+                padded("constant", data(0, 2), (1, 1), (0, 0)),
+                padded("replicate", data(2, 3), (0, 3), (2, 1)),
+                padded("reflect", data(3, 1, 4), (7, 4), (1, 2), (3, 0)),
+            ],
+            [
+                Bad(padding("constant", (0, 0), (0, 1)), [data(3)], ValueError, "axis 1"),
+                Bad(padding("reflect", (1, 0)), [data(0)], ValueError, "empty"),
+                Bad(padding("constant", (1, 0), value=np.nan), [i32(1)], OverflowError, "nan"),
+                Bad(padding("constant", (1, 0), value=2.0**31), [i32(1)], OverflowError, "int32"),
+            ],
+        ),
+        "Linspace": Row(
+            [
+                spaced(True, data(), scalar(37)),
+                spaced(False, data(1), np.array([5])),
+                spaced(True, data(), i32(1)),
+                spaced(True, data(), i32(0)),
+            ],
+            [
+                Bad(ops.Linspace(), [data(), data(), i32(-1)], ValueError, "negative"),
+                Bad(ops.Linspace(), [data(), data(2), i32(3)], ValueError, "stop"),
+                Bad(ops.Linspace(), [data(), data(), data()], TypeError, "float32"),
+            ],
+        ),
+        "Eye": Row(
+            [
+                Sample(ops.Eye(k, dtype), [shape], lambda shape, k=k: np.eye(*shape, k=k), always(dtype))
+                for k, dtype, shape in [
+                    (0, "f4", i32(37)),
+                    (-1, "?", np.array([4, 3])),
+                    (5, "c16", i32(2, 3)),
+                    (0, "i8", i32(0, 2)),
+                ]
+            ],
+            [
+                Bad(ops.Eye(), [i32(1, 2, 3)], ValueError, "not 3"),
+                Bad(ops.Eye(), [i32(2, -1)], ValueError, "negative"),
+                Bad(ops.Eye(), [data(1)], TypeError, "float32"),
+            ],
+        ),
+    }
+
+
+def linear_algebra_rows():
+    def inverted(x):
+        # Drawn integers could be singular, so the matrices are literals.
+        return Sample(
+            ops.MatrixInverse(), [x], lambda x: np.linalg.inv(x * np.float64(1)), always(floating(x.dtype))
+        )
+
+    def real_floating(dtype):
+        return np.finfo(floating(dtype)).dtype
+
+    def factor_dtypes(dtype):
+        return [floating(dtype), real_floating(dtype), floating(dtype)]
+
+    stack = np.array([[[2, 1, 0], [0, 3, 1], [1, 0, 2]], [[0, 1, 0], [1, 0, 0], [3, 0, 1]]])
+    return {
+        "MatrixInverse": Row(
+            [
+                inverted(x)
+                for x in (
+                    *(stack.astype(code) for code in "f4 f8 f2 ? i4 i8".split()),
+                    (stack + 1j).astype("c8"),
+                    np.ones((0, 2, 2)),
+                    np.ones((2, 0, 0)),
+                )
+            ],
+            [
+                Bad(ops.MatrixInverse(), [np.ones((2, 2))], np.linalg.LinAlgError, "Singular"),
+                Bad(ops.MatrixInverse(), [data(2, 3)], np.linalg.LinAlgError, "(2, 3)"),
+                Bad(ops.MatrixInverse(), [data(2)], np.linalg.LinAlgError, "(2,)"),
+            ],
+        ),
+        "SVD": Row(
+            [
+                Sample(ops.SVD(), [data(2, 3, 4)], lambda x: tuple(np.linalg.svd(x, False)), factor_dtypes),
+                Sample(ops.SVD(True), [data(4, 2)], lambda x: tuple(np.linalg.svd(x)), factor_dtypes),
+                Sample(ops.SVD(True, False), [data(5, 3)], np.linalg.svdvals, real_floating),
+            ],
+            [
+                Bad(ops.SVD(), [np.full((3, 3), np.nan)], np.linalg.LinAlgError, "converge"),
+                Bad(ops.SVD(), [data(2)], np.linalg.LinAlgError, "(2,)"),
+            ],
+        ),
+    }
+
+
 ROWS = {
     **{f"Elemwise-{name}": elemwise_row(name, *entry) for name, entry in MODES.items()},
     **{f"Reduce-{name}": reduce_row(name, *entry) for name, entry in FOLDS.items()},
@@ -637,6 +901,10 @@ ROWS = {
     "IndexingMultiAxisVec": indexing_row(ops.IndexingMultiAxisVec, read, ARRAY_KEYS),
     "IndexingSetMultiAxisVec": indexing_row(ops.IndexingSetMultiAxisVec, assign, ARRAY_KEYS),
     "IndexingIncrMultiAxisVec": indexing_row(ops.IndexingIncrMultiAxisVec, increment, ARRAY_KEYS),
+    **selection_rows(),
+    **ordering_rows(),
+    **growing_rows(),
+    **linear_algebra_rows(),
     "MatrixMul": matmul_row(
         ops.MatrixMul,
         [

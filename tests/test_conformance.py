@@ -21,8 +21,7 @@ for array in ARRAYS.values():
     array.flags.writeable = False
 
 ABSENT = """
-    AdaptivePooling Argmax Argmin Argsort BatchNorm CondTake Convolution ConvolutionBackwardData Cumsum Eye
-    IndexingOneHot IndexingSetOneHot Linspace MatrixInverse Padding Pooling SVD TopK
+    AdaptivePooling BatchNorm Convolution ConvolutionBackwardData Pooling
 """.split()
 
 

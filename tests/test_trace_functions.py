@@ -304,8 +304,7 @@ def test_checks_open_lengths_in_the_call(expression):
     "expression",
     [
         "np.gradient(v, v)",
-        "np.linalg.norm(q, 2)",
-        "np.linalg.matrix_power(q, -1)",
+        "np.searchsorted(v, v * 1j)",
         "np.subtract.reduce(m, where=w, initial=0)",
         "np.matmul(q, q, axes=[(1, 0)] * 3)",
     ],

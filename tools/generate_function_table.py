@@ -35,6 +35,8 @@ _FAMILIES = {
     "ordering": "Ordering",
     "products": "Products",
     "einsum": "Products",
+    "convolution": "Products",
+    "linalg": "Linear algebra",
     "norms": "Norms",
 }
 _NEWER = {
@@ -63,13 +65,16 @@ _DIFFERENCES = """\
 - Sums and products of floats may be taken in another order, so their last bits may differ. `cumsum`,
   `cumprod` and `accumulate` keep NumPy's order.
 - `argsort` is always stable. NumPy's default leaves the order of ties open.
+- `partition` and `argpartition` sort the whole axis. NumPy leaves the order on each side of `kth` open.
+- `LinAlgError` for a singular matrix and the like comes from the call, so `try` must go around the static
+  function, not inside it. A result that nothing uses is not computed, and raises nothing.
 - `einsum` always chooses its own order of products, whatever `optimize` says. A diagonal that it returns
   is read-only, and an open length that it sums over does not broadcast from 1.
 - Nothing warns about an empty slice, a slice that is all NaN, or too few degrees of freedom. The result is
   NumPy's all the same.
-- These are refused: `gradient` with coordinates; `cross` of vectors of length 2; `linalg.matrix_power`
-  with a negative power; matrix norms of order 2, -2 and `"nuc"`; `axes=` in `matmul` and its relatives;
-  and `where=` in the `reduce` of a ufunc whose order matters, such as `subtract`.
+- These are refused: `gradient` with coordinates; `cross` of vectors of length 2; `searchsorted` of complex
+  numbers; `convolve` and `correlate` of two open lengths; `axes=` in `matmul` and its relatives; and `where=`
+  in the `reduce` of a ufunc whose order matters, such as `subtract`.
 """
 
 

@@ -1,4 +1,5 @@
 /* Runs a program: kernels in order, their tiles across the pool, and each tile's tasks in order. */
+#include <fenv.h>
 #include <time.h>
 
 #include "pool.h"
@@ -50,13 +51,17 @@ static void run_routine(const MoTask *task, const intptr_t *dims, char **pointer
     MoRoutineCall own = {.parameters = routine->parameters, .scratch = scratch};
     intptr_t index[MO_MAX_DIMS], steps[MO_MAX_OPERANDS];
     char *args[MO_MAX_ARGS];
+    /* NumPy's LAPACK loops report failure by this thread's flag, and keep one that earlier work has raised. */
+    const bool fails_by_flag = routine->borrowed && routine->fault >= 0;
 
+    if (fails_by_flag) feclearexcept(FE_INVALID);
     for (int dim = 0; dim < outer_rank; dim++) index[dim] = 0;
     for (intptr_t k = 0; k < task->operand_count; k++) steps[k] = task->operands[k].strides[outer_rank];
     for (intptr_t i = 0; i < routine->core_step_count; i++) steps[task->operand_count + i] = routine->core_steps[i];
     do {
         for (intptr_t k = 0; k < task->operand_count; k++) args[k] = pointers[k];
         routine->loop(args, dims + outer_rank, steps, routine->borrowed ? routine->data : &own);
+        if (fails_by_flag) own.failed = fetestexcept(FE_INVALID) != 0;
     } while (!own.failed && mo_advance(task, dims, outer_rank, index, pointers));
     if (own.failed) fail(call, routine->fault, own.value, own.limit);
 }

@@ -14,6 +14,7 @@ static const struct {
     {"arg_extreme", mo_arg_extreme},
     {"sort", mo_sort},
     {"argsort", mo_argsort},
+    {"top_k", mo_top_k},
 };
 
 static const MoLoop products[][2] = {

@@ -13,6 +13,7 @@ MO_ROUTINE(mo_scan_columns);
 MO_ROUTINE(mo_arg_extreme);
 MO_ROUTINE(mo_sort);
 MO_ROUTINE(mo_argsort);
+MO_ROUTINE(mo_top_k);
 
 /* A product's scratch memory: a block of B's panels, and then a block of A. */
 #define MO_PRODUCT_PANEL_BYTES (24 << 10)

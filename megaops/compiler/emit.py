@@ -62,7 +62,10 @@ class _Emitter:
             self.faults.append((task.origin, routine.fault))
         if not isinstance(routine.function, str):
             self.keep.add(routine.function)
-            return *borrow(routine.function, dtypes)[:2], True, rank, fault, steps, ()
+            loop = borrow(routine.function, dtypes)
+            # LAPACK's loops set MemoryError if they get no workspace.
+            self.may_raise |= loop.may_raise
+            return *loop[:2], True, rank, fault, steps, ()
         if routine.combine:
             loop = borrow(routine.combine, routine.dtypes * 3)
             self.may_raise |= loop.may_raise

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from numpy.exceptions import AxisError
+from numpy.linalg import LinAlgError
 
 from megaops import core
 from megaops.callbacks.results import comes_from_python_op
@@ -18,7 +19,7 @@ from megaops.rules import Context, rule_for
 Signature: TypeAlias = tuple[tuple[DType, type | None, tuple[int, ...], tuple[int, ...]], ...]
 # The integers that were asked for, or the range of variables that hold a function's results.
 Answer: TypeAlias = tuple[int, ...] | range
-BAD_INPUT = (AxisError, TypeError, ValueError, IndexError, OverflowError)
+BAD_INPUT = (AxisError, LinAlgError, TypeError, ValueError, IndexError, OverflowError)
 
 
 class Request(Exception):

@@ -24,13 +24,16 @@ from megaops.core.node import (
     ufunc,
     where,
 )
-from megaops.core.ordering import arg_extreme, scan, sort
+from megaops.core.ordering import arg_extreme, scan, sort, top_k
 from megaops.core.reduction import reduce
-from megaops.core.routines import gather, matmul, scatter
+from megaops.core.routines import gather, indices_along, matmul, scatter, take_along
 from megaops.core.views import (
+    along,
     broadcast_to,
     concat,
     expand_dims,
+    eye,
+    flip,
     full,
     index,
     reshape,
@@ -44,6 +47,7 @@ __all__ = [
     "Length",
     "Node",
     "Shape",
+    "along",
     "arange",
     "arg_extreme",
     "broadcast_shapes",
@@ -54,9 +58,12 @@ __all__ = [
     "const",
     "copy",
     "expand_dims",
+    "eye",
+    "flip",
     "full",
     "gather",
     "index",
+    "indices_along",
     "matmul",
     "may_equal",
     "normalize_axis",
@@ -71,6 +78,8 @@ __all__ = [
     "sort",
     "squeeze",
     "strong",
+    "take_along",
+    "top_k",
     "transpose",
     "ufunc",
     "unify",

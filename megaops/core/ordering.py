@@ -8,16 +8,20 @@ from collections.abc import Sequence
 import numpy as np
 
 from megaops import _native
-from megaops.core.dims import is_concrete
-from megaops.core.node import INT64, DType, Fault, Node, placeholder, strong
+from megaops.core.dims import Length, is_concrete
+from megaops.core.node import FLOAT32, FLOAT64, INT64, UINT64, DType, Fault, Node, cast, placeholder, strong
 from megaops.core.routines import Division, Routine, call
-from megaops.core.views import expand_dims, full, transpose
+from megaops.core.views import along, expand_dims, flip, full, transpose
 
 _OUT_OF_MEMORY = Fault(MemoryError, "cannot allocate the memory to sort {value} elements")
 # The scans that have a loop of their own, numbered as in ordering.c. Any other borrows the ufunc's.
 _TYPED_SCANS = [(function, code) for function in (np.add, np.multiply) for code in ("f4", "f8", "i8")]
 # From this width on, it pays to scan the rows side by side.
 _WIDE = 4
+# The dtypes that top_k.c reads, in its order. Each real dtype fits in one of them.
+_HEAP_DTYPES = (FLOAT32, FLOAT64, INT64, UINT64)
+# A heap is used when it holds at most one in this many of a row's elements.
+_HEAP_SHARE = 4
 
 
 def _moved_last(x: Node, axis: int) -> Node:
@@ -101,3 +105,31 @@ def sort(x: Node, axis: int, indices: bool = False) -> Node:
         fault=_OUT_OF_MEMORY,
     )
     return _moved_back(result, axis)
+
+
+def top_k(x: Node, count: Length, largest: bool) -> Node:
+    """The positions of the `count` most extreme elements along the last axis, in order.
+
+    Equal elements keep their order, and NaN is the largest. `count` is at most the axis's length.
+    """
+    x, last, length, shape = strong(x), x.ndim - 1, x.shape[-1], (*x.shape[:-1], count)
+    if not is_concrete((*shape, length)):
+        return placeholder(shape, INT64)
+    if 0 in shape:
+        return full(shape, 0, INT64)
+    if x.dtype.kind == "c" or count * _HEAP_SHARE > length:
+        order = length - 1 - flip(sort(flip(x, last), last, True), last) if largest else sort(x, last, True)
+        return along(order, last, slice(count))
+    if x.dtype not in _HEAP_DTYPES:
+        x = cast(x, FLOAT32 if np.can_cast(x.dtype, FLOAT32) else INT64)
+    routine = Routine(
+        "top_k",
+        shape[:-1],
+        (length, count),
+        ((0,), (1,)),
+        (INT64,),
+        cost=16.0 / count,
+        parameters=(_HEAP_DTYPES.index(x.dtype), largest),
+        scratch_bytes=16 * count,
+    )
+    return call(routine, x)[0]

@@ -22,6 +22,7 @@ from megaops.core.node import (
     DType,
     Fault,
     Node,
+    arange,
     cast,
     checked,
     placeholder,
@@ -57,6 +58,7 @@ class Routine(NamedTuple):
     cost: float = 1.0
     parameters: tuple[int, ...] = ()
     scratch_bytes: int = 0
+    # A generalised ufunc's loop signals it by raising the floating-point flag for an invalid operation.
     fault: Fault | None = None
     # If set, the result starts as args[0], which is not an operand, and the loop sees this view of it.
     target: IndexMap | None = None
@@ -177,3 +179,18 @@ def scatter(
         combine=combine,
     )
     return Node(ROUTINE, (x, value, *operands), routine, x.shape, x.dtype)
+
+
+def indices_along(positions: Node, axis: int) -> list[Node]:
+    """An index for every axis, which together pick `positions` along one, as `np.take_along_axis` does."""
+    return [
+        positions if other == axis else expand_dims(arange(n), range(1, positions.ndim - other))
+        for other, n in enumerate(positions.shape)
+    ]
+
+
+def take_along(x: Node, positions: Node, axis: int) -> Node:
+    """`positions` has the lengths of `x`, except along the non-negative `axis`."""
+    if not is_concrete(x.shape + positions.shape):
+        return placeholder(positions.shape, x.dtype)
+    return gather(x, range(x.ndim), indices_along(positions, axis), 0)

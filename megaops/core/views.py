@@ -9,6 +9,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+import numpy as np
+
 from megaops.core.dims import (
     Dim,
     Length,
@@ -30,11 +32,13 @@ from megaops.core.node import (
     UPDATE,
     VIEW,
     Node,
+    arange,
     cast,
     checked,
     overwrites,
     placeholder,
     strong,
+    ufunc,
 )
 
 
@@ -264,3 +268,17 @@ def update(x: Node, items: Sequence[Length | slice], value: Node) -> Node:
     if not is_concrete((*x.shape, *shape, *(start for start, _ in region))):
         return placeholder(x.shape, x.dtype)
     return update_region(x, region, value)
+
+
+def along(x: Node, axis: int, item: Length | slice) -> Node:
+    """Indexes one non-negative axis."""
+    return index(x, [*[slice(None)] * axis, item])
+
+
+def flip(x: Node, axis: int) -> Node:
+    return along(x, axis, slice(None, None, -1))
+
+
+def eye(rows: Length, columns: Length, dtype: Any, diagonal: int = 0) -> Node:
+    check_shape((rows, columns))
+    return cast(ufunc(np.equal, expand_dims(arange(rows), [1]) + diagonal, arange(columns)), dtype)

@@ -5,9 +5,13 @@ from __future__ import annotations
 import numpy as np
 
 from megaops import core
-from megaops._opdef import ComplexPart, Fold, Require, Scan
+from megaops._opdef import ComplexPart, Cumsum, Fold, Require, Scan
 from megaops.core import Node
+from megaops.core.dims import is_concrete
+from megaops.rules.promotion import INT32, widened
 from megaops.rules.registry import Context, rule
+
+_NO_AXIS = 2147483647
 
 
 @rule(Fold)
@@ -18,6 +22,20 @@ def fold(op: Fold, context: Context, x: Node) -> Node:
 @rule(Scan)
 def scan(op: Scan, context: Context, x: Node) -> Node:
     return core.scan(op.ufunc, x, core.normalize_axis(op.axis, x.ndim))
+
+
+@rule(Cumsum)
+def cumsum(op: Cumsum, context: Context, x: Node) -> Node:
+    if op.axis == _NO_AXIS:
+        raise ValueError("needs an axis, but none was given")
+    axis, dtype = core.normalize_axis(op.axis, x.ndim), INT32 if x.dtype == bool else x.dtype
+    if not is_concrete(x.shape):
+        return core.placeholder(x.shape, dtype)
+    terms = widened(core.flip(x, axis) if op.reverse else x, dtype)
+    sums = core.scan(np.add, core.along(terms, axis, slice(-1 if op.exclusive else None)), axis)
+    if op.exclusive:
+        sums = core.concat([core.full(core.along(x, axis, slice(1)).shape, 0, sums.dtype), sums], axis)
+    return core.cast(core.flip(sums, axis) if op.reverse else sums, dtype)
 
 
 @rule(ComplexPart)

@@ -55,7 +55,7 @@ def _axes(items: Sequence[tuple[int, ...]], rank: int) -> list[int]:
     return axes
 
 
-def _checked_index(index: Node, single: bool) -> Node:
+def checked_index(index: Node, single: bool) -> Node:
     if kind_rank(index) != 1:
         raise TypeError(f"an index must be an integer, not {index.dtype}")
     if index.weak and index.dtype != INT64:
@@ -78,7 +78,7 @@ def select(op: Any, context: Context, x: Node, bounds: Sequence[Node]) -> Select
     indices = {}
     for axis, item in zip(_axes(items, x.ndim), items, strict=True):
         if item[4]:
-            indices[axis] = _checked_index(next(remaining), single)
+            indices[axis] = checked_index(next(remaining), single)
         else:
             view[axis] = _slice(context, item[1:4], remaining)
     if any(index.shape for index in indices.values()):

@@ -19,8 +19,8 @@ def arange(op: Arange, context: Context, stop: Node) -> Node:
     return core.arange(length if isinstance(length, Dim) else max(length, 0))
 
 
-@rule(Nonzero)
-def nonzero(op: Nonzero, context: Context, x: Node) -> Node:
+def true_positions(context: Context, x: Node) -> Node:
+    """As `np.flatnonzero`. The program ends a stage to learn how many there are."""
     mask = core.reshape(core.cast(x, BOOL), (core.size_of(x.shape),))
     ones = core.cast(mask, INT64)
     count = context.integer(core.reduce(np.add, ones, (0,)))
@@ -30,6 +30,11 @@ def nonzero(op: Nonzero, context: Context, x: Node) -> Node:
     slots = core.scan(np.add, ones, 0) * ones
     found = core.scatter(core.full((count + 1,), 0, INT64), [0], [slots], 0, core.arange(mask.shape[0]))
     return core.index(found, [slice(1, None)])
+
+
+@rule(Nonzero)
+def nonzero(op: Nonzero, context: Context, x: Node) -> Node:
+    return true_positions(context, x)
 
 
 @rule(UfuncAt, inputs=lambda op: 2 + count_bounds(op))

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from megaops import core
-from megaops.core import Node
+from megaops.core import Dim, Length, Node
 from megaops.core.node import BOOL, FLOAT32, FLOAT64, INT64, UINT64, DType
 
 FLOAT16, INT32 = np.dtype("float16"), np.dtype("int32")
@@ -55,3 +55,11 @@ def widened(x: Node, dtype: DType) -> Node:
     """`x` as `dtype`, with float16 held in float32, so that a formula of several steps rounds once."""
     x = core.cast(x, dtype)
     return core.cast(x, FLOAT32) if dtype == FLOAT16 else x
+
+
+def int32_positions(positions: Node, length: Length) -> Node:
+    """Positions among `length` elements, in the dtype in which the catalogued ops give them."""
+    if not isinstance(length, Dim) and length > 1 << 31:
+        message = f"the result is int32, which cannot hold a position that was found among {length} elements"
+        positions = core.checked(positions, positions < 1 << 31, OverflowError, message)
+    return core.cast(positions, INT32)

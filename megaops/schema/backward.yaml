@@ -524,6 +524,92 @@ UfuncAt(logaddexp):
 UfuncAt:
   no_gradient: only add, subtract, multiply, divide, logaddexp, maxima and minima have a rule for `at`
 
+# Selection and order
+
+IndexingOneHot:
+  forward: x, index
+  composite:
+    x: added_along(g, AddAxis([axis])(index), axis)
+  no_need_buffer: [x]
+IndexingSetOneHot:
+  forward: x, index, values
+  composite:
+    x: op(g, index, 0)
+    values: IndexingOneHot(axis)(g, index)
+  no_need_buffer: [x, values]
+CondTake:
+  forward: x, mask -> values, positions
+  composite:
+    x: placed_in_flat(g_values, positions, x)
+  no_need_buffer: [x]
+Argsort:
+  forward: x -> values, positions
+  composite:
+    x: added_along(g_values, positions, -1)
+  no_need_buffer: [x]
+TopK(KTH_ONLY):
+  forward: x, k
+  let:
+    positions: TopK("value_idx_sorted")(x, k)[1]
+  composite:
+    x: added_along(g[..., None], positions[..., -1:], -1)
+TopK:
+  forward: x, k -> values, positions
+  composite:
+    x: added_along(g_values, positions, -1)
+  no_need_buffer: [x]
+Cumsum:
+  invoke: Cumsum(axis, exclusive, not reverse)(g)
+  no_need_buffer: [x]
+Padding:
+  composite:
+    x: unpadded(op, g, x)
+  no_need_buffer: [x]
+Linspace:
+  forward: start, stop, count
+  composite:
+    start: np.sum(g * op(np.float64(1), 0, count))
+    stop: np.sum(g * op(0, np.float64(1), count))
+  no_need_buffer: [start, stop]
+Argmax, Argmin, SearchSorted:
+  no_gradient: it gives integers
+Eye:
+  no_gradient: it takes integers
+
+# Linear algebra
+
+MatrixInverse:
+  composite: {x: -(out.mT @ g @ out.mT)}
+  no_need_buffer: [x]
+Solve:
+  forward: a, b
+  let:
+    by_b: op(a.mT, g)
+  composite: {a: -(by_b @ out.mT), b: by_b}
+  no_need_buffer: [b]
+Cholesky:
+  composite:
+    x: cholesky_by_input(g.mT, out.mT).mT if upper else cholesky_by_input(g, out)
+  no_need_buffer: [x]
+Determinant:
+  composite:
+    x: g[..., None, None] * Cofactors()(x)
+Cofactors:
+  composite:
+    x: cofactors_by_input(g, x)
+LogDeterminant:
+  forward: x -> sign, logarithm
+  composite:
+    x: None if g_logarithm is None else g_logarithm[..., None, None] * MatrixInverse()(x).mT
+Eigh:
+  forward: x -> *factors
+  composite:
+    x: eigh_by_input(op, g_factors, factors, x)
+SVD:
+  forward: x -> *factors
+  composite:
+    x: svd_by_input(op, g_factors, factors, x)
+
 # Products
 
 MatrixMul, BatchedMatrixMul:

@@ -50,6 +50,17 @@ enums:
       The dtypes of a reduction. In a name, I stands for the input, O for the output and C for the
       computation, followed by the width in bits. The two quantised members do not run.
     members: [DEFAULT, FLOAT_IO16xC32, FLOAT_O32xC32, FLOAT_O16xC32, QUINT_I8xO32, QINT_I8xO32]
+  SortOrder:
+    name: Order
+    doc: Which way Argsort sorts.
+    members: [ASCENDING, DESCENDING]
+  TopKMode:
+    name: Mode
+    doc: What TopK gives. VALUE_IDX_NOSORT promises no order within a row.
+    members: [KTH_ONLY, VALUE_IDX_NOSORT, VALUE_IDX_SORTED]
+  PaddingMode:
+    doc: What Padding adds. REPLICATE repeats the edge, and REFLECT mirrors without repeating it.
+    members: [REPLICATE, REFLECT, CONSTANT]
   ComputeMode:
     doc: The precision of running sums. FLOAT32 asks for at least float32.
     members: [DEFAULT, FLOAT32]
@@ -262,6 +273,196 @@ ops:
     inputs: x, the values to add, then an integer array for each flag that is set.
     outputs: A changed copy of x.
     differs_from_numpy: An index that repeats adds each time, as with np.add.at and unlike x[i] += v.
+
+  # Selection and order
+
+  IndexingOneHot:
+    doc: Picks one element from each line along an axis, such as the score of each sample's label.
+    params:
+      axis: {type: int, default: 0, doc: "The axis to pick along, which may be negative."}
+      ndim: {type: int, default: 0, min: 0, doc: "The rank of x, or 0 to leave it unstated."}
+    inputs: >-
+      x, and integer indices in the shape of x without the axis. A negative index counts back from the end, and
+      one out of bounds raises IndexError.
+    outputs: The picked elements, with the axis kept at length 1.
+    differs_from_numpy: The indices lack the axis, which those of np.take_along_axis have, and they do not broadcast.
+
+  IndexingSetOneHot:
+    doc: Replaces the elements that IndexingOneHot would pick.
+    params:
+      axis: {type: int, default: 0, doc: "The axis to pick along, which may be negative."}
+      ndim: {type: int, default: 0, min: 0, doc: "The rank of x, or 0 to leave it unstated."}
+    inputs: x, the indices, and the new values, which broadcast to the shape of x with the axis at length 1.
+    outputs: A changed copy of x.
+    differs_from_numpy: The indices lack the axis, which those of np.put_along_axis have, and they do not broadcast.
+
+  CondTake:
+    doc: Selects the elements where a mask is true, like x[mask].
+    inputs: x, and a bool mask of the same shape.
+    outputs: >-
+      The selected elements in C order, and their int32 positions in the flattened x. The length of these two
+      vectors depends on the data, so the steps that follow are compiled for each length that comes up.
+    differs_from_numpy: The positions are int32, and one past that raises OverflowError.
+
+  Argmax:
+    doc: Finds the position of the largest element along an axis.
+    params:
+      axis: {type: int, default: 0, doc: "The axis, which may be negative and must not be empty."}
+    inputs: One array.
+    outputs: The int32 positions, with the axis kept at length 1. The first of equals wins, and so does the first NaN.
+    differs_from_numpy: The axis stays and defaults to 0. The result is int32, and a position past that raises OverflowError.
+
+  Argmin:
+    doc: Finds the position of the smallest element along an axis.
+    params:
+      axis: {type: int, default: 0, doc: "The axis, which may be negative and must not be empty."}
+    inputs: One array.
+    outputs: The int32 positions, with the axis kept at length 1. The first of equals wins, and so does the first NaN.
+    differs_from_numpy: The axis stays and defaults to 0. The result is int32, and a position past that raises OverflowError.
+
+  Argsort:
+    doc: Sorts each row. In either order, equal elements keep their order and NaN counts as the largest.
+    params:
+      order: {type: SortOrder, default: ASCENDING, doc: "Which way to sort."}
+    inputs: One array, whose last axis holds the rows.
+    outputs: The sorted values, and the int32 positions in the row that they came from.
+    differs_from_numpy: It gives the values too. The positions are int32, and one past that raises OverflowError.
+
+  TopK:
+    doc: Picks the smallest or largest elements of each row. The first of equals wins, and NaN counts as the largest.
+    params:
+      mode: {type: TopKMode, default: KTH_ONLY, doc: "What to give."}
+    inputs: >-
+      x, whose last axis holds the rows, and an integer k of one element. A positive k picks the k smallest and
+      a negative one the -k largest, but never more than the row has.
+    outputs: >-
+      For KTH_ONLY, the last element picked from each row, without the last axis. Otherwise the elements and their
+      int32 positions in the row, the most extreme first for VALUE_IDX_SORTED.
+    differs_from_numpy: k counts from 1, whereas np.partition counts from 0, and a k that is too large is no error.
+
+  Cumsum:
+    doc: Computes running sums along an axis.
+    params:
+      axis: {type: int, default: 2147483647, doc: "The axis, which may be negative. It must be given."}
+      exclusive: {type: bool, default: true, doc: "Whether each element is left out of its own sum."}
+      reverse: {type: bool, default: false, doc: "Whether the sums start from the far end."}
+    inputs: One array.
+    outputs: One array of the same shape and dtype. Bools are counted in int32.
+    differs_from_numpy: It is exclusive by default, small integers are not widened, and float16 is added in float32.
+
+  Padding:
+    doc: Adds elements at the ends of the first seven axes.
+    params:
+      front_offset_dim0: {type: int, default: 0, min: 0, doc: "How many elements to add at the start of axis 0."}
+      front_offset_dim1: {type: int, default: 0, min: 0, doc: "How many elements to add at the start of axis 1."}
+      front_offset_dim2: {type: int, default: 0, min: 0, doc: "How many elements to add at the start of axis 2."}
+      front_offset_dim3: {type: int, default: 0, min: 0, doc: "How many elements to add at the start of axis 3."}
+      front_offset_dim4: {type: int, default: 0, min: 0, doc: "How many elements to add at the start of axis 4."}
+      front_offset_dim5: {type: int, default: 0, min: 0, doc: "How many elements to add at the start of axis 5."}
+      front_offset_dim6: {type: int, default: 0, min: 0, doc: "How many elements to add at the start of axis 6."}
+      back_offset_dim0: {type: int, default: 0, min: 0, doc: "How many elements to add at the end of axis 0."}
+      back_offset_dim1: {type: int, default: 0, min: 0, doc: "How many elements to add at the end of axis 1."}
+      back_offset_dim2: {type: int, default: 0, min: 0, doc: "How many elements to add at the end of axis 2."}
+      back_offset_dim3: {type: int, default: 0, min: 0, doc: "How many elements to add at the end of axis 3."}
+      back_offset_dim4: {type: int, default: 0, min: 0, doc: "How many elements to add at the end of axis 4."}
+      back_offset_dim5: {type: int, default: 0, min: 0, doc: "How many elements to add at the end of axis 5."}
+      back_offset_dim6: {type: int, default: 0, min: 0, doc: "How many elements to add at the end of axis 6."}
+      padding_val: {type: float, default: 0.0, doc: "What CONSTANT fills with. It must be in the range of an integer dtype."}
+      padding_mode: {type: PaddingMode, default: CONSTANT, doc: "What to add."}
+    inputs: One array. The offsets of the axes that it lacks must be 0, and only CONSTANT can pad an empty axis.
+    outputs: One array of the same dtype, longer on each axis by its two offsets.
+    differs_from_numpy: REPLICATE is what np.pad calls "edge".
+
+  Linspace:
+    doc: Makes evenly spaced numbers.
+    params:
+      endpoint: {type: bool, default: true, doc: "Whether stop is the last of them."}
+      comp_node: {type: comp_node, default: null, doc: "The device of the output, which is always this CPU."}
+    inputs: start, stop and the integer count, each with one element.
+    outputs: One float32 vector, or float64 if start or stop is a 64-bit array. Complex ends give a complex vector.
+    differs_from_numpy: Python numbers and 32-bit integers give float32.
+
+  Eye:
+    doc: Makes a matrix with ones on a diagonal and zeros elsewhere.
+    params:
+      k: {type: int, default: 0, doc: "The diagonal. Positive ones are above the main one."}
+      dtype: {type: dtype, default: float32, doc: "The dtype of the output."}
+      comp_node: {type: comp_node, default: null, doc: "The device of the output, which is always this CPU."}
+    inputs: An integer vector, either (n,) for a square or (rows, columns).
+    outputs: One matrix.
+    differs_from_numpy: The default dtype is float32.
+
+  SearchSorted:
+    internal: true
+    doc: Finds where values would go in a sorted vector, with NaN last.
+    params:
+      right: {type: bool, default: false, doc: "Whether a value goes after its equals."}
+    inputs: The sorted vector, and an array of values of the same real dtype.
+    outputs: The int64 positions, in the shape of the values.
+
+  # Linear algebra. All of it runs NumPy's LAPACK in double precision, as numpy.linalg does.
+
+  MatrixInverse:
+    doc: Inverts each matrix of a stack. A singular one raises numpy.linalg.LinAlgError.
+    inputs: One array of shape (..., n, n).
+    outputs: The inverses, in the same shape and, for floats and complex numbers, the same dtype.
+    differs_from_numpy: It takes float16, and gives float32 for bools and for integers of up to 32 bits.
+
+  SVD:
+    doc: >-
+      Computes the singular value decomposition U * S @ Vh of each matrix of a stack. If that does not converge,
+      as with NaN, it raises numpy.linalg.LinAlgError.
+    params:
+      full_matrices: {type: bool, default: false, doc: "Whether U and Vh are square."}
+      compute_uv: {type: bool, default: true, doc: "Whether to give U and Vh as well as S."}
+    inputs: One array of shape (..., m, n).
+    outputs: >-
+      U, S and Vh, or S alone. With k = min(m, n), their last axes are (m, k), (k,) and (k, n), or for
+      full_matrices (m, m), (k,) and (n, n). S is real and in falling order.
+    differs_from_numpy: >-
+      full_matrices is off by default. It takes float16, and gives float32 for bools and for integers of up to
+      32 bits.
+
+  Solve:
+    internal: true
+    doc: Solves a @ x = b.
+    inputs: Two stacks of matrices, a and b, whose leading axes broadcast.
+    outputs: x.
+
+  Cholesky:
+    internal: true
+    doc: Factors positive definite matrices.
+    params:
+      upper: {type: bool, default: false, doc: "Whether to read and give the upper triangle instead of the lower."}
+    inputs: A stack of square matrices.
+    outputs: The triangular factors.
+
+  Determinant:
+    internal: true
+    doc: Computes determinants.
+    inputs: A stack of square matrices.
+    outputs: One number for each.
+
+  LogDeterminant:
+    internal: true
+    doc: Computes determinants in a form that does not overflow.
+    inputs: A stack of square matrices.
+    outputs: The signs, and the logarithms of the magnitudes.
+
+  Cofactors:
+    internal: true
+    doc: Computes the derivative of the determinant, which singular matrices have too.
+    inputs: A stack of real square matrices.
+    outputs: The cofactor of each element.
+
+  Eigh:
+    internal: true
+    doc: Diagonalises symmetric or Hermitian matrices.
+    params:
+      upper: {type: bool, default: false, doc: "Whether to read the upper triangle instead of the lower."}
+      vectors: {type: bool, default: true, doc: "Whether to give the eigenvectors too."}
+    inputs: A stack of square matrices.
+    outputs: The eigenvalues in rising order, and then the eigenvectors as columns.
 
   # Products
 

@@ -10,10 +10,12 @@ import numpy as np
 
 from megaops._opdef import (
     Arange,
+    Broadcast,
     IncrSubtensor,
     IndexingIncrMultiAxisVec,
     IndexingMultiAxisVec,
     IndexingSetMultiAxisVec,
+    Padding,
     Sort,
     Subtensor,
 )
@@ -21,7 +23,8 @@ from megaops.autodiff.cotangents import Added
 from megaops.autodiff.helpers import Shaped
 from megaops.autodiff.helpers.scans import along, doublings
 from megaops.autodiff.helpers.shapes import spread
-from megaops.trace.array import Traced, apply, cast, reshaped
+from megaops.rules.padding import padded_axes
+from megaops.trace.array import Traced, apply, cast, reshaped, shape_operand
 
 # What stands in `slice_items` for a begin, an end and a step that are not given.
 _UNUSED = (-2147483648, 2147483647, 2147483647)
@@ -84,13 +87,36 @@ def other_factors_at(op: Any, values: Traced, x: Shaped, bounds: Sequence[Traced
     return reshaped(others[apply(Sort(0, True), order)], targets.shape)
 
 
-def unsorted(g: Traced, x: Traced, axis: int) -> Added:
+def added_along(g: Traced, positions: Traced, axis: int) -> Added:
+    """Adds each element back where `np.take_along_axis` took it from."""
     indices = [
-        reshaped(apply(Arange(), n), (n, *[1] * (x.ndim - 1 - position)))
-        for position, n in enumerate(x.shape)
+        reshaped(apply(Arange(), n), (n, *[1] * (g.ndim - 1 - other))) for other, n in enumerate(g.shape)
     ]
-    indices[axis] = apply(Sort(axis, True), x)
-    return Added(IndexingIncrMultiAxisVec(_indexed(*range(x.ndim))), (g, *indices))
+    indices[axis] = positions
+    return Added(IndexingIncrMultiAxisVec(_indexed(*range(g.ndim))), (g, *indices))
+
+
+def unsorted(g: Traced, x: Traced, axis: int) -> Added:
+    return added_along(g, apply(Sort(axis, True), x), axis)
+
+
+def placed_in_flat(g: Traced, positions: Traced, x: Shaped) -> Traced:
+    zeros = apply(Broadcast(), np.zeros((), g.dtype), shape_operand([math.prod(x.shape)]))
+    return reshaped(apply(IndexingIncrMultiAxisVec(_indexed(0)), zeros, g, positions), x.shape)
+
+
+def unpadded(op: Padding, g: Traced, x: Shaped) -> Traced:
+    for axis, front, back in padded_axes(op):
+        if op.padding_mode.name == "CONSTANT":
+            g = along(g, axis, front, -back or None)
+        else:
+            # Padding the positions themselves tells where each element came from.
+            line = Padding(front_offset_dim0=front, back_offset_dim0=back, padding_mode=op.padding_mode)
+            sources = apply(line, apply(Arange(), x.shape[axis]))
+            shape = shape_operand([*g.shape[:axis], x.shape[axis], *g.shape[axis + 1 :]])
+            zeros = apply(Broadcast(), np.zeros((), g.dtype), shape)
+            g = apply(IndexingIncrMultiAxisVec(_indexed(axis)), zeros, g, sources)
+    return g
 
 
 def overlapped(g: Traced, axis: int, length: int) -> Added:

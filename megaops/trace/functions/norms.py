@@ -1,4 +1,4 @@
-"""Vector norms, and the matrix norms that need no singular values."""
+"""Vector and matrix norms."""
 
 from __future__ import annotations
 
@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from megaops.trace.array import Traced, cast, lift
+from megaops._opdef import AddAxis
+from megaops.trace.array import Traced, apply, cast, lift
 from megaops.trace.dispatch import implements, made_real
 from megaops.trace.functions.common import axes_of, without_axes
 from megaops.trace.functions.folding import reduce
+from megaops.trace.functions.linalg import svdvals
 from megaops.trace.functions.statistics import squared_magnitude
-from megaops.trace.recorder import refusal
 
 
 def _inexact(x: Any) -> Traced:
@@ -43,7 +44,12 @@ def _matrix_norm(x: Traced, axes: tuple[int, ...], order: Any, keepdims: Any) ->
     if order in (None, "fro", "f"):
         return _vector_norm(x, axes, 2, keepdims)
     if order in (2, -2, "nuc"):
-        raise refusal(f"the matrix norm of order {order!r} needs singular values, which cannot be traced")
+        values, last = svdvals(np.moveaxis(x, axes, (-2, -1))), (x.ndim - 2,)
+        if order == "nuc":
+            result = reduce(np.add, values, last)
+        else:
+            result = without_axes(_extreme(values, last, order > 0), last)
+        return apply(AddAxis(sorted(axes)), result) if keepdims else result
     if order not in (1, -1, np.inf, -np.inf):
         raise ValueError(f"{order!r} is not an order of a matrix norm")
     summed, compared = axes if abs(order) == 1 else axes[::-1]

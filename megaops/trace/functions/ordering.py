@@ -1,4 +1,4 @@
-"""The positions of extremes, sorting, and medians. Ties are always in the order of a stable sort."""
+"""Extremes' positions, sorting, searching and medians. Ties are always in the order of a stable sort."""
 
 from __future__ import annotations
 
@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from megaops._opdef import AddAxis, ArgExtreme, Sort, Where
-from megaops.trace.array import Traced, apply, assign, lift, reshaped
+from megaops._opdef import AddAxis, ArgExtreme, SearchSorted, Sort, Where
+from megaops.trace.array import Traced, apply, assign, cast, lift, reshaped
 from megaops.trace.dispatch import implements
 from megaops.trace.functions.common import (
     along,
@@ -24,6 +24,7 @@ from megaops.trace.functions.common import (
 from megaops.trace.functions.folding import reduce
 from megaops.trace.functions.reductions import without_nan
 from megaops.trace.functions.statistics import mean
+from megaops.trace.recorder import refusal
 
 
 def _arg_extreme(
@@ -77,6 +78,48 @@ def argsort(a: Any, axis: Any = -1, kind: Any = None, order: Any = None, *, stab
     _asks_for_stable(kind, order, stable)
     x, axis = flat_if_none(a, axis)
     return apply(Sort(axis, True), x)
+
+
+def _partitioned(
+    indices: bool, a: Any, kth: Any, axis: Any = -1, kind: Any = "introselect", order: Any = None
+) -> Any:
+    """A sorted row is partitioned at every position, so `kth` is only checked."""
+    np.empty(1).partition(0, kind=kind, order=order)  # checks them
+    x, axis = flat_if_none(a, axis) if indices or axis is None else (lift(a), one_axis(lift(a), axis))
+    kth, length = lift(kth), x.shape[axis]
+    if kth.dtype.kind not in "iu":
+        raise (ValueError if kth.dtype == bool else TypeError)(f"kth must be an integer, not {kth.dtype}")
+    if kth.ndim > 1:
+        raise ValueError(f"kth must be a number or a vector, not an array of rank {kth.ndim}")
+    fits = np.all((kth >= -length) & (kth < length)) | (np.size(x) == 0)
+    return apply(Sort(axis, indices), require(x, fits, ValueError, "kth is out of bounds"))
+
+
+implements(np.partition)(functools.partial(_partitioned, False))
+implements(np.argpartition, method="argpartition")(functools.partial(_partitioned, True))
+
+
+@implements(method="partition", aliases=True)
+def partition_in_place(
+    x: Traced, kth: Any, axis: Any = -1, kind: Any = "introselect", order: Any = None
+) -> None:
+    assign(x, lift(np.partition(x, kth, one_axis(x, axis), kind, order)))
+
+
+@implements(np.searchsorted, method="searchsorted")
+def searchsorted(a: Any, v: Any, side: Any = "left", sorter: Any = None) -> Any:
+    np.empty(0).searchsorted(0, side)  # checks it
+    table, values = lift(a), lift(v)
+    dtype = np.result_type(table.dtype, values.dtype)
+    if dtype.kind == "c":
+        raise refusal("np.searchsorted cannot be traced on complex numbers; search their parts instead")
+    if sorter is not None:
+        sorter = lift(sorter)
+        if sorter.dtype.kind not in "iu":
+            raise TypeError(f"sorter must hold integers, not {sorter.dtype}")
+        inside = (sorter >= 0) & (sorter < np.size(table))
+        table = table[reshaped(require(sorter, inside, ValueError, "sorter is out of bounds"), table.shape)]
+    return apply(SearchSorted(side == "right"), cast(table, dtype), cast(values, dtype))
 
 
 @implements(np.median)

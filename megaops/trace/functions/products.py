@@ -171,7 +171,7 @@ def matrix_power(a: Any, n: Any) -> Any:
     if x.ndim < 2 or not may_equal(*lengths_of(x)[-2:]):
         raise np.linalg.LinAlgError(f"{message}, not shape {lengths_of(x)}")
     if n < 0:
-        raise refusal("a negative matrix power needs an inverse, which cannot be traced")
+        x, n = lift(np.linalg.inv(x)), -n
     if n < 2 and lengths_of(x)[-2] != lengths_of(x)[-1]:
         x = require(x, x.shape[-2] == x.shape[-1], ValueError, message)
     if n == 0:

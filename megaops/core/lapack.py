@@ -1,0 +1,129 @@
+"""Factorisations of stacks of float64 or complex128 matrices, by the loops behind `numpy.linalg`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.linalg import LinAlgError, _umath_linalg
+
+from megaops.core.dims import Dim, Length, Shape, broadcast_shapes, is_concrete, may_equal, size_of, unify
+from megaops.core.node import FLOAT64, DType, Fault, Node, cast, checked, placeholder
+from megaops.core.reduction import reduce
+from megaops.core.routines import Routine, call
+from megaops.core.views import broadcast_to, eye, full, reshape
+
+# These are NumPy's words, which callers may look for.
+_SINGULAR = Fault(LinAlgError, "Singular matrix")
+_NOT_DEFINITE = Fault(LinAlgError, "Matrix is not positive definite")
+_NO_EIGENVALUES = Fault(LinAlgError, "Eigenvalues did not converge")
+_NO_SVD = Fault(LinAlgError, "SVD did not converge")
+
+_SQUARE = (0, 0)
+
+
+def _run(
+    name: str,
+    args: Sequence[Node],
+    lengths: Shape,
+    results: Sequence[tuple[tuple[int, ...], DType]],
+    fault: Fault | None = None,
+    arg_axes: Sequence[tuple[int, ...]] = (_SQUARE,),
+) -> tuple[Node, ...]:
+    """`results` has the named axes and the dtype of each. Of an empty matrix they are zeros."""
+    batch = broadcast_shapes(*(arg.shape[:-2] for arg in args))
+    types = [(batch + tuple(lengths[i] for i in axes), dtype) for axes, dtype in results]
+    if not all(is_concrete(arg.shape) for arg in args):
+        return tuple(placeholder(shape, dtype) for shape, dtype in types)
+    if 0 in batch + lengths:
+        return tuple(full(shape, 0, dtype) for shape, dtype in types)
+    # An operand has one stride for each named axis, so a square's columns get a name that the loop ignores.
+    named = [
+        (axes[0], axes[0] + len(lengths)) if len(set(axes)) < len(axes) else axes
+        for axes in (*arg_axes, *(axes for axes, _ in results))
+    ]
+    rows, columns = args[0].shape[-2:]
+    routine = Routine(
+        getattr(_umath_linalg, name),
+        batch,
+        lengths * 2,
+        tuple(named),
+        tuple(dtype for _, dtype in results),
+        # The work is cubic, and each matrix is first copied and handed to a library.
+        cost=(rows * columns * max(lengths) + 1000) / size_of(lengths * 2),
+        fault=fault,
+        threaded=True,
+    )
+    return call(routine, *args)
+
+
+def _matrix_shape(x: Node) -> Shape:
+    if x.ndim < 2:
+        raise LinAlgError(f"takes matrices, which have at least two axes, not shape {x.shape}")
+    return x.shape[-2:]
+
+
+def order_of(x: Node) -> Length:
+    """The length of a side of square matrices."""
+    rows, columns = _matrix_shape(x)
+    side = unify((rows,), (columns,))
+    if side is None:
+        raise LinAlgError(f"takes square matrices, not shape {x.shape}")
+    return side[0]
+
+
+def inverse(x: Node, raises: bool = True) -> Node:
+    """Unless it `raises`, the inverse of a singular matrix is all NaN."""
+    return _run("inv", [x], (order_of(x),), [(_SQUARE, x.dtype)], _SINGULAR if raises else None)[0]
+
+
+def solve(a: Node, b: Node) -> Node:
+    order = order_of(a)
+    if b.ndim < 2 or not may_equal(order, b.shape[-2]):
+        raise ValueError(f"b must have {order} rows to go with a of shape {a.shape}, not shape {b.shape}")
+    (x,) = _run("solve", [a, b], (order, b.shape[-1]), [((0, 1), a.dtype)], _SINGULAR, [_SQUARE, (0, 1)])
+    if b.shape[-1] == 0 and 0 not in x.shape[:-1] and is_concrete(x.shape):
+        # With nothing to solve for, a singular matrix is still an error. The check keeps the loop alive.
+        ran = reduce(np.logical_and, cast(inverse(a), bool) | True, range(a.ndim))
+        return checked(x, reshape(ran, ()), *_SINGULAR)
+    return x
+
+
+def cholesky(x: Node, upper: bool) -> Node:
+    name = "cholesky_up" if upper else "cholesky_lo"
+    return _run(name, [x], (order_of(x),), [(_SQUARE, x.dtype)], _NOT_DEFINITE)[0]
+
+
+def determinant(x: Node) -> Node:
+    order = order_of(x)
+    return _run("det", [x], (order,), [((), x.dtype)])[0] if order else full(x.shape[:-2], 1, x.dtype)
+
+
+def log_determinant(x: Node) -> tuple[Node, Node]:
+    order = order_of(x)
+    sign, logarithm = _run("slogdet", [x], (order,), [((), x.dtype), ((), FLOAT64)])
+    return sign if order else full(sign.shape, 1, x.dtype), logarithm
+
+
+def eigh(x: Node, upper: bool, vectors: bool) -> tuple[Node, ...]:
+    name = ("eigh" if vectors else "eigvalsh") + ("_up" if upper else "_lo")
+    results = [((0,), FLOAT64), (_SQUARE, x.dtype)]
+    return _run(name, [x], (order_of(x),), results[: 1 + vectors], _NO_EIGENVALUES)
+
+
+def svd(x: Node, vectors: bool = True, full_matrices: bool = False) -> tuple[Node, ...]:
+    """U, S and Vh, or without `vectors` S alone."""
+    m, n = _matrix_shape(x)
+    known = is_concrete((m, n))
+    count = min(m, n) if known else m if m == n else Dim()
+    # NumPy 2.0 has a gufunc for each of the two lengths that may be the shorter.
+    stem = "svd" if hasattr(_umath_linalg, "svd") else "svd_m" if known and m < n else "svd_n"
+    values = ((2,), FLOAT64)
+    if not vectors:
+        return _run(stem, [x], (m, n, count), [values], _NO_SVD, [(0, 1)])
+    suffix, left, right = ("_f", (0, 0), (1, 1)) if full_matrices else ("_s", (0, 2), (2, 1))
+    results = [(left, x.dtype), values, (right, x.dtype)]
+    u, s, vh = _run(stem + suffix, [x], (m, n, count), results, _NO_SVD, [(0, 1)])
+    if full_matrices and count == 0:
+        return broadcast_to(eye(m, m, x.dtype), u.shape), s, broadcast_to(eye(n, n, x.dtype), vh.shape)
+    return u, s, vh
