@@ -95,7 +95,7 @@ def reduction_samples():
 
 
 def shape_samples():
-    for op in (ops.Identity(), ops.Copy(), ops.TypeCvt("float64"), ops.Expect([], [-1, 3], "float64")):
+    for op in (ops.Identity(), ops.Copy(), ops.TypeCvt("float64"), ops.Expect("x", [-1, 3], "float64")):
         yield sample(op, real(2, 3))
     yield sample(ops.Where(), real(2, 3) > 0, real(3), real(2, 1))
     yield sample(ops.Require(), real(3), np.ones((2, 3), bool))

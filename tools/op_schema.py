@@ -20,7 +20,7 @@ MAX_PARAMETERS = 32
 MAX_NAME_LENGTH = 127
 MAX_BITS = 8
 
-_SIMPLE_KINDS = ("int", "uint64", "float", "bool", "dtype", "comp_node", "ufunc")
+_SIMPLE_KINDS = ("int", "uint64", "float", "bool", "str", "dtype", "comp_node", "ufunc")
 _TUPLE_LIST = re.compile(r"list\[tuple\[((?:int|bool)(?:, ?(?:int|bool))*)\]\]")
 _DTYPE_NAME = re.compile(r"bool|u?int(8|16|32|64)|float(16|32|64)|complex(64|128)")
 _TYPE_NAME = "[A-Z][A-Za-z0-9]*"
@@ -204,6 +204,8 @@ def _check_default(parameter: Parameter, place: Place) -> None:
         expected = "a finite float written with a point, such as 1.0 or 1.0e-5"
     elif parameter.kind == "bool":
         valid, expected = type(value) is bool, "true or false"
+    elif parameter.kind == "str":
+        valid, expected = type(value) is str, "text"
     elif parameter.kind == "dtype":
         valid = value is None or (isinstance(value, str) and bool(_DTYPE_NAME.fullmatch(value)))
         expected = "null or the name of a supported dtype"

@@ -80,6 +80,7 @@ _ANNOTATIONS = {
     "uint64": ("int", "SupportsIndex"),
     "float": ("float", "float | np.floating[Any] | np.integer[Any]"),
     "bool": ("bool", "bool | np.bool_"),
+    "str": ("str", "str"),
     "dtype": ("np.dtype[Any] | None", "DTypeLike | None"),
     "comp_node": ("CompNode | None", "CompNode | str | None"),
     "int_list": ("list[int]", "Sequence[SupportsIndex] | NDArray[np.integer[Any]]"),

@@ -1,6 +1,6 @@
 /* The kinds of parameter: what each takes, and how it is stored, compared and shown.
  *
- * Stored values are exact ints, floats and tuples, or objects with one instance for each value
+ * Stored values are exact ints, floats, strs and tuples, or objects with one instance for each value
  * (bools, enum members, dtypes, the CompNode, ufuncs). Lists are stored as tuples.
  */
 #include "opdef.h"
@@ -92,6 +92,12 @@ static uint64_t float_bits(PyObject *stored) {
     uint64_t bits;
     memcpy(&bits, &number, sizeof bits);
     return bits;
+}
+
+/* Text */
+
+static PyObject *convert_str(PyObject *value, const Site *site) {
+    return PyUnicode_Check(value) ? PyUnicode_FromObject(value) : raise_wrong_type(site, "a str", value);
 }
 
 /* NumPy's objects */
@@ -207,6 +213,8 @@ PyObject *Field_convert(const FieldSpec *field, PyObject *value, const Site *sit
         return convert_float(value, site);
     case FIELD_BOOL:
         return convert_bool(value, site);
+    case FIELD_STR:
+        return convert_str(value, site);
     case FIELD_DTYPE:
         return convert_dtype(value, site);
     case FIELD_COMP_NODE:
@@ -243,7 +251,7 @@ int Field_equal(const FieldSpec *field, PyObject *left, PyObject *right) {
     if (left == right) return 1;
     if (!left || !right) return 0;
     if (field->kind == FIELD_FLOAT) return float_bits(left) == float_bits(right);
-    if (field->kind == FIELD_INT || field->kind == FIELD_UINT64 || is_list(field)) {
+    if (field->kind == FIELD_INT || field->kind == FIELD_UINT64 || field->kind == FIELD_STR || is_list(field)) {
         return PyObject_RichCompareBool(left, right, Py_EQ);
     }
     return 0;

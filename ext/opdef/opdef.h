@@ -39,6 +39,7 @@ typedef enum {
     FIELD_UINT64,
     FIELD_FLOAT,
     FIELD_BOOL,
+    FIELD_STR,
     FIELD_DTYPE,
     FIELD_COMP_NODE,
     FIELD_INT_LIST,

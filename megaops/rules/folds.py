@@ -48,4 +48,4 @@ def complex_part(op: ComplexPart, context: Context, x: Node) -> Node:
 @rule(Require, inputs=2)
 def require(op: Require, context: Context, x: Node, ok: Node) -> Node:
     error = ZeroDivisionError if op.division else ValueError
-    return core.checked(core.strong(x), core.cast(ok, bool), error, "".join(map(chr, op.message)))
+    return core.checked(core.strong(x), core.cast(ok, bool), error, op.message)

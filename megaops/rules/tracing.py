@@ -23,7 +23,7 @@ def _weakened(x: Node) -> Node:
 
 @rule(Expect)
 def expect(op: Expect, context: Context, x: Node) -> Node:
-    name, dtype = "".join(map(chr, op.name)), op.dtype
+    name, dtype = op.name, op.dtype
     shape = tuple(Dim() if n == -1 else n for n in op.shape)
     if core.unify(x.shape, shape) is None:
         raise ValueError(f"input {name!r} must have shape {shape}, not {x.shape}")

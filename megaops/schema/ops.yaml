@@ -9,8 +9,11 @@
 # `internal: true`, which keeps it out of megaops.ops.__all__.
 #
 # A parameter has `type` and `doc`, and is required unless it has a `default`. Its type is an enum, int,
-# uint64, float, bool, dtype, comp_node, ufunc, "list[int]", or "list[tuple[...]]" of ints and bools.
+# uint64, float, bool, str, dtype, comp_node, ufunc, "list[int]", or "list[tuple[...]]" of ints and bools.
 # int and "list[int]" may have `min` and `max`. Parameters are positional too, so add them at the end.
+#
+# Saved files hold ops, parameters and members by name, internal ones too, so none is ever renamed or removed.
+# A parameter that is added needs a default which does what the op did without it.
 
 enums:
   ElemwiseMode:
@@ -587,7 +590,7 @@ ops:
     internal: true
     doc: Refuses an input that is not of the type that a function was traced for.
     params:
-      name: {type: "list[int]", default: [], min: 0, max: 1114111, doc: "The code points of the input's name."}
+      name: {type: str, default: "", doc: "What messages call the input."}
       shape: {type: "list[int]", default: [], min: -1, doc: "The shape, with -1 for an open length."}
       dtype: {type: dtype, default: float32, doc: "The dtype."}
       weak: {type: bool, default: false, doc: "Whether the input stands for a Python number."}
@@ -619,7 +622,7 @@ ops:
     doc: Passes an array on, but raises unless a condition holds everywhere.
     params:
       division: {type: bool, default: false, doc: "Whether to raise ZeroDivisionError instead of ValueError."}
-      message: {type: "list[int]", default: [], min: 0, max: 1114111, doc: "The code points of the message."}
+      message: {type: str, default: "", doc: "The message."}
     inputs: The array, and a bool array that broadcasts with it.
     outputs: The array, broadcast.
 

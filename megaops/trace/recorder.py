@@ -207,7 +207,7 @@ class Recorder:
 
 
 def expecting(spec: InputSpec, name: str, weak: bool = False) -> Expect:
-    return Expect([*map(ord, name[:200])], [-1 if n is None else n for n in spec.shape], spec.dtype, weak)
+    return Expect(name, [-1 if n is None else n for n in spec.shape], spec.dtype, weak)
 
 
 def _is_uniform(array: Array) -> bool:

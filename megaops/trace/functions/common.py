@@ -94,7 +94,7 @@ def scalar_in(value: Any, dtype: DType) -> Any:
 
 def require(x: Any, ok: Any, error: type[Exception], message: str) -> Traced:
     """`x`, broadcast with `ok`. A call raises `error(message)` if any of `ok` is false."""
-    return apply(Require(error is ZeroDivisionError, list(map(ord, message))), x, ok)
+    return apply(Require(error is ZeroDivisionError, message), x, ok)
 
 
 def deliver_whole(result: Any, out: Any, casting: str = "unsafe") -> Any:
