@@ -76,6 +76,26 @@ def elementwise_samples():
         yield sample(ops.Ufunc(np.power), np.array([-1.5, 0.0 if exponent >= 0 else 0.5, 2.0]), exponent)
 
 
+def image_samples():
+    x, channel = real(3, 2, 5, 6), (1, 2, 1, 1)
+    parameters = real(*channel), real(*channel), real(*channel), real(*channel, low=0.5)
+    yield sample(ops.BatchNorm("DIM_1C11", avg_factor=0.3), x, *parameters)
+    yield sample(ops.BatchNorm("DIM_1C11", "INFERENCE"), x, *parameters)
+    yield sample(ops.BatchNorm(epsilon=0.1), x, real(1, 1, 5, 6), real(1, 1, 5, 6))
+    sliding = ("CROSS_CORRELATION", 1, 2, 2, 3, 1, 2)
+    w, dy = real(4, 2, 3, 2), real(3, 4, 3, 3)
+    yield sample(ops.Convolution(*sliding), x, w)
+    yield sample(ops.Convolution("CONVOLUTION", sparse="GROUP", format="NHWC"), x, real(3, 2, 2, 3, 2))
+    yield sample(ops.ConvolutionBackwardData(*sliding), w, dy)
+    yield sample(ops.ConvolutionBackwardData(*sliding), w, dy, x.shape)
+    yield sample(ops.ConvolutionBackwardFilter(*sliding), x, dy, w.shape)
+    for mode in ops.Pooling.Mode.__members__:
+        yield sample(ops.Pooling(mode, 1, 1, 2, 1, 3, 2), x)
+    yield sample(ops.AdaptivePooling("MAX"), x, (2, 4))
+    yield sample(ops.AdaptivePooling("AVERAGE", "NHWC", [1, 2]), x)
+    yield sample(ops.PoolingDerivative("AVERAGE"), x, real(3, 2, 2, 3), real(*x.shape))
+
+
 def reduction_samples():
     for name in "add multiply maximum minimum fmax fmin logaddexp logaddexp2 hypot".split():
         yield sample(ops.Fold(getattr(np, name), [0, 2]), real(2, 3, 2))
@@ -91,6 +111,7 @@ def reduction_samples():
     yield sample(ops.Softmax(0), real(3, 4))
     yield sample(ops.LayerNorm(True, 1e-3, 2, 6), real(4, 2, 3), real(2, 3), real(2, 3))
     yield sample(ops.LayerNorm(False, 1e-3, 1, 3), real(4, 3))
+    yield from image_samples()
     yield sample(ops.Sort(-2), real(2, 4, 3))
 
 

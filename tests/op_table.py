@@ -6,12 +6,14 @@ complex128 and bools as int8, and its result is cast to the dtype that the row e
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special
 
 from megaops import ops
+from tests import image_references
 
 DTYPES = [np.dtype(code) for code in "? i1 i2 i4 i8 u1 u2 u4 u8 f2 f4 f8 c8 c16".split()]
 ALL, NUMBERS, REALS = "biufc", "iufc", "biuf"
@@ -689,6 +691,33 @@ def linear_algebra_rows():
     }
 
 
+def small(*shape):
+    return Data(shape, -1, 1)
+
+
+def image_sample(reference, op, *inputs, result=floating):
+    return Sample(op, list(inputs), partial(reference, op), result)
+
+
+def pooling_row(reference, calls, bad):
+    samples = [
+        image_sample(reference, op, *inputs, result=same if op.mode == "MAX" else floating)
+        for op, *inputs in calls
+    ]
+    return Row(samples, bad, REALS)
+
+
+def batch_norm_sample(op, shape, count):
+    def dtypes(dtype):
+        statistics = [np.promote_types(floating(dtype), "f4")] * (
+            4 if count == 5 and op.fwd_mode == "TRAINING" else 2
+        )
+        return [*statistics, np.dtype("u1"), floating(dtype)]
+
+    parameters = [small(*shape)] * 2 + [Data(shape, 1, 2)] * (count - 3)
+    return image_sample(image_references.batch_norm, op, data(3, 2, 4, 5), *parameters, result=dtypes)
+
+
 ROWS = {
     **{f"Elemwise-{name}": elemwise_row(name, *entry) for name, entry in MODES.items()},
     **{f"Reduce-{name}": reduce_row(name, *entry) for name, entry in FOLDS.items()},
@@ -782,6 +811,96 @@ ROWS = {
             Bad(ops.LayerNorm(False, 1e-5, 3, 6), [data(2, 3)], ValueError, "normalized_dim"),
         ],
         REALS,
+    ),
+    "BatchNorm": Row(
+        [
+            batch_norm_sample(ops.BatchNorm("DIM_1C11", epsilon=0.5, avg_factor=0.25), (1, 2, 1, 1), 5),
+            batch_norm_sample(ops.BatchNorm("DIM_111C", "INFERENCE"), (1, 1, 1, 5), 5),
+            batch_norm_sample(ops.BatchNorm(epsilon=0.5), (1, 1, 4, 5), 3),
+        ],
+        [
+            Bad(ops.BatchNorm(), [data(2, 3)] * 3, ValueError, "4 axes"),
+            Bad(ops.BatchNorm(), [data(1, 1, 2, 2)] * 4, ValueError, "3 or 5 inputs"),
+            Bad(ops.BatchNorm(fwd_mode="INFERENCE"), [data(1, 1, 2, 2)] * 3, ValueError, "5 inputs"),
+            Bad(ops.BatchNorm(), [data(2, 3, 4, 4), *[data(1, 3, 1, 1)] * 2], ValueError, "DIM_11HW"),
+        ],
+        REALS,
+    ),
+    "Convolution": Row(
+        [
+            image_sample(image_references.convolution, op, small(*x), small(*w))
+            for op, x, w in [
+                (ops.Convolution("CONVOLUTION", 1, 2, 2, 1, 1, 2), (2, 3, 5, 4), (5, 3, 3, 2)),
+                (ops.Convolution(pad_h=1, sparse="GROUP", format="NHWC"), (2, 4, 3, 5), (5, 2, 2, 2, 1)),
+                (ops.Convolution(), (0, 2, 3, 3), (4, 2, 1, 1)),
+                (ops.Convolution(), (2, 0, 3, 3), (4, 0, 2, 2)),
+            ]
+        ],
+        [
+            Bad(ops.Convolution(), [data(3, 4, 4), data(2, 3, 1, 1)], ValueError, "4 axes"),
+            Bad(ops.Convolution(), [data(1, 3, 4, 4), data(2, 5, 1, 1)], ValueError, "5 channels, not 3"),
+            Bad(ops.Convolution(), [data(1, 3, 4, 4), data(2, 3, 1, 0)], ValueError, "at least 1"),
+            Bad(ops.Convolution(dilate_w=2), [data(1, 3, 4, 4), data(2, 3, 3, 3)], ValueError, "width 5"),
+            Bad(ops.Convolution(sparse="GROUP"), [data(1, 3, 4, 4), data(2, 3, 1, 1)], ValueError, "5 axes"),
+            Bad(ops.Convolution(format="NCHW88"), [data(1, 1, 1, 1)] * 2, ValueError, "NCHW88"),
+            Bad(ops.Convolution(pad_h=1 << 30, pad_w=1 << 30), [data(1, 1, 1, 1)] * 2, ValueError, "too big"),
+        ],
+        REALS,
+    ),
+    "ConvolutionBackwardData": Row(
+        [
+            image_sample(
+                image_references.backward_data,
+                ops.ConvolutionBackwardData(pad_h=1, stride_h=2, stride_w=3),
+                *[small(2, 3, 3, 2), small(2, 2, 3, 2), i32(2, 3, 6, 7)],
+            ),
+            image_sample(
+                partial(image_references.backward_data, shape=(1, 4, 3, 6)),
+                ops.ConvolutionBackwardData(sparse="GROUP", format="NHWC", dtype="float16"),
+                *[small(2, 1, 2, 2, 3), small(1, 3, 2, 2)],
+                result=always("f2"),
+            ),
+        ],
+        [
+            Bad(ops.ConvolutionBackwardData(pad_h=pad), [data(2, 3, 2, 2), *rest], error, text)
+            for pad, rest, error, text in [
+                (0, [data(1, 3, 4, 4)], ValueError, "2 channels, not 3"),
+                (3, [data(1, 2, 4, 4)], ValueError, "(-1, 5)"),
+                (0, [data(1, 2, 4, 4), i32(1, 3, 6, 5)], ValueError, "dy has (1, 4, 4)"),
+                (0, [data(1, 2, 4, 4), i32(1, 2, 5, 5)], ValueError, "3 channels, not 2"),
+                (0, [data(1, 2, 4, 4), i32(5, 5)], ValueError, "4 axes"),
+                (0, [data(1, 2, 4, 4), data(4)], TypeError, "integer"),
+            ]
+        ],
+        REALS,
+    ),
+    "Pooling": pooling_row(
+        image_references.pooling,
+        [
+            (ops.Pooling("MAX", 1, 1, 2, 1, 3, 2), data(2, 3, 5, 4)),
+            (ops.Pooling("AVERAGE", 1, 0, format="NHWC"), data(1, 5, 4, 9)),
+            (ops.Pooling("AVERAGE_COUNT_EXCLUDE_PADDING", 4, 1, 3, 2, 5, 4), data(2, 1, 5, 6)),
+            (ops.Pooling(), data(0, 2, 4, 4)),
+        ],
+        [
+            Bad(ops.Pooling(), [data(4, 4)], ValueError, "4 axes"),
+            Bad(ops.Pooling(), [data(1, 1, 1, 4)], ValueError, "height 2"),
+            Bad(ops.Pooling(pad_h=1), [data(1, 1, 0, 4)], ValueError, "at least 1"),
+            Bad(ops.Pooling(pad_w=2), [data(1, 1, 4, 4)], ValueError, "padding"),
+            Bad(ops.Pooling(format="CHWN4"), [data(1, 1, 4, 4)], ValueError, "CHWN4"),
+        ],
+    ),
+    "AdaptivePooling": pooling_row(
+        image_references.adaptive_pooling,
+        [
+            (ops.AdaptivePooling(), data(2, 3, 7, 5), i32(2, 3)),
+            (ops.AdaptivePooling("AVERAGE", "NHWC", [1, 1]), data(2, 5, 6, 3)),
+        ],
+        [
+            Bad(ops.AdaptivePooling(), [data(1, 1, 4, 4)], ValueError, "a height and a width"),
+            Bad(ops.AdaptivePooling(shape=[0, 1]), [data(1, 1, 4, 4)], ValueError, "(0, 1)"),
+            Bad(ops.AdaptivePooling(), [data(1, 1, 4, 4), i32(2, 5)], ValueError, "(2, 5)"),
+        ],
     ),
     "GetVarShape": Row(
         [

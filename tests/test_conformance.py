@@ -21,7 +21,7 @@ for array in ARRAYS.values():
     array.flags.writeable = False
 
 ABSENT = """
-    AdaptivePooling BatchNorm Convolution ConvolutionBackwardData Pooling
+   
 """.split()
 
 

@@ -17,17 +17,28 @@ static const struct {
     {"top_k", mo_top_k},
 };
 
-static const MoLoop products[][2] = {
-    [MO_ISA_BASELINE] = {mo_product_float_baseline, mo_product_double_baseline},
 #ifdef __x86_64__
-    [MO_ISA_AVX2] = {mo_product_float_avx2, mo_product_double_avx2},
-    [MO_ISA_AVX512] = {mo_product_float_avx512, mo_product_double_avx512},
+#define FOR_EACH_ISA(name) {name##_baseline, name##_avx2, name##_avx512}
+#else
+#define FOR_EACH_ISA(name) {name##_baseline}
 #endif
+
+static const struct {
+    const char *name;
+    MoLoop loops[MO_ISA_COUNT];
+} products[] = {
+    {"product.f4", FOR_EACH_ISA(mo_product_float)},
+    {"product.f8", FOR_EACH_ISA(mo_product_double)},
+    {"convolution.f4", FOR_EACH_ISA(mo_convolution_float)},
+    {"convolution.f8", FOR_EACH_ISA(mo_convolution_double)},
+    {"depthwise.f4", FOR_EACH_ISA(mo_depthwise_float)},
+    {"depthwise.f8", FOR_EACH_ISA(mo_depthwise_double)},
 };
 
 MoLoop mo_find_routine(MoIsa isa, const char *name) {
-    if (strcmp(name, "product.f4") == 0) return products[isa][0];
-    if (strcmp(name, "product.f8") == 0) return products[isa][1];
+    for (size_t i = 0; i < sizeof products / sizeof *products; i++) {
+        if (strcmp(products[i].name, name) == 0) return products[i].loops[isa];
+    }
     for (size_t i = 0; i < sizeof routines / sizeof *routines; i++) {
         if (strcmp(routines[i].name, name) == 0) return routines[i].loop;
     }

@@ -20,9 +20,16 @@ MO_ROUTINE(mo_top_k);
 #define MO_PRODUCT_B_BYTES (144 << 10)
 #define MO_PRODUCT_A_BYTES (288 << 10)
 
-#define MO_DECLARE_PRODUCTS(isa)       \
-    MO_ROUTINE(mo_product_float_##isa); \
-    MO_ROUTINE(mo_product_double_##isa);
+/* A convolution's: a panel, a block of patches, and its tables. */
+#define MO_CONVOLUTION_BYTES (464 << 10)
+
+#define MO_DECLARE_PRODUCTS(isa)             \
+    MO_ROUTINE(mo_product_float_##isa);      \
+    MO_ROUTINE(mo_product_double_##isa);     \
+    MO_ROUTINE(mo_convolution_float_##isa);  \
+    MO_ROUTINE(mo_convolution_double_##isa); \
+    MO_ROUTINE(mo_depthwise_float_##isa);    \
+    MO_ROUTINE(mo_depthwise_double_##isa);
 
 MO_DECLARE_PRODUCTS(baseline)
 MO_DECLARE_PRODUCTS(avx2)

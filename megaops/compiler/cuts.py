@@ -81,7 +81,9 @@ def divisible_dims(task: Task) -> list[int]:
         [] if routine.threaded else [*range(rank), *(rank + division.axis for division in routine.divisions)]
     )
     return [
-        dim for dim in dims if task.dims[dim] > 1 and all(a.strides[dim] for a in task.accesses if a.writes)
+        dim
+        for dim in dict.fromkeys(dims)
+        if task.dims[dim] > 1 and all(a.strides[dim] for a in task.accesses if a.writes)
     ]
 
 
@@ -156,6 +158,12 @@ def candidates(cut: Cut, task: Task) -> Iterator[tuple[Task, int]]:
         ):
             yield task.in_rows_of(period), len(task.dims)
             return
+
+
+def outermost(cut: Cut, task: Task) -> Iterator[tuple[Task, int]]:
+    """The task's first dim, if the task before it is cut along its own first."""
+    if cut.dims[-1] == divisible_dims(cut.tasks[-1])[0]:
+        yield from ((task, dim) for dim in divisible_dims(task)[:1])
 
 
 def is_large(task: Task) -> bool:

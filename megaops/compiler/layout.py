@@ -1,6 +1,7 @@
 """Gives values their buffers, and turns sweeps and routines into tasks with real strides.
 
 A temporary is laid out in the order in which its sweep runs, unless something needs it in C order.
+A routine that takes any layout gets a copy of an input only if that lacks the contiguous axis it asks for.
 """
 
 from __future__ import annotations
@@ -48,7 +49,7 @@ class _Layout:
                 self.buffers[node] = Buffer(
                     node.dtype, size_of(node.shape), FIRST_ARRAY + node.attr, signature[node.attr][3]
                 )
-            elif node.kind == ROUTINE:
+            elif node.kind == ROUTINE and node.attr.contiguous is None:
                 self.in_c_order.update(arg.args[0] if arg.kind == VIEW else arg for arg in node.args)
             elif node.kind == RESULT:
                 self.results.setdefault(node.args[0], {})[node.attr] = node
@@ -99,6 +100,11 @@ class _Layout:
         runs += [[dim] for dim in range(rank, len(dims))]
         task = Task(apply_runs(dims, accesses, runs, len(routine.lengths) + 1), accesses, node.origin)
         task.routine, task.cost = routine, routine.cost
+        for operand, inner in routine.contiguous or ():
+            if routine.lengths[inner] > 1 and accesses[operand].strides[task.batch_rank + inner] != 1:
+                axes = [*(axis for axis in routine.axes[operand] if axis != inner), inner]
+                order = [*range(task.batch_rank), *(task.batch_rank + axis for axis in axes)]
+                accesses[operand] = self._reorder(accesses[operand], task, order)
         self.tasks.append(task)
 
     def add_sweep(self, sweep: Sweep, transient: set[Statement]) -> None:
@@ -182,6 +188,16 @@ class _Layout:
             moving_task(lengths, Access(buffer, 0, list(strides), writes=True), access, task.origin)
         )
         return Access(buffer, 0, list(strides))
+
+    def _reorder(self, access: Access, task: Task, order: list[int]) -> Access:
+        """A copy of an operand, with these of the task's dims from outermost to contiguous."""
+        order = [dim for dim in order if access.strides[dim] or dim == order[-1]]
+        lengths = [task.dims[dim] for dim in order]
+        buffer, strides = Buffer(access.buffer.dtype, size_of(lengths)), contiguous_strides(tuple(lengths))
+        source = Access(access.buffer, access.offset, [access.strides[dim] for dim in order])
+        self.tasks.append(moving_task(lengths, Access(buffer, 0, list(strides), True), source, task.origin))
+        by_dim = dict(zip(order, strides, strict=True))
+        return Access(buffer, 0, [by_dim.get(dim, 0) for dim in range(len(task.dims))])
 
 
 def _number(expression: Expression, numbers: dict[Expression, int], task: Task) -> int:

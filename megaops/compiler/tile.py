@@ -18,6 +18,7 @@ from megaops.compiler.cuts import (
     divisible_dims,
     extend,
     is_large,
+    outermost,
     spans_tiles,
 )
 from megaops.compiler.tasks import SCRATCH, Access, Buffer, Kernel, Task, moving_task
@@ -57,7 +58,9 @@ class _Tiler:
             buffers = self.cuts[0].buffers
             depends, must_wait = _conflicts(task, buffers), _conflicts(task, self.waiting_buffers)
             shares = any(a.buffer in buffers and spans_tiles(a, task) for a in task.accesses)
-            if may_join and (depends or shares) and not must_wait and self._join(task):
+            related = depends or shares
+            is_sibling = large and task.origin is self.cuts[0].tasks[-1].origin
+            if may_join and (related or is_sibling) and not must_wait and self._join(task, related):
                 return
             if large:
                 self.close()
@@ -81,15 +84,19 @@ class _Tiler:
         self.cuts = found or self.cuts
         return bool(found)
 
-    def _join(self, task: Task) -> bool:
-        """A task joins if that leaves enough tiles, or about as many as there would be apart."""
+    def _join(self, task: Task, related: bool) -> bool:
+        """A task joins if that leaves enough tiles, or about as many as there would be apart.
+
+        One that only comes from the same op joins along the outermost dim, where a later task may need both.
+        """
         if len(self.cuts[0].tasks) == _MAX_TASKS or 0 in task.dims:
             return False
         best = self.cuts[0]
         alone = (extend(Cut(), task, dim) for dim in divisible_dims(task) if task.work >= PARALLEL_WORK)
         own_share = min([cut.share for cut in alone if cut], default=1.0)
         finest = (best.share * best.work + own_share * task.work) / (best.work + task.work)
-        extended = (extend(cut, *candidate) for cut in self.cuts for candidate in candidates(cut, task))
+        options = candidates if related else outermost
+        extended = (extend(cut, *candidate) for cut in self.cuts for candidate in options(cut, task))
         return self._keep_best(cut for cut in extended if cut and cut.share <= max(1 / 8, _COARSER * finest))
 
     def close(self) -> None:

@@ -34,7 +34,10 @@ from megaops.core.views import broadcast_to, expand_dims, full, reshape, transpo
 
 
 class Division(NamedTuple):
-    """A routine's length that may be cut into tiles: of `least` or more, in multiples of `granule`."""
+    """A routine's length that may be cut into tiles: of `least` or more, in multiples of `granule`.
+
+    Axis -1 is the last of the leading axes.
+    """
 
     axis: int
     least: int = 1
@@ -66,6 +69,8 @@ class Routine(NamedTuple):
     combine: np.ufunc | None = None
     # Whether the loop brings threads of its own, as BLAS does.
     threaded: bool = False
+    # If set, inputs need not be in C order. Each pair is an input and a length that must be contiguous.
+    contiguous: tuple[tuple[int, int], ...] | None = None
 
 
 def call(routine: Routine, *args: Node) -> tuple[Node, ...]:

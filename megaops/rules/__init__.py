@@ -4,6 +4,8 @@ There is a module for each family of ops, and importing it registers its rules.
 """
 
 from megaops.rules import (  # noqa: F401
+    batch_norm,
+    convolution,
     draws,
     elementwise,
     folds,
@@ -13,6 +15,8 @@ from megaops.rules import (  # noqa: F401
     nested,
     ordering,
     padding,
+    pooling,
+    pooling_derivative,
     positions,
     products,
     python_ops,

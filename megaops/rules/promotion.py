@@ -51,6 +51,14 @@ def promote_to_float(operands: Sequence[Node]) -> DType:
     return FLOAT64 if follows_numpy(operands) else FLOAT32
 
 
+def real_float(*operands: Node) -> DType:
+    """As `promote_to_float`, for a function that refuses complex numbers."""
+    dtype = promote_to_float(operands)
+    if dtype.kind != "f":
+        raise TypeError(f"takes real numbers, not {dtype}")
+    return dtype
+
+
 def widened(x: Node, dtype: DType) -> Node:
     """`x` as `dtype`, with float16 held in float32, so that a formula of several steps rounds once."""
     x = core.cast(x, dtype)

@@ -11,7 +11,7 @@ from megaops._opdef import LayerNorm, Reduce, Softmax
 from megaops.core import Node, Shape, ufunc
 from megaops.core.dims import check_shape
 from megaops.core.node import BOOL, FLOAT32, DType
-from megaops.rules.promotion import FLOAT16, INT32, promote_to_float, widened
+from megaops.rules.promotion import FLOAT16, INT32, promote_to_float, real_float, widened
 from megaops.rules.registry import Context, rule
 
 _EVERY_AXIS = 2147483647
@@ -23,18 +23,11 @@ def _mean(x: Node, axes: Sequence[int]) -> Node:
     return core.reduce(np.add, x, axes) / core.size_of(x.shape[axis] for axis in axes)
 
 
-def _real_float(*operands: Node) -> DType:
-    dtype = promote_to_float(operands)
-    if dtype.kind != "f":
-        raise TypeError(f"takes real numbers, not {dtype}")
-    return dtype
-
-
 def _reduction_dtypes(op: Reduce, x: Node) -> tuple[DType, DType]:
     """The dtype to compute in, and that of the result."""
     mode, data_type = op.mode.name, op.data_type.name
     if data_type in _FLOAT_OUTPUTS:
-        return np.promote_types(_real_float(x), FLOAT32), _FLOAT_OUTPUTS[data_type]
+        return np.promote_types(real_float(x), FLOAT32), _FLOAT_OUTPUTS[data_type]
     if data_type != "DEFAULT":
         raise ValueError(f"data_type {data_type} is for quantised data, which is not supported")
     if mode == "MEAN":
@@ -81,7 +74,7 @@ def reduce(op: Reduce, context: Context, x: Node, shape: Node | None = None) -> 
 @rule(Softmax)
 def softmax(op: Softmax, context: Context, x: Node) -> Node:
     axes = [core.normalize_axis(op.axis, x.ndim)]
-    dtype = _real_float(x)
+    dtype = real_float(x)
     if 0 in x.shape:
         return core.cast(x, dtype)
     x = widened(x, dtype)
@@ -98,7 +91,7 @@ def layer_norm(op: LayerNorm, context: Context, x: Node, *affine: Node) -> tuple
     row = x.shape[axes.start :]
     if not core.may_equal(core.size_of(row), op.normalized_size):
         raise ValueError(f"normalized_size is {op.normalized_size}, but the last axes have shape {row}")
-    dtype = _real_float(x, *affine)
+    dtype = real_float(x, *affine)
     x = widened(x, dtype)
     # Two passes, since mean(x^2) - mean(x)^2 cancels when the mean is large.
     mean = _mean(x, axes)

@@ -417,6 +417,39 @@ LayerNorm:
   composite:
     x: layer_norm_by_input(op, [g_y, g_mean, g_scale], normalized, scale, scaling)
     scaling: "[None if g_y is None else g_y * normalized, g_y]"
+BatchNorm:
+  forward: x, weight, shift, *running -> *results
+  outputs: [x, weight, shift, "running[len(running)]"]
+  let:
+    normalized: (x - results[-4]) * results[-3]
+  composite:
+    x: batch_norm_by_input(op, g_results, normalized, results[-3], weight)
+    weight: None if g_results[-1] is None else g_results[-1] * normalized
+    shift: g_results[-1]
+    running: batch_norm_by_running(op, g_results, normalized, results[-3], weight)
+Convolution:
+  forward: x, w
+  composite:
+    x: convolved_back(op, w, g, x)
+    w: correlated(op, x, g, w)
+ConvolutionBackwardData:
+  forward: w, dy, *target
+  composite:
+    w: correlated(op, g, dy, w)
+    dy: convolved(op, g, w)
+ConvolutionBackwardFilter:
+  forward: x, dy, target
+  composite:
+    x: convolved_back(op, g, dy, x)
+    dy: convolved(op, x, g)
+Pooling, AdaptivePooling:
+  forward: x, *target
+  composite:
+    x: unpooled(op, x, out, g)
+PoolingDerivative:
+  forward: x, y, v
+  composite:
+    v: transpose_of(op)(x, y, g)
 Sort:
   composite:
     x: unsorted(g, x, axis)

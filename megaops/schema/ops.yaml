@@ -71,6 +71,32 @@ enums:
     name: Format
     doc: The layout of a matrix. Every member but DEFAULT is a packed layout, and does not run.
     members: [DEFAULT, MK4, MK8, MK4_DOT, N32K4_DOT]
+  ConvolutionMode:
+    name: Mode
+    doc: How a filter is applied. CONVOLUTION flips it in both spatial axes first.
+    members: [CROSS_CORRELATION, CONVOLUTION]
+  Sparse:
+    doc: Whether every output channel sees every input channel, or only those of its own group.
+    members: [DENSE, GROUP]
+  ImageFormat:
+    name: Format
+    doc: The order of a batch of images' axes. Every member but NCHW and NHWC is a packed layout, and does not run.
+    members: [
+      NCHW, NHWC, NHWCD4, NCHW4, NCHW8, NCHW32, NCHW88, NCHW44, NCHW44_DOT, NCHW4_NCHW32, NCHW32_NCHW4,
+      NCHW4_NCHW, NHWC_NCHW, NHWC_NCHW4_IC_SMALL, NCHW_NCHW4_IC_SMALL, CHWN4, NCHW64, NCHW4_NHWC,
+    ]
+  PoolingMode:
+    name: Mode
+    doc: >-
+      How a window's elements combine. MAX ignores padding, AVERAGE counts it as zeros, and
+      AVERAGE_COUNT_EXCLUDE_PADDING divides by the number of real elements.
+    members: [MAX, AVERAGE, AVERAGE_COUNT_EXCLUDE_PADDING]
+  ParamDim:
+    doc: The shape of BatchNorm's parameters. Statistics are taken over the axes marked 1.
+    members: [DIM_11HW, DIM_1CHW, DIM_1C11, DIM_111C]
+  FwdMode:
+    doc: Whether BatchNorm uses the batch's own statistics (TRAINING) or the running ones (INFERENCE).
+    members: [TRAINING, INFERENCE]
   Strategy:
     doc: Hints for choosing an algorithm, which combine with |. They have no effect in megaops.
     bit_combined: true
@@ -159,6 +185,23 @@ ops:
     outputs: >-
       The result, the mean, and 1 / sqrt(variance + eps), where the variance divides by the element count.
       The mean and the scale lack the normalised axes.
+
+  BatchNorm:
+    doc: Shifts and scales each channel of a batch to mean 0 and variance 1, and then applies a scale and a bias.
+    params:
+      param_dim: {type: ParamDim, default: DIM_11HW, doc: "The shape of the parameters: DIM_1C11 for the channels of NCHW, DIM_111C for those of NHWC."}
+      fwd_mode: {type: FwdMode, default: TRAINING, doc: "Whether to use the batch's statistics or the running ones."}
+      epsilon: {type: float, default: 1.0e-4, doc: "Added to the variance before its square root is taken."}
+      avg_factor: {type: float, default: 1.0, doc: "The batch's weight in the new running statistics."}
+      scale: {type: float, default: 1.0, doc: "Accepted for compatibility; it has no effect."}
+      bias: {type: float, default: 0.0, doc: "Accepted for compatibility; it has no effect."}
+    inputs: >-
+      x, the scale and the bias, and then the running mean and variance, which only TRAINING may leave out.
+      All are 4-d, and all but x have the shape that param_dim names.
+    outputs: >-
+      The mean that was used, 1 / sqrt(variance + epsilon), an empty uint8 array, and the result. The batch's
+      variance divides by the element count. In TRAINING with five inputs, the new running mean and variance
+      come first: each is (1 - avg_factor) * old + avg_factor * batch, with the unbiased variance.
 
   # Shapes
 
@@ -504,6 +547,116 @@ ops:
     inputs: Two 1-d arrays of the same length.
     outputs: One 0-d array.
     differs_from_numpy: Dtypes promote as for Elemwise.
+
+  # Windows over images
+
+  Convolution:
+    doc: Slides filters over a batch of images that is padded with zeros.
+    params:
+      mode: {type: ConvolutionMode, default: CROSS_CORRELATION, doc: "Whether the filter is flipped."}
+      pad_h: {type: int, default: 0, min: 0, doc: "The rows of padding above and below."}
+      pad_w: {type: int, default: 0, min: 0, doc: "The columns of padding on the left and on the right."}
+      stride_h: {type: int, default: 1, min: 1, doc: "The rows from one window to the next."}
+      stride_w: {type: int, default: 1, min: 1, doc: "The columns from one window to the next."}
+      dilate_h: {type: int, default: 1, min: 1, doc: "The rows from one tap of the filter to the next."}
+      dilate_w: {type: int, default: 1, min: 1, doc: "The columns from one tap of the filter to the next."}
+      sparse: {type: Sparse, default: DENSE, doc: "Whether the channels are in groups."}
+      format: {type: ImageFormat, default: NCHW, doc: "The order of the axes: NCHW or NHWC."}
+      compute_mode: {type: ComputeMode, default: DEFAULT, doc: "Sums are in float32 or better either way."}
+      strategy: {type: Strategy, default: HEURISTIC, doc: "Accepted for compatibility; it has no effect."}
+      workspace_limit: {type: uint64, default: 18446744073709551615, doc: "Accepted for compatibility; it has no effect."}
+    inputs: >-
+      x and the filter. In NCHW the filter is (OC, IC, KH, KW), or (G, OC/G, IC/G, KH, KW) with GROUP. In NHWC
+      its input channels come last: (OC, KH, KW, IC) or (G, OC/G, KH, KW, IC/G). Integers become floats.
+    outputs: >-
+      Images with OC channels, of height (H + 2 * pad - (KH - 1) * dilate - 1) // stride + 1, and likewise in
+      width.
+    differs_from_numpy: By default the filter is not flipped, as in np.correlate and unlike np.convolve.
+
+  ConvolutionBackwardData:
+    doc: Computes the transposed convolution, which is the gradient of Convolution with respect to x.
+    params:
+      mode: {type: ConvolutionMode, default: CROSS_CORRELATION, doc: "Whether the filter is flipped."}
+      pad_h: {type: int, default: 0, min: 0, doc: "The rows of padding above and below."}
+      pad_w: {type: int, default: 0, min: 0, doc: "The columns of padding on the left and on the right."}
+      stride_h: {type: int, default: 1, min: 1, doc: "The rows from one window to the next."}
+      stride_w: {type: int, default: 1, min: 1, doc: "The columns from one window to the next."}
+      dilate_h: {type: int, default: 1, min: 1, doc: "The rows from one tap of the filter to the next."}
+      dilate_w: {type: int, default: 1, min: 1, doc: "The columns from one tap of the filter to the next."}
+      sparse: {type: Sparse, default: DENSE, doc: "Whether the channels are in groups."}
+      format: {type: ImageFormat, default: NCHW, doc: "The order of the axes: NCHW or NHWC."}
+      compute_mode: {type: ComputeMode, default: DEFAULT, doc: "Sums are in float32 or better either way."}
+      strategy: {type: Strategy, default: HEURISTIC, doc: "Accepted for compatibility; it has no effect."}
+      workspace_limit: {type: uint64, default: 18446744073709551615, doc: "Accepted for compatibility; it has no effect."}
+      dtype: {type: dtype, default: null, doc: "The dtype of the output, if not that of the inputs."}
+    inputs: >-
+      The filter, as for Convolution; dy, which is shaped like Convolution's output; and optionally the shape of
+      the result as four integers, since with a stride several shapes give that output.
+    outputs: >-
+      Images with IC channels, by default of height (H - 1) * stride + (KH - 1) * dilate + 1 - 2 * pad, and
+      likewise in width.
+
+  ConvolutionBackwardFilter:
+    internal: true
+    doc: Computes the gradient of Convolution with respect to its filter.
+    params:
+      mode: {type: ConvolutionMode, default: CROSS_CORRELATION, doc: "Whether the filter is flipped."}
+      pad_h: {type: int, default: 0, min: 0, doc: "The rows of padding above and below."}
+      pad_w: {type: int, default: 0, min: 0, doc: "The columns of padding on the left and on the right."}
+      stride_h: {type: int, default: 1, min: 1, doc: "The rows from one window to the next."}
+      stride_w: {type: int, default: 1, min: 1, doc: "The columns from one window to the next."}
+      dilate_h: {type: int, default: 1, min: 1, doc: "The rows from one tap of the filter to the next."}
+      dilate_w: {type: int, default: 1, min: 1, doc: "The columns from one tap of the filter to the next."}
+      sparse: {type: Sparse, default: DENSE, doc: "Whether the channels are in groups."}
+      format: {type: ImageFormat, default: NCHW, doc: "The order of the axes: NCHW or NHWC."}
+    inputs: x, the gradient of the output, and the shape of the filter.
+    outputs: One array of that shape.
+
+  Pooling:
+    doc: Takes the maximum or the mean of each window of a batch of images, channel by channel.
+    params:
+      mode: {type: PoolingMode, default: MAX, doc: "How the elements of a window combine."}
+      pad_h: {type: int, default: 0, min: 0, doc: "The rows of padding above and below."}
+      pad_w: {type: int, default: 0, min: 0, doc: "The columns of padding on the left and on the right."}
+      stride_h: {type: int, default: 2, min: 1, doc: "The rows from one window to the next."}
+      stride_w: {type: int, default: 2, min: 1, doc: "The columns from one window to the next."}
+      window_h: {type: int, default: 2, min: 1, doc: "The height of a window."}
+      window_w: {type: int, default: 2, min: 1, doc: "The width of a window."}
+      format: {type: ImageFormat, default: NCHW, doc: "The order of the axes: NCHW or NHWC."}
+      strategy: {type: Strategy, default: HEURISTIC, doc: "Accepted for compatibility; it has no effect."}
+      workspace_limit: {type: uint64, default: 18446744073709551615, doc: "Accepted for compatibility; it has no effect."}
+    inputs: One 4-d array. The padding must be smaller than the window.
+    outputs: >-
+      Images of height (H + 2 * pad - window) // stride + 1, and likewise in width. MAX keeps the dtype and
+      passes on NaN; a mean of integers is a float.
+
+  AdaptivePooling:
+    doc: >-
+      Pools a batch of images down to a given size. It is Pooling without padding, with a stride of H // OH and
+      a window of H - (OH - 1) * stride, and likewise in width.
+    params:
+      mode: {type: PoolingMode, default: MAX, doc: "How the elements of a window combine."}
+      format: {type: ImageFormat, default: NCHW, doc: "The order of the axes: NCHW or NHWC."}
+      shape: {type: "list[int]", default: [], doc: "(OH, OW), unless that comes as an input."}
+    inputs: One 4-d array, and optionally (OH, OW) as a 1-d integer array. Neither may exceed the input's own.
+    outputs: Images of that size.
+
+  PoolingDerivative:
+    internal: true
+    doc: Applies the Jacobian of a pooling, or its transpose. Elements that tie for a maximum share evenly.
+    params:
+      mode: {type: PoolingMode, default: MAX, doc: "How the elements of a window combine."}
+      pad_h: {type: int, default: 0, min: 0, doc: "The rows of padding above and below."}
+      pad_w: {type: int, default: 0, min: 0, doc: "The columns of padding on the left and on the right."}
+      stride_h: {type: int, default: 2, min: 1, doc: "The rows from one window to the next."}
+      stride_w: {type: int, default: 2, min: 1, doc: "The columns from one window to the next."}
+      window_h: {type: int, default: 2, min: 1, doc: "The height of a window."}
+      window_w: {type: int, default: 2, min: 1, doc: "The width of a window."}
+      format: {type: ImageFormat, default: NCHW, doc: "The order of the axes: NCHW or NHWC."}
+      adaptive: {type: bool, default: false, doc: "Whether the windows follow from the shapes, as in AdaptivePooling."}
+      transposed: {type: bool, default: false, doc: "Whether to go from the output's shape to the input's."}
+    inputs: The pooling's input and output, and the array to multiply.
+    outputs: The product.
 
   # Random numbers
 

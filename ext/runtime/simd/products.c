@@ -6,18 +6,9 @@
  * another; a panel stays in L1 while rows of A stream past it, and a block of C stays in registers.
  * An element's terms are added in the order of k whatever the tile, so tiling never changes a result.
  */
-#include "../routines.h"
 #include "../tables.h"
-#include "vector.h"
+#include "multiply.h"
 
-/* Twelve accumulators fill 16 registers; with 32 there is room for sixteen. */
-#if defined(MO_AVX512) || defined(MO_NEON)
-#define ROWS 8
-#else
-#define ROWS 6
-#endif
-#define PANEL_BYTES (2 * MO_VECTOR_BYTES)
-#define DEPTH (MO_PRODUCT_PANEL_BYTES / PANEL_BYTES)
 #define BLOCK_PANELS (MO_PRODUCT_B_BYTES / MO_PRODUCT_PANEL_BYTES)
 
 typedef struct {
@@ -25,37 +16,16 @@ typedef struct {
     intptr_t row, col;
 } Matrix;
 
-static inline intptr_t least(intptr_t a, intptr_t b) { return a < b ? a : b; }
-
 #define DEFINE_PRODUCT(T, V)                                                                                   \
     MO_INLINE void multiply_##T(int rows, int vectors, Matrix a, const char *panel, intptr_t depth, char *c,   \
                                 intptr_t c_row, intptr_t bytes, bool adds, const char *ahead) {                \
         V sums[ROWS][2];                                                                                       \
-        MO_UNROLL for (int i = 0; i < rows; i++) {                                                             \
-            sums[i][0] = sums[i][1] = (V){0};                                                                  \
-            __builtin_prefetch(c + i * c_row, 1);                                                              \
-            __builtin_prefetch(c + i * c_row + bytes - 1, 1);                                                  \
-        }                                                                                                      \
+        MO_UNROLL for (int i = 0; i < rows; i++) start_row_##T(sums[i], c + i * c_row, bytes);                 \
         _Pragma("GCC unroll 4") for (intptr_t p = 0; p < depth; p++, a.data += a.col, panel += PANEL_BYTES) {  \
-            V left = V##_load(panel), right = vectors > 1 ? V##_load(panel + MO_VECTOR_BYTES) : left;          \
             if (ahead) __builtin_prefetch(ahead + p * PANEL_BYTES, 0, 2);                                      \
-            MO_UNROLL for (int i = 0; i < rows; i++) {                                                         \
-                V x = V##_splat(*(const T *)(a.data + i * a.row));                                             \
-                sums[i][0] = V##_fma(x, left, sums[i][0]);                                                     \
-                if (vectors > 1) sums[i][1] = V##_fma(x, right, sums[i][1]);                                   \
-            }                                                                                                  \
+            MO_UNROLL for (int i = 0; i < rows; i++) add_term_##T(sums[i], vectors, a.data + i * a.row, panel);\
         }                                                                                                      \
-        MO_UNROLL for (int i = 0; i < rows; i++) {                                                             \
-            MO_UNROLL for (int v = 0; v < vectors; v++) {                                                      \
-                char *to = c + i * c_row + v * MO_VECTOR_BYTES;                                                \
-                intptr_t room = bytes - v * MO_VECTOR_BYTES;                                                   \
-                if (room >= MO_VECTOR_BYTES) {                                                                 \
-                    V##_store(to, adds ? V##_load(to) + sums[i][v] : sums[i][v]);                              \
-                } else {                                                                                       \
-                    finish_short_##T(to, room, sums[i][v], adds);                                              \
-                }                                                                                              \
-            }                                                                                                  \
-        }                                                                                                      \
+        MO_UNROLL for (int i = 0; i < rows; i++) finish_row_##T(sums[i], vectors, c + i * c_row, bytes, adds); \
     }                                                                                                          \
                                                                                                                \
     /* `ahead` is the panel to fetch meanwhile, if that is still far away in memory. */                        \
@@ -73,24 +43,6 @@ static inline intptr_t least(intptr_t a, intptr_t b) { return a < b ? a : b; }
     }                                                                                                          \
                                                                                                                \
     MO_ROUTINE(MO_FOR_ISA(mo_product_##T)) { product(args, dims, steps, data, sizeof(T), multiply_panel_##T); }
-
-#define DEFINE_FINISH(T, V)                                                                   \
-    static __attribute__((noinline)) void finish_short_##T(char *to, intptr_t bytes, V sum, bool adds) { \
-        if (adds) sum += (V)load_partial(to, bytes, sizeof(T), (vbits){0});                   \
-        store_partial(to, bytes, sizeof(T), (vbits)sum);                                      \
-    }
-
-/* Calls `f` with the number of rows as a constant, so that the accumulators are registers. */
-#define ROW_CASE(n, f, ...) \
-    case n:                 \
-        if (n < ROWS) f(n < ROWS ? n : 1, __VA_ARGS__); \
-        break;
-#define FOR_ROWS(left, f, ...)                                                                   \
-    switch ((left) < ROWS ? (left) : 0) {                                                        \
-        ROW_CASE(1, f, __VA_ARGS__) ROW_CASE(2, f, __VA_ARGS__) ROW_CASE(3, f, __VA_ARGS__)      \
-        ROW_CASE(4, f, __VA_ARGS__) ROW_CASE(5, f, __VA_ARGS__) ROW_CASE(6, f, __VA_ARGS__)      \
-        ROW_CASE(7, f, __VA_ARGS__) default: f(ROWS, __VA_ARGS__);                               \
-    }
 
 typedef void MultiplyPanel(intptr_t m, Matrix a, const char *panel, intptr_t depth, char *c,
                            intptr_t c_row, intptr_t bytes, bool adds, const char *ahead);
@@ -157,7 +109,5 @@ MO_INLINE void product(char **args, const intptr_t *dims, const intptr_t *steps,
     }
 }
 
-DEFINE_FINISH(float, vf32)
-DEFINE_FINISH(double, vf64)
 DEFINE_PRODUCT(float, vf32)
 DEFINE_PRODUCT(double, vf64)
