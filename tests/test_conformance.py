@@ -20,18 +20,6 @@ with np.load(DATA / "arrays.npz") as archive:
 for array in ARRAYS.values():
     array.flags.writeable = False
 
-ABSENT = """
-   
-""".split()
-
-
-def can_build(graph):
-    return all(
-        can_build(GRAPHS[step["params"]["graph"]]) if step["op"] == "Subgraph" else hasattr(ops, step["op"])
-        for step in graph["steps"]
-        if step["kind"] == "apply"
-    )
-
 
 def build(graph):
     builder = ops.SubgraphBuilder(graph["id"])
@@ -61,11 +49,11 @@ def check(op, inputs, keys, how):
             np.testing.assert_array_equal(output, ARRAYS[key], err_msg=how, strict=True)
 
 
-def test_which_catalogued_ops_are_absent():
-    assert sorted(name for name in CATALOG["ops"] if not hasattr(ops, name)) == ABSENT
+def test_every_catalogued_op_exists():
+    assert [name for name in CATALOG["ops"] if not hasattr(ops, name)] == []
 
 
-@pytest.mark.parametrize("case", [c for c in CASES if hasattr(ops, c["op"])], ids=lambda case: case["id"])
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case["id"])
 def test_case(case):
     op = getattr(ops, case["op"])(**case["params"])
     inputs = [ARRAYS[key] for key in case["inputs"]]
@@ -76,7 +64,7 @@ def test_case(case):
         check(on_constants, [], case["outputs"], f"on constants at level {level}")
 
 
-@pytest.mark.parametrize("graph", [g for g in GRAPH_LIST if can_build(g)], ids=lambda graph: graph["id"])
+@pytest.mark.parametrize("graph", GRAPH_LIST, ids=lambda graph: graph["id"])
 def test_graph(graph):
     builder = build(graph)
     inputs = [ARRAYS[key] for key in graph["inputs"]]
@@ -94,9 +82,7 @@ def check_gradients(op, inputs, recorded, how):
             np.testing.assert_allclose(gradient, ARRAYS[key], rtol=1e-4, atol=1e-5, err_msg=how, strict=True)
 
 
-@pytest.mark.parametrize(
-    "case", [c for c in CASES if "grad" in c and hasattr(ops, c["op"])], ids=lambda case: case["id"]
-)
+@pytest.mark.parametrize("case", [c for c in CASES if "grad" in c], ids=lambda case: case["id"])
 def test_gradient_of_case(case):
     op = getattr(ops, case["op"])(**case["params"])
     inputs = [ARRAYS[key] for key in case["inputs"]]
@@ -104,9 +90,7 @@ def test_gradient_of_case(case):
         check_gradients(compile_op(op, len(inputs), level), inputs, case["grad"], f"at level {level}")
 
 
-@pytest.mark.parametrize(
-    "graph", [g for g in GRAPH_LIST if "grad" in g and can_build(g)], ids=lambda graph: graph["id"]
-)
+@pytest.mark.parametrize("graph", [g for g in GRAPH_LIST if "grad" in g], ids=lambda graph: graph["id"])
 def test_gradient_of_graph(graph):
     builder = build(graph)
     inputs = [ARRAYS[key] for key in graph["inputs"]]

@@ -13,6 +13,7 @@ from megaops import ops
 from megaops._opdef import ConvolutionBackwardFilter
 from megaops.compiler import pipeline
 from tests import image_references as references
+from tests.native.harness import fenced
 from tests.support import ISAS, compile_op, using_isa
 
 # Groups, and the inputs and outputs of each: gathered and in place, several parts and panels, and depthwise.
@@ -99,6 +100,36 @@ def test_pooling_and_its_gradient_match_torch(isa, mode):
             found, pullback = megaops.vjp(op, x)
             assert_allclose(found, y, atol=1e-14, err_msg=repr(op), strict=True)
             assert_allclose(pullback(dy)[0], dx, atol=1e-14, err_msg=repr(op), strict=True)
+
+
+@pytest.mark.parametrize("mode", ops.Pooling.Mode.__members__)
+def test_pooling_with_wide_padding_and_to_any_size(mode, level):
+    rng = np.random.default_rng(level)
+    for _ in range(8):
+        window, stride = rng.integers(1, [[20], [5]], (2, 2))
+        pad = rng.integers(0, window)
+        size = np.maximum(window - 2 * pad, 1) + rng.integers(0, 9, 2)
+        x = whole_numbers(rng, (2, rng.choice([1, 9]), *size), "float64")
+        for op, reference in [
+            (ops.Pooling(mode, **pairs(window=window, stride=stride, pad=pad)), references.pooling),
+            (
+                ops.AdaptivePooling(mode, shape=rng.integers(1, size + 1).tolist()),
+                references.adaptive_pooling,
+            ),
+        ]:
+            assert_array_equal(compile_op(op, 1, level)(x), reference(op, x), repr(op), strict=True)
+
+
+@pytest.mark.parametrize("isa", ISAS)
+@pytest.mark.parametrize("at_end", [False, True])
+@pytest.mark.parametrize(
+    "w_shape", [(1, 19, 3, 3, 2), (1, 19, 3, 3, 17), (11, 1, 1, 1, 1), (11, 1, 3, 3, 1)], ids=str
+)
+def test_nothing_is_read_beyond_an_input(isa, at_end, w_shape):
+    rng, op = np.random.default_rng(0), ops.Convolution(pad_h=3, pad_w=3, sparse="group", format="NHWC")
+    x, w = (whole_numbers(rng, shape) for shape in ((2, 4, 5, w_shape[0] * w_shape[4]), w_shape))
+    with using_isa(isa):
+        assert_array_equal(op(fenced(x, 0, at_end), fenced(w, 1, at_end)), references.convolution(op, x, w))
 
 
 @pytest.mark.parametrize("batch", [1, 3, 16])
@@ -209,6 +240,5 @@ def test_one_image_is_shared_by_threads_and_stays_channels_last(size, channels):
         return x
 
     _, kernels = compiled(layers, np.ones((1, channels, size, size), "float32"))
-    first, second = kernels[1:3]
-    for kernel in (first, second):
+    for kernel in kernels[1:3]:
         assert kernel.tile_count >= 4 and [task.routine is None for task in kernel.tasks] == [False, True]

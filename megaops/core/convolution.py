@@ -36,7 +36,7 @@ _NARROW_GROUP = 4
 class Slide(NamedTuple):
     """Along one axis, tap `k` of window `i` is at `start + i * stride + k * dilation`."""
 
-    count: int
+    windows: int
     start: int
     stride: int
     dilation: int
@@ -74,12 +74,12 @@ def convolve(x: Node, w: Node, slides: Sequence[Slide], keep_layout: bool = Fals
     """
     *batch, height, width, groups, inputs = x.shape
     (outputs, taps_h, taps_w, _), (down, across) = w.shape[-4:], slides
-    shape = (*batch, down.count, across.count, groups, outputs)
+    shape = (*batch, down.windows, across.windows, groups, outputs)
     check_shape(shape)
     if 0 in shape + x.shape + w.shape:
         return full(shape, 0, x.dtype)
-    lengths = (height, width, groups, inputs, outputs, taps_h, taps_w, down.count, across.count)
-    starts = [const(slide.start + slide.stride * np.arange(slide.count, dtype=INT64)) for slide in slides]
+    lengths = (height, width, groups, inputs, outputs, taps_h, taps_w, down.windows, across.windows)
+    starts = [const(slide.start + slide.stride * np.arange(slide.windows, dtype=INT64)) for slide in slides]
     # The image's own lengths are among the routine's, but add no work.
     cost = x.dtype.itemsize / 12 / (height * width)
     if _is_depthwise(groups, outputs):

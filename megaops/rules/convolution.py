@@ -56,7 +56,7 @@ def _slides(op: AnyConvolution, size: Shape, taps: Shape) -> list[Slide]:
 
 
 def _check_gradient(dy: Node, x_shape: Shape, slides: list[Slide]) -> None:
-    wanted = (x_shape[0], slides[0].count, slides[1].count)
+    wanted = (x_shape[0], slides[0].windows, slides[1].windows)
     if core.unify(dy.shape[:3], wanted) is None:
         raise ValueError(
             f"images of (batch, height, width) {x_shape[:3]} give {wanted}, but dy has {dy.shape[:3]}"
@@ -72,7 +72,7 @@ def convolution(op: Convolution, context: Context, x: Node, w: Node) -> Node:
     if is_concrete(x.shape + w.shape):
         y = convolve(x, w, slides)
     else:
-        y = core.placeholder((x.shape[0], slides[0].count, slides[1].count, groups, outputs), x.dtype)
+        y = core.placeholder((x.shape[0], slides[0].windows, slides[1].windows, groups, outputs), x.dtype)
     return core.cast(_ungrouped(op, y), dtype)
 
 
