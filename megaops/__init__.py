@@ -16,11 +16,14 @@ from megaops.trace.static_function import to_static
 
 if TYPE_CHECKING:
     from megaops import primitive
+    from megaops.files.errors import FormatError
+    from megaops.files.saving import load, save
     from megaops.reports.report import explain, profile
 
 __version__ = "0.1.0"
 __all__ = [
     "CompNode",
+    "FormatError",
     "InputSpec",
     "TraceError",
     "apply",
@@ -31,10 +34,12 @@ __all__ = [
     "hessian",
     "jacobian",
     "jvp",
+    "load",
     "ops",
     "primitive",
     "profile",
     "py_func",
+    "save",
     "set_num_threads",
     "stop_gradient",
     "to_static",
@@ -45,6 +50,9 @@ __all__ = [
 # Most programs need none of these, so they are imported when they are first used.
 _LAZY_MODULES = ("primitive",)
 _LAZY_NAMES = {
+    "FormatError": "files.errors",
+    "load": "files.saving",
+    "save": "files.saving",
     "explain": "reports.report",
     "profile": "reports.report",
 }

@@ -74,7 +74,7 @@ class _Derivative:
         return ((value, evaluation.aux) if self.has_aux else value), derivative
 
 
-def _innermost(function: Any) -> Any:
+def innermost(function: Any) -> Any:
     """What is left without the static functions and transformations around it. A method stays as it is."""
     while isinstance(function, _Derivative) or (
         isinstance(function, StaticFunction) and function._instance_ref is None
@@ -117,7 +117,7 @@ _make_once = functools.lru_cache(_MAX_REMEMBERED)(_make)
 def _transform(kind: str, function: Any, argnums: Any, has_aux: bool) -> StaticFunction:
     """`grad(f)(x)` in a loop compiles once. Closures and methods may hold much, and are not remembered."""
     _check_callable(function)
-    plain = _innermost(function)
+    plain = innermost(function)
     lasting = type(plain) is types.FunctionType and not plain.__closure__ and active_recorder() is None
     return (_make_once if lasting else _make)(kind, function, check_argnums(argnums), bool(has_aux))
 
@@ -180,7 +180,7 @@ def _identity_of(function: Any) -> Any:
 
 
 def _call_static(body: Callable[..., Any], fn: Any, has_aux: bool, *args: Any) -> Any:
-    plain = _innermost(fn.func if type(fn) is functools.partial else fn)
+    plain = innermost(fn.func if type(fn) is functools.partial else fn)
     return _static_for(body, _identity_of(plain), _module_of(fn), _level_of(fn), bool(has_aux))(fn, *args)
 
 

@@ -60,7 +60,7 @@ def freeze_constant(value: Any, dtype: Any = None) -> Any:
     return array
 
 
-def _same_constant(a: Any, b: Any) -> bool:
+def same_constant(a: Any, b: Any) -> bool:
     """Compares bits, so that NaN equals itself and 0.0 differs from -0.0."""
     if a is b or type(a) is not type(b):
         return a is b
@@ -137,7 +137,7 @@ class Subgraph:
             isinstance(other, Subgraph)
             and len(self.constants) == len(other.constants)
             and self._structure() == other._structure()
-            and all(map(_same_constant, self.constants, other.constants))
+            and all(map(same_constant, self.constants, other.constants))
         )
 
     def __hash__(self) -> int:

@@ -3,13 +3,9 @@
 from __future__ import annotations
 
 import operator
-from typing import Any
+from typing import Any, SupportsIndex
 
-import numpy as np
-
-from megaops.graph.subgraph import GraphHolder, Step, Subgraph
-
-_PICKLE_VERSION = 1
+from megaops.graph.subgraph import GraphHolder, Subgraph
 
 
 def check_level(level: Any) -> int:
@@ -65,19 +61,10 @@ class _GraphOp(GraphHolder):
         _GraphOp.__init__(clone, self._graph, self._level, self.scope)
         return clone
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        graph = self._graph
-        state = {
-            "name": graph.name,
-            "input_count": graph.input_count,
-            "constants": graph.constants,
-            "steps": [(step.op, step.inputs, step.outputs) for step in graph.steps],
-            "outputs": graph.outputs,
-            "has_grad": graph.has_grad,
-            "level": self._level if isinstance(self, CompiledOp) else None,
-            "scope": self.scope,
-        }
-        return _restore, (_PICKLE_VERSION, state)
+    def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Any, ...]:
+        from megaops.files.pickles import reduce
+
+        return reduce(self, operator.index(protocol))
 
 
 class SubgraphOp(_GraphOp):
@@ -102,25 +89,3 @@ class CompiledOp(_GraphOp):
     @property
     def gopt_level(self) -> int:
         return self._level
-
-
-# Pickles refer to this function by name, so it stays here.
-def _restore(version: int, state: dict[str, Any]) -> SubgraphOp | CompiledOp:
-    if version > _PICKLE_VERSION:
-        raise ValueError(f"this op was pickled by a newer megaops (format {version}); upgrade to load it")
-    constants = [
-        np.asarray(value, value.dtype.newbyteorder("="), order="C")
-        if isinstance(value, np.ndarray)
-        else value
-        for value in state["constants"]
-    ]
-    for value in constants:
-        if isinstance(value, np.ndarray):
-            value.flags.writeable = False
-    steps = [Step(*step) for step in state["steps"]]
-    graph = Subgraph(
-        state["name"], state["input_count"], constants, steps, state["outputs"], state["has_grad"]
-    )
-    if state["level"] is None:
-        return SubgraphOp(graph, scope=state["scope"])
-    return CompiledOp(graph, state["level"], scope=state["scope"])

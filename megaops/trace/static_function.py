@@ -41,6 +41,7 @@ class ConcreteProgram:
     """
 
     def __init__(self, trace: Trace, instance: Any) -> None:
+        self._trace = trace
         self.op: CompiledOp = trace.op
         self.inputs, self.outputs = list(trace.inputs), list(trace.outputs)
         self.parameters: dict[str, Array] = {}

@@ -28,6 +28,8 @@ from megaops.trace.results import Results, Template
 from megaops.trace.unchanged import checking_attributes
 from megaops.trace.unread import Unread, WasRead
 
+IS_CONTIGUOUS = operator.attrgetter("flags.c_contiguous")
+
 
 class Call(NamedTuple):
     """A call with its arguments in their positions. `instance` is None unless it is a method's."""
@@ -48,6 +50,11 @@ class Trace(NamedTuple):
     specs: Mapping[Path, Any]
     guards: Guards
     specialiser: Specialiser
+    # For saving: the register of each input, which inputs are written, and what the call builds.
+    registers: tuple[int, ...]
+    written: tuple[int, ...]
+    template: Template
+    assignments: tuple[tuple[int, str, Template], ...]
 
 
 class _NumbersVary(Exception):
@@ -86,9 +93,7 @@ def _guard_writes(outside: Outside, written: Sequence[Input]) -> None:
     if outside.recorder.assumes_layout and outside.recorder.has_writes:
         for given in arrays:
             if given.traced._layout == CONTIGUOUS:
-                guards.expect_is(
-                    guards.call(operator.attrgetter("flags.c_contiguous"), given.source.register), True
-                )
+                guards.expect_is(guards.call(IS_CONTIGUOUS, given.source.register), True)
 
 
 def _build_graph(name: str, outside: Outside, outputs: Sequence[Variable]) -> tuple[Subgraph, list[Input]]:
@@ -162,6 +167,7 @@ def _make_entry(name: str, outside: Outside, effects: _Effects, level: int) -> _
     runner = checking_attributes(_native.Runner(specialiser), outside.handlers)
 
     arrays = [given.source for given in inputs if given.is_array] + outside.inputs.constant_arrays
+    registers = tuple(given.source.register for given in inputs)
     trace = Trace(
         op,
         [given.spec for given in inputs],
@@ -175,8 +181,11 @@ def _make_entry(name: str, outside: Outside, effects: _Effects, level: int) -> _
         outside.specs,
         outside.guards,
         specialiser,
+        registers,
+        tuple(writes),
+        effects.template,
+        effects.assignments,
     )
-    registers = tuple(given.source.register for given in inputs)
     run_converted = functools.partial(_run_converted, runner, writes)
     guards = outside.guards.finish()
     return _native.Entry(

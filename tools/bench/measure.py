@@ -15,7 +15,7 @@ from pathlib import Path
 from tools.bench.suites import Call, Case, load_suite
 
 # Seconds for the "first" call, a "steady" one and the first with a "new_shape";
-# and the first call's "peak" bytes.
+# and the first call's "peak" bytes, with their "peak_ratio" to the result's.
 Timing = dict[str, float]
 
 _ROOT = Path(__file__).resolve().parents[2]
@@ -58,6 +58,8 @@ def _measure(case: Case, call: Call) -> Timing:
     case.check(call())
     if case.resize is not None:
         timing["new_shape"] = _seconds_per_call(case.resize(), 1)
+    if case.result_bytes is not None:
+        timing["peak_ratio"] = timing["peak"] / case.result_bytes()
     return timing
 
 

@@ -50,6 +50,9 @@ def format_results(suite: str, engines: Sequence[str], results: Results, groups:
         rows = [[f"{suite}: new shape (peak memory)", *engines]]
         rows += [[case, *(_cost_cell(row.get(name)) for name in engines)] for case, row in results.items()]
         lines += ["", *_aligned(rows)]
+    for case, row in results.items():
+        if peaks := [f"{name} {row[name]['peak_ratio']:.2f}x" for name in row if "peak_ratio" in row[name]]:
+            lines.append(f"{case}: peak memory / result: {', '.join(peaks)}")
     return "\n".join(lines)
 
 

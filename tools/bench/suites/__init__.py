@@ -24,6 +24,8 @@ class Case(NamedTuple):
     group: str = ""
     # A call of the function that was just timed, on other lengths.
     resize: Callable[[], Call] | None = None
+    # The bytes that the result must hold, against which the peak memory is reported.
+    result_bytes: Callable[[], int] | None = None
 
 
 def suite_names() -> list[str]:

@@ -1,0 +1,94 @@
+"""Builds and checks the ops and graphs of a document's definitions."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from megaops._opdef import OpDef
+from megaops.core.evaluate import Array
+from megaops.files import values
+from megaops.files.checker import check_graph
+from megaops.files.errors import damaged, item, past_limit, reading, typed, unknown
+from megaops.files.names import find_by_import, needs_import
+from megaops.files.python_ops import decode_python_op, decode_signature
+from megaops.files.values import OP_TYPES, Extension, Json, look_up
+from megaops.graph.subgraph import MAX_STEPS, Step, Subgraph
+from megaops.graph.subgraph_op import CompiledOp, SubgraphOp
+
+
+class Reader:
+    def __init__(self, arrays: Sequence[Array], objects: Sequence[Any], allow_import: bool) -> None:
+        self._allow_import = allow_import
+        self._find = functools.partial(find_by_import, allowed=allow_import)
+        self._defined: list[OpDef | Subgraph] = []
+        self.tags: dict[str, Extension] = {
+            "array": lambda number, _: item(arrays, number, "array"),
+            "object": lambda number, _: item(objects, number, "object"),
+        }
+
+    def define(self, records: Json) -> None:
+        for number, record in enumerate(typed(records, list, "the definitions")):
+            with reading(f"definition {number}"):
+                is_graph = "subgraph" in typed(record, dict, "a definition")
+                self._defined.append(self._graph(record) if is_graph else self._op(record))
+
+    def op(self, number: Json) -> OpDef:
+        op = item(self._defined, number, "definition")
+        if isinstance(op, Subgraph):
+            raise damaged(f"definition {number} must be an op, not a graph")
+        return op
+
+    def constant(self, record: Json) -> Any:
+        value = values.decode(record, self.tags)
+        if isinstance(value, np.ndarray):
+            value.flags.writeable = False
+        return value
+
+    def _op(self, record: Json) -> OpDef:
+        op: OpDef
+        if "object" in record:
+            return values.decode(record, self.tags)
+        if "class" in record or "layer" in record:
+            op = self._python_op(record)
+        elif record["op"] in ("SubgraphOp", "CompiledOp"):
+            graph = typed(item(self._defined, record["graph"], "definition"), Subgraph, "an op's graph")
+            op = SubgraphOp(graph) if record["op"] == "SubgraphOp" else CompiledOp(graph, record["level"])
+        else:
+            kind, parameters = look_up(OP_TYPES, record["op"], "op"), record["parameters"]
+            if surplus := parameters.keys() - kind._fields:
+                raise unknown(f"parameter of {kind.__name__}", min(surplus))
+            op = kind(**{name: values.decode(value, self.tags) for name, value in parameters.items()})
+        op.scope = record.get("scope", "")
+        return op
+
+    def _python_op(self, record: Json) -> OpDef:
+        if not self._allow_import:
+            raise needs_import(str(record.get("layer") or ".".join(record["class"])))
+        tags: dict[str, Extension] = {
+            **self.tags,
+            "op": lambda number, _: self.op(number),
+            "import": lambda name, _: self._find(*name),
+            "signature": decode_signature,
+        }
+        return decode_python_op(record, functools.partial(values.decode, tags=tags), self._find)
+
+    def _graph(self, record: Json) -> Subgraph:
+        def listed(value: Json) -> tuple[Any, ...]:
+            return tuple(typed(value, list, "a part of a graph"))
+
+        name, input_count = typed(record["subgraph"], str, "a name"), typed(record["inputs"], int, "a count")
+        if max(input_count, len(record["steps"])) > MAX_STEPS:
+            raise past_limit(f"subgraph {name!r} has more than {MAX_STEPS} inputs or steps")
+        constants = [*map(self.constant, listed(record["constants"]))]
+        steps = [Step(self.op(op), listed(ins), listed(outs)) for op, ins, outs in listed(record["steps"])]
+        outputs, has_grad = listed(record["outputs"]), listed(record["has_grad"])
+        try:
+            graph = Subgraph(name, input_count, constants, steps, outputs, has_grad)
+        except ValueError as error:
+            raise past_limit(str(error)) from None
+        check_graph(graph)
+        return graph

@@ -1,0 +1,91 @@
+"""`save` and `load`."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import os
+import types
+from collections.abc import Iterator
+from typing import IO, Any, TypeAlias
+
+import megaops
+from megaops._opdef import OpDef
+from megaops.files import limits
+from megaops.files.archive import Archive, write_archive
+from megaops.files.atomic import replacing
+from megaops.files.capture import capture
+from megaops.files.documents import from_document, to_document
+from megaops.files.errors import FormatError
+from megaops.files.loaded_function import LoadedFunction, SavedFunction
+from megaops.files.values import as_text
+from megaops.files.writer import Writer
+from megaops.trace.recorder import active_recorder, refusal
+from megaops.trace.static_function import StaticFunction
+
+File: TypeAlias = str | bytes | os.PathLike[Any] | IO[bytes]
+_PATHS = (str, bytes, os.PathLike)
+
+
+def _check_file(path: Any, method: str) -> None:
+    if active_recorder() is not None:
+        raise refusal(f"a file would be {'read' if method == 'read' else 'written'} only while tracing")
+    if not isinstance(path, _PATHS) and (isinstance(path, io.TextIOBase) or not hasattr(path, method)):
+        raise TypeError(f"path must be a path or a binary file, not {type(path).__name__}")
+
+
+def _storable(subject: Any) -> OpDef | SavedFunction:
+    if isinstance(subject, OpDef):
+        return subject
+    if isinstance(subject, LoadedFunction):
+        return subject._as_saved()
+    if isinstance(subject, StaticFunction):
+        return capture(subject)
+    hint = "pass a function or a model through to_static first"
+    if isinstance(subject, types.MethodType) and isinstance(subject.__func__, StaticFunction):
+        hint = "give its class a __weakref__ slot"
+    raise TypeError(f"save takes an op or a static function, not {type(subject).__name__}; {hint}")
+
+
+def save(op_or_static_function: Any, path: File) -> None:
+    """Writes an op or a static function, with its arrays, to a path or a binary file.
+
+    A static function needs an input_spec, or exactly one trace. If saving to a path fails, the file that
+    was there stays whole.
+    """
+    subject = op_or_static_function
+    _check_file(path, "write")
+    writer = Writer(for_pickle=False)
+    document = to_document(_storable(subject), writer)
+    text = as_text({**document, "written_by": megaops.__version__}).encode()
+    try:
+        limits.check_document_size(len(text))
+        limits.check_structure(text)
+    except FormatError as error:
+        raise ValueError(f"{subject!r} could not be loaded again, as {error}") from None
+    with replacing(os.fsdecode(path)) if isinstance(path, _PATHS) else contextlib.nullcontext(path) as file:
+        write_archive(file, text, writer.arrays)
+
+
+@contextlib.contextmanager
+def open_archive(path: File) -> Iterator[Archive]:
+    _check_file(path, "read")
+    file: Any
+    with open(path, "rb") if isinstance(path, _PATHS) else contextlib.nullcontext(path) as file:
+        can_seek = hasattr(file, "seekable") and file.seekable()
+        try:
+            yield Archive(file if can_seek else io.BytesIO(file.read()))
+        except FormatError as error:
+            if isinstance(path, _PATHS):
+                error.args = (f"{os.fsdecode(path)}: {error}",)
+            raise
+
+
+def load(path: File, *, allow_import: bool = False) -> Any:
+    """Reads what `save` wrote: an op as an op, and a static function as a callable.
+
+    A file with Python ops loads only with `allow_import=True`, which runs the code that it names. A bad
+    file raises FormatError.
+    """
+    with open_archive(path) as archive:
+        return from_document(archive.document, archive.read_arrays(), (), allow_import)
