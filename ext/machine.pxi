@@ -34,7 +34,7 @@ def use_libmvec(bint wanted):
 
 
 def get_threads():
-    return thread_count
+    return usable_threads()
 
 
 def set_threads(int count):
@@ -42,6 +42,22 @@ def set_threads(int count):
     if not 1 <= count <= MO_MAX_THREADS:
         raise ValueError(f"the number of threads must be from 1 to {MO_MAX_THREADS}, not {count}")
     thread_count = count
+
+
+cdef extern from *:
+    "static _Thread_local int thread_cap;"
+    int thread_cap
+
+
+def cap_this_thread(int count):
+    """Limits the threads of the calls that this thread makes, or with 0 lifts the limit. Gives the last one."""
+    global thread_cap
+    previous, thread_cap = thread_cap, count
+    return previous
+
+
+cdef inline int usable_threads() noexcept:
+    return thread_cap if 0 < thread_cap < thread_count else thread_count
 
 
 def pooled_bytes():

@@ -94,7 +94,7 @@ cdef class Program:
         cdef Py_ssize_t i, slot_count = MO_SLOT_FIRST_ARRAY + self.input_count + self.output_count
         cdef MoCall call
         cdef int status
-        call.threads = thread_count if program.parallel else 1
+        call.threads = usable_threads() if program.parallel else 1
         if self.workers_may_raise and scipy_reports_errors():
             call.threads = 1
         call.host, call.host_state, call.polls = &python_host, NULL, not self.brief

@@ -15,6 +15,7 @@ from megaops.trace.recorder import TraceError
 from megaops.trace.static_function import to_static
 
 if TYPE_CHECKING:
+    from megaops import distributed as distributed
     from megaops import primitive
     from megaops.files.errors import FormatError
     from megaops.files.saving import load, save
@@ -48,7 +49,7 @@ __all__ = [
 ]
 
 # Most programs need none of these, so they are imported when they are first used.
-_LAZY_MODULES = ("primitive",)
+_LAZY_MODULES = ("distributed", "primitive")
 _LAZY_NAMES = {
     "FormatError": "files.errors",
     "load": "files.saving",

@@ -10,6 +10,7 @@ import numpy as np
 from megaops.core import Shape, unify
 from megaops.core.node import DType
 from megaops.graph.arrays import WEAK_TYPES, as_array
+from megaops.graph.lazy import is_dask_array, outline_of
 from megaops.trace.array import Traced, cast, is_python_number, lengths_of, variable_of, wrap
 from megaops.trace.objects import Handler
 from megaops.trace.recorder import active_recorder
@@ -30,9 +31,9 @@ def type_of(leaf: Any) -> LeafType | None:
     """For an array or a number, traced or real."""
     if type(leaf) is Traced:
         return LeafType(lengths_of(leaf), leaf.dtype, is_python_number(leaf))
-    if not is_numeric(leaf):
+    if not is_numeric(leaf) and not is_dask_array(leaf):
         return None
-    array = as_array(leaf)
+    array = as_array(outline_of(leaf))
     return LeafType(array.shape, array.dtype.newbyteorder("="), is_python_number(leaf))
 
 
@@ -105,4 +106,6 @@ def _checked(leaf: Any, wanted: LeafType, name: str) -> Any:
         raise ValueError(f"{name} must have shape {wanted.shape}, not {found.shape}")
     if found.dtype != wanted.dtype and (found.dtype.kind == "c" or not (found.weak or wanted.weak)):
         raise TypeError(f"{name} must be {wanted.dtype}, not {found.dtype}")
+    if is_dask_array(leaf):
+        return leaf.astype(wanted.dtype)
     return cast(leaf, wanted.dtype) if type(leaf) is Traced else np.asarray(leaf, wanted.dtype)

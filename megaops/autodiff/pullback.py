@@ -11,11 +11,12 @@ from megaops._opdef import GetVarShape, apply
 from megaops.autodiff.evaluation import Evaluation
 from megaops.autodiff.nesting import Nesting
 from megaops.core import placeholder
+from megaops.graph.lazy import is_dask_array
 from megaops.graph.subgraph import Step, Subgraph
 from megaops.graph.subgraph_op import CompiledOp
 from megaops.rules import rule_for
 from megaops.trace.array import Traced, lengths_of, variable_of, wrap
-from megaops.trace.recorder import current_recorder
+from megaops.trace.recorder import active_recorder, current_recorder
 
 
 class Backward:
@@ -82,5 +83,11 @@ class Pullback:
             np.broadcast_to(np.zeros((), wanted.dtype), wanted.shape) if gradient is None else gradient
             for gradient, wanted in zip(given, types, strict=True)
         ]
-        found = apply(self._backward.op, *self._residuals, *seeds)
+        op, operands = self._backward.op, (*self._residuals, *seeds)
+        if any(map(is_dask_array, operands)) and active_recorder() is None:
+            from megaops.distributed.calls import LazyCall
+
+            lazy = LazyCall(op, len(op._graph.outputs), [None] * len(operands))
+            return self._backward.arguments.fill(lazy(operands))
+        found = apply(op, *operands)
         return self._backward.arguments.fill(x if x.ndim else x[()] for x in found)

@@ -21,7 +21,7 @@ from megaops.files.values import Json
 from megaops.graph.input_spec import InputSpec
 from megaops.trace.function_spec import as_specified, describe
 from megaops.trace.guards import INSTANCE, KEYWORDS, POSITIONAL
-from megaops.trace.inputs import can_be_input
+from megaops.trace.inputs import as_plain, can_be_input
 from megaops.trace.results import Template
 from megaops.trace.tracing import IS_CONTIGUOUS, Trace
 from megaops.trace.trees import attribute_branches, branches, slots_of
@@ -48,7 +48,7 @@ def registers_tested(guard: Guard) -> tuple[int, ...]:
 
 def _makes_an_array(guard: Guard) -> bool:
     function = guard[3].func if type(guard[3]) is functools.partial else guard[3]
-    return guard[0] == GuardCode.FETCH_CALL and (function is np.asarray or function is as_specified)
+    return guard[0] == GuardCode.FETCH_CALL and (function is as_plain or function is as_specified)
 
 
 def _registers_in(template: Template) -> list[int]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import operator
 from collections.abc import Iterable
 from typing import Any
@@ -11,6 +12,7 @@ import numpy as np
 from megaops.core.dims import check_shape
 from megaops.core.node import DType, supported_dtype
 from megaops.graph.arrays import as_array
+from megaops.graph.lazy import outline_of
 
 
 def _length(value: Any) -> int | None:
@@ -29,6 +31,7 @@ class InputSpec:
 
     __slots__ = ("_fields",)
     __module__ = "megaops"
+    _is_distributed = False
 
     def __init__(
         self,
@@ -66,7 +69,7 @@ class InputSpec:
     @classmethod
     def from_numpy(cls, array: Any, name: str | None = None) -> InputSpec:
         """The spec of exactly this array."""
-        array = as_array(array)
+        array = as_array(outline_of(array))
         return cls(array.shape, array.dtype, name)
 
     def batch(self, n: int | None) -> InputSpec:
@@ -78,6 +81,11 @@ class InputSpec:
         if not self.shape:
             raise ValueError("a spec of shape () has no axis to remove")
         return InputSpec(self.shape[1:], *self._fields[1:])
+
+    def _named(self, name: str) -> InputSpec:
+        spec = copy.copy(self)
+        spec._fields = (self.shape, self.dtype, name, self.stop_gradient)
+        return spec
 
     def __eq__(self, other: object) -> bool:
         return self._fields == other._fields if isinstance(other, InputSpec) else NotImplemented

@@ -14,8 +14,8 @@ from megaops.core.node import BOOL, FLOAT32, DType
 from megaops.rules.promotion import FLOAT16, INT32, promote_to_float, real_float, widened
 from megaops.rules.registry import Context, rule
 
-_EVERY_AXIS = 2147483647
-_FOLDS: dict[str, np.ufunc] = {"SUM": np.add, "PRODUCT": np.multiply, "MIN": np.minimum, "MAX": np.maximum}
+EVERY_AXIS = 2147483647
+FOLDS: dict[str, np.ufunc] = {"SUM": np.add, "PRODUCT": np.multiply, "MIN": np.minimum, "MAX": np.maximum}
 _FLOAT_OUTPUTS = {"FLOAT_IO16xC32": FLOAT16, "FLOAT_O32xC32": FLOAT32, "FLOAT_O16xC32": FLOAT16}
 
 
@@ -23,7 +23,7 @@ def _mean(x: Node, axes: Sequence[int]) -> Node:
     return core.reduce(np.add, x, axes) / core.size_of(x.shape[axis] for axis in axes)
 
 
-def _reduction_dtypes(op: Reduce, x: Node) -> tuple[DType, DType]:
+def reduction_dtypes(op: Reduce, x: Node) -> tuple[DType, DType]:
     """The dtype to compute in, and that of the result."""
     mode, data_type = op.mode.name, op.data_type.name
     if data_type in _FLOAT_OUTPUTS:
@@ -39,13 +39,13 @@ def _reduction_dtypes(op: Reduce, x: Node) -> tuple[DType, DType]:
 
 def _fold(op: Reduce, x: Node, axes: Sequence[int]) -> Node:
     mode = op.mode.name
-    working, dtype = _reduction_dtypes(op, x)
+    working, dtype = reduction_dtypes(op, x)
     x = core.cast(x, working)
     if mode == "MEAN":
         return core.cast(_mean(x, axes), dtype)
     if mode == "SUM_SQR":
         return core.cast(core.reduce(np.add, x * x, axes), dtype)
-    return core.cast(core.reduce(_FOLDS[mode], x, axes), dtype)
+    return core.cast(core.reduce(FOLDS[mode], x, axes), dtype)
 
 
 def _fold_to_shape(op: Reduce, x: Node, shape: Shape) -> Node:
@@ -62,7 +62,7 @@ def _fold_to_shape(op: Reduce, x: Node, shape: Shape) -> Node:
 @rule(Reduce, inputs=(1, 2))
 def reduce(op: Reduce, context: Context, x: Node, shape: Node | None = None) -> Node:
     x = core.strong(x)
-    if op.axis == _EVERY_AXIS:
+    if op.axis == EVERY_AXIS:
         return _fold_to_shape(op, x, () if shape is None else context.integers(shape))
     if shape is not None:
         raise ValueError(f"takes an axis or a target shape, but got both axis {op.axis} and a shape")

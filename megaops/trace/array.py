@@ -22,7 +22,7 @@ from megaops.core.dims import is_concrete
 from megaops.core.evaluate import Array
 from megaops.core.node import INT64, DType
 from megaops.graph.arrays import WEAK_TYPES, as_array
-from megaops.trace.recorder import Variable, active_recorder, current_recorder, escaped, refusal
+from megaops.trace.recorder import Variable, active_recorder, current_recorder, escaped, refusal, refuse_lazy
 
 # What is known of how NumPy would lay an array out, which decides whether its reshape is a view.
 CONTIGUOUS, IN_C_ORDER, ANY_ORDER = range(3)
@@ -201,6 +201,7 @@ def lift(value: Any) -> Traced:
             return value
         return Traced(Memory(variable_of(cast(value, value.dtype))))
     if not holds_traced(value):
+        refuse_lazy(value)
         return wrap_known(np.array(as_array(value)))
     items = [lift(item) for item in value]
     dtype = np.result_type(*(item.dtype for item in items))

@@ -14,6 +14,7 @@ import numpy as np
 from megaops._native import MISSING
 from megaops.graph.arrays import WEAK_TYPES, as_array
 from megaops.graph.input_spec import InputSpec
+from megaops.graph.lazy import is_dask_array, outline_of
 from megaops.trace.trees import branches, leaves, map_leaves, map_with_paths
 
 Path: TypeAlias = tuple[Any, ...]
@@ -34,7 +35,7 @@ def as_specified(value: Any, dtype: Any) -> Any:
     """The array for a value that is passed for a spec. A Python number takes the spec's dtype if it can."""
     if type(value) in WEAK_TYPES and np.result_type(value, dtype) == dtype:
         return np.asarray(value, dtype)
-    return np.asarray(value) if isinstance(value, np.ndarray) else as_array(value)
+    return np.asarray(value) if isinstance(value, np.ndarray) else as_array(outline_of(value))
 
 
 def check_against(spec: InputSpec, value: Any, path: Path) -> None:
@@ -148,10 +149,10 @@ class FunctionSpec:
 
         def to_spec(path: Path, value: Any) -> Any:
             spec = specs[path] if isinstance(specs.get(path), InputSpec) else value
-            if isinstance(spec, (np.ndarray, np.generic)):
+            if isinstance(spec, (np.ndarray, np.generic)) or is_dask_array(spec):
                 spec = InputSpec.from_numpy(spec)
             if not isinstance(spec, InputSpec):
                 return value
-            return InputSpec(spec.shape, spec.dtype, spec.name or name_of(path), spec.stop_gradient)
+            return spec._named(spec.name or name_of(path))
 
         return self.map_arguments(to_spec, args, kwargs)

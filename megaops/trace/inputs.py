@@ -14,6 +14,7 @@ from megaops._opdef import StopGradient
 from megaops.core.node import supported_dtype
 from megaops.graph.arrays import WEAK_TYPES, as_array
 from megaops.graph.input_spec import InputSpec
+from megaops.graph.lazy import is_dask_array, outline_of
 from megaops.trace.array import ANY_ORDER, CONTIGUOUS, Memory, Traced, wrap_known
 from megaops.trace.function_spec import as_specified, name_of
 from megaops.trace.guards import Guards, Source, fits_in_a_graph
@@ -60,12 +61,19 @@ def _is_constant(array: Any) -> bool:
     return type(array) is np.ndarray and not array.flags.writeable and array.flags.owndata
 
 
+def as_plain(value: Any) -> Any:
+    """An object that held a NumPy array when it was traced may hold a Dask array in a later call."""
+    return np.asarray(outline_of(value))
+
+
 class Inputs:
     def __init__(self, recorder: Recorder, guards: Guards) -> None:
         self._recorder, self._guards = recorder, guards
         self._inputs: list[Input] = []
         self._specified: list[tuple[Source, InputSpec, Traced]] = []
         self.constant_arrays: list[Source] = []
+        # Whether one is a Dask array, or has a distributed spec, so that the call gives Dask arrays.
+        self.are_lazy = False
 
     def __iter__(self) -> Iterator[Input]:
         return iter(self._inputs)
@@ -84,8 +92,8 @@ class Inputs:
             return self._constant(source)
         try:
             if type(source.value) is not np.ndarray:
-                as_array(source.value)  # it refuses the subclasses that behave differently
-            source = self._converted(source, np.asarray)
+                as_array(outline_of(source.value))  # it refuses the subclasses that behave differently
+            source = self._converted(source, as_plain)
             dtype = supported_dtype(source.value.dtype.newbyteorder("="))
         except TypeError as error:
             raise refusal(f"`{source.name}`: {error}") from None
@@ -123,15 +131,17 @@ class Inputs:
         if type(source.value) is np.ndarray:
             return source
         self._guards.expect_type(source.register, type(source.value))
-        return source.converted(convert, self._guards)
+        return source if is_dask_array(source.value) else source.converted(convert, self._guards)
 
     def _array(self, source: Source, spec: InputSpec) -> Traced:
-        self._guards.expect_array(source.register, spec.dtype, spec.shape)
+        is_dask = is_dask_array(source.value)
+        self.are_lazy |= is_dask or spec._is_distributed
+        typed = self._guards.call(outline_of, source.register) if is_dask else source.register
+        self._guards.expect_array(typed, spec.dtype, spec.shape)
         if source.from_call:
             self._guards.note_distinct(source)
-        traced = self._add(
-            source, spec, np.ndarray, CONTIGUOUS if source.value.flags.c_contiguous else ANY_ORDER
-        )
+        layout = CONTIGUOUS if is_dask or source.value.flags.c_contiguous else ANY_ORDER
+        traced = self._add(source, spec, np.ndarray, layout)
         if not source.may_be_written:
             traced._memory.refusal_to_write = (
                 f"`{source.name}` is a global or closure variable, which a static function cannot write to; "
@@ -146,6 +156,5 @@ class Inputs:
         seen = self._recorder.emit(StopGradient(), [variable])[0] if spec.stop_gradient else variable
         traced = Traced(Memory(seen), kind, layout)
         name = spec.name or (name_of(source.path) if source.path else source.name.removeprefix("self."))
-        named = InputSpec(spec.shape, spec.dtype, name, spec.stop_gradient)
-        self._inputs.append(Input(source, named, variable, traced))
+        self._inputs.append(Input(source, spec._named(name), variable, traced))
         return traced

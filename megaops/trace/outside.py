@@ -27,6 +27,7 @@ from megaops._native import MISSING, Dispatcher
 from megaops._opdef import OpDef, PyOpBase
 from megaops.callbacks.layer import Layer
 from megaops.graph.input_spec import InputSpec
+from megaops.graph.lazy import is_dask_array
 from megaops.trace import randomness
 from megaops.trace.array import Memory, Traced
 from megaops.trace.callbacks import RealValues
@@ -114,7 +115,7 @@ class Outside:
         self.constant_numbers: set[str] = set()
         self.functions = FunctionCopies(self)
         self.real_values = RealValues(self)
-        self._generators = randomness.GlobalGenerators()
+        self.generators = randomness.GlobalGenerators()
         self._seen: dict[int, tuple[Source, Any]] = {}
         self._contents: dict[int, Any] = {}
         self._depth = 0
@@ -227,7 +228,7 @@ class Outside:
 
     def _new_stand_in(self, source: Source) -> Any:
         value, kind = source.value, type(source.value)
-        if isinstance(value, np.ndarray):
+        if isinstance(value, np.ndarray) or is_dask_array(value):
             return self.inputs.array(source)
         if kind is types.FunctionType and type(value.__globals__) is not Globals and self.is_users(value):
             return self.functions.copy(source)
@@ -361,7 +362,7 @@ class Outside:
     def refuse_changes(self) -> None:
         """Raises if the function changed something that no stand-in could stop it from changing."""
         self.functions.refuse_changes()
-        self._generators.refuse_draws(self.first_line)
+        self.generators.refuse_draws(self.first_line)
         for handler in self.handlers:
             handler.collect()
         for container in self._contents.values():

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import sys
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from megaops.trace.dispatch import made_real
@@ -62,6 +64,10 @@ def _state_of(generator: Any) -> Any:
     return pickle.dumps(generator.get_state(legacy=False))
 
 
+class SomeThreadDrew(Exception):
+    """The draw may have been another thread's, such as Dask's event loop. Tracing under watch will tell."""
+
+
 class GlobalGenerators:
     """Libraries draw from these out of any stand-in's sight, so their states are compared instead."""
 
@@ -69,7 +75,27 @@ class GlobalGenerators:
         modules = {name: sys.modules[name] for name in ("random", "numpy.random") if name in sys.modules}
         self._before = [(name, module, _state_of(module)) for name, module in modules.items()]
 
+    @contextlib.contextmanager
+    def watching(self) -> Iterator[None]:
+        """Sees this thread's own draws from `random`, at the price of slowing every call."""
+        shared = sys.modules["random"].random.__self__
+
+        def on_event(frame: Any, event: str, function: Any) -> None:
+            in_module = event == "call" and frame.f_globals.get("__name__") == "random"
+            is_native = event == "c_call" and getattr(function, "__self__", None) is shared
+            if is_native or (in_module and frame.f_locals.get("self") is shared):
+                refusal(f"something drew from `random`: {_FROZEN}")  # which fails the trace when it ends
+
+        self._before = [entry for entry in self._before if entry[0] != "random"]
+        sys.setprofile(on_event)
+        try:
+            yield
+        finally:
+            sys.setprofile(None)
+
     def refuse_draws(self, line: tuple[str, int] | None) -> None:
         for name, module, state in self._before:
             if _state_of(module) != state:
+                if name == "random" and threading.active_count() > 1 and sys.getprofile() is None:
+                    raise SomeThreadDrew
                 raise refusal(f"something drew from `{name}`: {_FROZEN}", line)

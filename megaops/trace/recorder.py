@@ -19,6 +19,7 @@ from megaops.compiler.lower import BAD_INPUT, with_origin
 from megaops.core import Node
 from megaops.core.evaluate import Array
 from megaops.graph.input_spec import InputSpec
+from megaops.graph.lazy import is_lazy
 from megaops.graph.subgraph import (
     MAX_STEPS,
     Step,
@@ -61,6 +62,14 @@ def refusal(message: str, line: tuple[str, int] | None = None) -> TraceError:
     return error
 
 
+def refuse_lazy(value: Any) -> None:
+    if is_lazy(value):
+        raise refusal(
+            f"a lazy {type(value).__name__} that a library made during the trace would have to be computed "
+            "whole by Dask; make it outside the static function and pass it in"
+        )
+
+
 class Variable:
     """A value in the graph. `node` has its type and, for small integers, how to work it out."""
 
@@ -100,6 +109,7 @@ class Recorder:
         if type(value) in (int, float, complex):
             key: Any = (type(value), repr(value))
         else:
+            refuse_lazy(value)
             if not (frozen and value.flags.c_contiguous and value.flags.aligned and value.dtype.isnative):
                 value = freeze_constant(value)
             if value.nbytes > _SMALL_CONSTANT_BYTES:

@@ -67,7 +67,7 @@ class Results:
             self._positions[id(value)] = (value, len(self.outputs))
             self.outputs.append(variable_of(value))
         _, position = self._positions[id(value)]
-        if value._kind is np.ndarray and (as_is or lengths_of(value)):
+        if self.outside.inputs.are_lazy or (value._kind is np.ndarray and (as_is or lengths_of(value))):
             return BuildCode.BUILD_OUTPUT, position
         return (BuildCode.BUILD_NUMBER if is_python_number(value) else BuildCode.BUILD_SCALAR), position
 

@@ -19,6 +19,7 @@ import numpy as np
 from megaops._native import MISSING, Dispatcher, Entry
 from megaops.core.evaluate import Array
 from megaops.graph.input_spec import InputSpec
+from megaops.graph.lazy import outline
 from megaops.graph.subgraph_op import CompiledOp, check_level
 from megaops.trace.bytecode import loads_to_call
 from megaops.trace.function_spec import FunctionSpec, Path
@@ -31,6 +32,7 @@ from megaops.trace.trees import leaves
 _TRACES_BEFORE_WARNING = 8
 # Another thread may change what a function reads between its trace and its run.
 _ATTEMPTS = 4
+_TWIN = "._twin"
 
 
 class ConcreteProgram:
@@ -93,16 +95,23 @@ class StaticFunction(Dispatcher):
         return f"<static function {getattr(self._function, '__qualname__', self._function)}>"
 
     def __reduce__(self) -> Any:
-        name = getattr(self._function, "__qualname__", "")
-        published: Any = sys.modules.get(self.__module__)
-        for part in name.split("."):
-            published = getattr(published, part, None)
+        published = _published_as(self._function)
         if published is self:
-            return name
+            if not isinstance(self._function, types.FunctionType):
+                return self._function.__qualname__
+            return _from_twin, (self._twin, self.function_spec.input_spec, self._level)
         # Where a decorator has taken the function's name, pickle can find it only by way of that.
         decorated = isinstance(published, StaticFunction) and published._function is self._function
         function = published if decorated else self._function
         return _with_instance, (function, self.function_spec.input_spec, self._level, self._get_instance())
+
+    @functools.cached_property
+    def _twin(self) -> Callable[..., Any]:
+        """The function under a name of its own, since the decorator has taken the real one.
+
+        pickle stores that name. cloudpickle stores the code where another process could not import it.
+        """
+        return _renamed(self._function, f"{self._function.__qualname__}{_TWIN}")
 
     @property
     def code(self) -> str:
@@ -127,10 +136,11 @@ class StaticFunction(Dispatcher):
             if not isinstance(value, InputSpec):
                 return value
             if not isinstance(specs.get(path), InputSpec):
-                specs[path] = value
-            return samples.setdefault(
-                value.name or path, np.empty([1 if n is None else n for n in value.shape], value.dtype)
-            )
+                # The trace will serve later calls too, and those on NumPy arrays must not turn lazy.
+                specs[path] = InputSpec(value.shape, value.dtype, value.name, value.stop_gradient)
+            make = outline if value._is_distributed else np.empty
+            shape = tuple(1 if n is None else n for n in value.shape)
+            return samples.setdefault(value.name or path, make(shape, value.dtype))
 
         if any(isinstance(leaf, InputSpec) for leaf in leaves((args, kwargs))):
             args, kwargs = spec.map_arguments(sample, args, kwargs)
@@ -203,6 +213,33 @@ class StaticFunction(Dispatcher):
                 message = f"{self!r} keeps being traced again, because {trace.guards.explain(position)}"
                 warnings.warn(message, RuntimeWarning, stacklevel=3)
             return entry
+
+
+def _published_as(function: Any) -> Any:
+    """What the function's module has under its name."""
+    published: Any = sys.modules.get(getattr(function, "__module__", ""))
+    for part in getattr(function, "__qualname__", "").split("."):
+        published = getattr(published, part, None)
+    return published
+
+
+def _renamed(function: Any, name: str) -> Callable[..., Any]:
+    copy = types.FunctionType(
+        function.__code__, function.__globals__, None, function.__defaults__, function.__closure__
+    )
+    for attribute in functools.WRAPPER_ASSIGNMENTS:
+        setattr(copy, attribute, getattr(function, attribute))
+    vars(copy).update(vars(function))
+    copy.__qualname__, copy.__kwdefaults__ = name, function.__kwdefaults__
+    return copy
+
+
+def _from_twin(twin: Any, input_spec: Any, level: int) -> StaticFunction:
+    function = _renamed(twin, twin.__qualname__.removesuffix(_TWIN))
+    published = _published_as(function)
+    if isinstance(published, StaticFunction) and published._twin is twin:
+        return published
+    return StaticFunction(function, input_spec, level)
 
 
 def _with_instance(function: Any, input_spec: Any, level: int, instance: Any) -> StaticFunction:

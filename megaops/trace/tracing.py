@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import operator
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -15,6 +16,7 @@ from megaops.core import Dim
 from megaops.graph.arrays import as_input
 from megaops.graph.inline import inline
 from megaops.graph.input_spec import InputSpec
+from megaops.graph.lazy import is_dask_array
 from megaops.graph.subgraph import Step, Subgraph
 from megaops.graph.subgraph_op import CompiledOp
 from megaops.trace import protocols  # noqa: F401  (completes the traced array)
@@ -23,6 +25,7 @@ from megaops.trace.function_spec import FunctionSpec, Path, describe
 from megaops.trace.guards import INSTANCE, KEYWORDS, POSITIONAL, Guards, Source, overlap
 from megaops.trace.inputs import Input, NumberHistory
 from megaops.trace.outside import Outside
+from megaops.trace.randomness import SomeThreadDrew
 from megaops.trace.recorder import Recorder, Variable, expecting, refusal
 from megaops.trace.results import Results, Template
 from megaops.trace.unchanged import checking_attributes
@@ -92,7 +95,7 @@ def _guard_writes(outside: Outside, written: Sequence[Input]) -> None:
         guards.expect_apart(given.source.register, [other.register for other in others])
     if outside.recorder.assumes_layout and outside.recorder.has_writes:
         for given in arrays:
-            if given.traced._layout == CONTIGUOUS:
+            if given.traced._layout == CONTIGUOUS and not is_dask_array(given.source.value):
                 guards.expect_is(guards.call(IS_CONTIGUOUS, given.source.register), True)
 
 
@@ -145,14 +148,20 @@ def _effects_of(outside: Outside, returned: Any) -> _Effects:
     template = results.template(returned)
     assigned = [(handler.source, *item) for handler in outside.handlers for item in handler.assigned.items()]
     names = {f"{owner.name}.{name}" for owner, name, _ in assigned}
+    written = [given for given in outside.inputs if given.traced._memory.written]
+    changed = frozenset(names.union(given.source.name for given in written))
+    if changed and outside.inputs.are_lazy:
+        raise refusal(
+            f"`{min(changed)}` is written to, which a call with Dask arrays cannot do, as it computes "
+            "nothing yet; return the new value instead",
+            outside.first_line,
+        )
     if outside.history is not None and (constants := names & outside.constant_numbers):
         raise _NumbersVary(constants)
     assignments = tuple(
         (owner.register, name, results.template(value, True)) for owner, name, value in assigned
     )
-    written = [given for given in outside.inputs if given.traced._memory.written]
     _guard_writes(outside, written)
-    changed = frozenset(names.union(given.source.name for given in written))
     return _Effects(results.outputs, template, assignments, written, changed)
 
 
@@ -186,7 +195,12 @@ def _make_entry(name: str, outside: Outside, effects: _Effects, level: int) -> _
         effects.template,
         effects.assignments,
     )
-    run_converted = functools.partial(_run_converted, runner, writes)
+    run_converted: Callable[..., Any] = functools.partial(_run_converted, runner, writes)
+    if outside.inputs.are_lazy:
+        from megaops.distributed.calls import LazyCall
+
+        run_converted = LazyCall(op, count, trace.inputs)
+        runner = _native.Runner(run_converted)
     guards = outside.guards.finish()
     return _native.Entry(
         guards, registers, runner, run_converted, effects.template, effects.assignments, trace
@@ -201,19 +215,24 @@ def trace_call(
     history: NumberHistory,
     level: int,
 ) -> _native.Entry:
-    numbers_are_inputs, unread = True, Unread()
+    numbers_are_inputs, watch_draws, unread = True, False, Unread()
     name = getattr(function, "__name__", type(function).__name__)
     while True:
         recorder = Recorder()
         unread.start_attempt()
         outside = Outside(recorder, function, specs, history if numbers_are_inputs else None, unread)
         try:
-            with recorder.recording():
+            with (
+                recorder.recording(),
+                outside.generators.watching() if watch_draws else contextlib.nullcontext(),
+            ):
                 effects = _effects_of(outside, _call_stand_ins(outside, function, spec, call))
             if unread.is_settled(len(recorder.steps)):
                 return _make_entry(name, outside, effects, level)
         except WasRead:
             pass
+        except SomeThreadDrew:
+            watch_draws = True
         except NameError as error:
             if not unread.is_to_blame(error):
                 raise

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from typing import Any
 
@@ -39,7 +40,9 @@ from megaops.trace.functions.shapes import (
     transpose,
 )
 from megaops.trace.indexing import all_known, assignable
-from megaops.trace.recorder import refusal
+from megaops.trace.recorder import current_recorder, refusal
+
+_MAX_KNOWN_BESIDE_DASK = 4096
 
 # Zeros go into a graph as one number, where leftover memory would go in whole.
 SUBSTITUTES.update({np.empty: np.zeros, np.empty_like: np.zeros_like})
@@ -123,13 +126,18 @@ def _astype_function(x: Any, dtype: Any, *, copy: bool = True, device: Any = Non
     return astype(x, dtype, copy=copy)
 
 
+def _may_outgrow_memory(shape: Any) -> bool:
+    """Beside Dask arrays, `np.zeros_like(x)` is left for the tasks to make, a chunk at a time."""
+    return current_recorder().outside.inputs.are_lazy and math.prod(shape) > _MAX_KNOWN_BESIDE_DASK
+
+
 @implements(np.full)
 def full(
     shape: Any, fill_value: Any, dtype: Any = None, order: Any = "C", *, device: Any = None, like: Any = None
 ) -> Any:
     _check_device(device)
     shape = as_shape(shape)
-    if not holds_traced(shape) and all_known(fill_value):
+    if not holds_traced(shape) and all_known(fill_value) and not _may_outgrow_memory(shape):
         return run_now(np.full, (shape, fill_value, dtype, order), {})
     value = lift(fill_value) if dtype is None else cast(fill_value, dtype)
     return copied(stretched(value, shape), ANY_ORDER if as_order(order) == "F" else CONTIGUOUS)
