@@ -80,6 +80,25 @@ def find_routine(str name not None, isa=None):
     return <uintptr_t>mo_find_routine(isa_named(isa), name.encode())
 
 
+cdef extern from "coefficients.h":
+    const float EXPM1_F32[5]
+    const double EXPM1_F64[10]
+    const float LOG1P_F32[8]
+    const float LOG_ERFC_F32[9]
+    double LN2_HIGH_F32, LN2_LOW_F32, LN2_HIGH_F64, LN2_LOW_F64
+
+
+def maths_constants():
+    return {
+        "expm1_f32": [value for value in EXPM1_F32],
+        "expm1_f64": [value for value in EXPM1_F64],
+        "log1p_f32": [value for value in LOG1P_F32],
+        "log_erfc_f32": [value for value in LOG_ERFC_F32],
+        "ln2_f32": [LN2_HIGH_F32, LN2_LOW_F32],
+        "ln2_f64": [LN2_HIGH_F64, LN2_LOW_F64],
+    }
+
+
 cdef extern from *:
     """
     #define ARRAY_FUNCTION(dtype, member) ((uintptr_t)PyDataType_GetArrFuncs((PyArray_Descr *)(dtype))->member)

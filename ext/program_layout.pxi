@@ -58,11 +58,12 @@ cdef class Layout:
         cdef intptr_t function, data, value
         cdef int k
         task.sweep = sweep
-        sweep.block_rows, sweep.block_cols, registers, instructions = description
+        sweep.block_rows, sweep.block_cols, registers, sweep.setup_count, instructions = description
         sweep.register_count, sweep.register_offsets = len(registers), self.words(registers)
         require(task.rank >= 2 and sweep.block_rows > 0 and sweep.block_cols > 0, "a sweep's block")
         require(task.operand_count + sweep.register_count <= MO_MAX_VALUES, "a sweep's size")
         sweep.instruction_count = len(instructions)
+        require(0 <= sweep.setup_count <= sweep.instruction_count, "a sweep's setup")
         instruction = sweep.instructions = <MoInstruction *>self.allocate(len(instructions), sizeof(MoInstruction))
         for instruction.opcode, address, data, values, steps in instructions:
             function = PyNumber_Index(address)

@@ -44,7 +44,7 @@ cdef extern from "program.h" nogil:
         intptr_t *steps
 
     ctypedef struct MoSweep:
-        intptr_t block_rows, block_cols, register_count, instruction_count
+        intptr_t block_rows, block_cols, register_count, instruction_count, setup_count
         intptr_t *register_offsets
         MoInstruction *instructions
 

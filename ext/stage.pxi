@@ -19,20 +19,21 @@ cdef class Stage:
     `function` gets the `asked` ones, and its results join the `carried` ones as the next stage's arguments.
     Without a function, the asked value holds integers that the next stage is compiled for.
     `continuation` gives the next runner, for those integers or for the number of results.
+    `locate(error, origin)` says where the function failed.
     """
 
     cdef readonly Runner runner
     cdef readonly object function, origin
-    cdef object continuation
+    cdef object continuation, locate
     cdef tuple fixed, weak, carried, asked
     cdef Runner following
 
     def __cinit__(
         self, Runner runner, tuple fixed not None, tuple weak not None, tuple carried not None,
-        tuple asked not None, function, continuation, origin,
+        tuple asked not None, function, continuation, origin, locate,
     ):
         self.runner, self.fixed, self.weak, self.carried, self.asked = runner, fixed, weak, carried, asked
-        self.function, self.continuation, self.origin = function, continuation, origin
+        self.function, self.continuation, self.origin, self.locate = function, continuation, origin, locate
 
     def __call__(self, tuple arguments not None):
         return self.run(arguments)
@@ -70,10 +71,15 @@ cdef class Stage:
         values = picked(values, self.carried)
         if self.function is None:
             return self.continuation(tuple(map(int, np.ravel(asked)))), values
-        if type(self.function) is Callback:
-            results = (<Callback>self.function).run(asked)
-        else:
-            results = tuple(self.function(*[np.asarray(x) if isinstance(x, numpy_scalar) else x for x in asked]))
+        try:
+            if type(self.function) is Callback:
+                results = (<Callback>self.function).run(asked)
+            else:
+                asked = tuple([np.asarray(x) if isinstance(x, numpy_scalar) else x for x in asked])
+                results = tuple(self.function(*asked))
+        except (TypeError, ValueError) as error:
+            self.locate(error, self.origin)
+            raise
         if self.following is None:
             self.following = self.continuation(len(results))
         return self.following, values + results

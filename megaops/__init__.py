@@ -5,23 +5,23 @@ from typing import TYPE_CHECKING, Any
 
 from megaops import _opdef, ops, settings
 from megaops._opdef import CompNode, apply
-from megaops.autodiff.custom_vjp import custom_vjp
-from megaops.autodiff.transforms import grad, hessian, jacobian, jvp, stop_gradient, value_and_grad, vjp
-from megaops.custom.py_func import py_func
+from megaops._version import __version__ as __version__
 from megaops.graph.input_spec import InputSpec
 from megaops.runners import runner_for
 from megaops.settings import get_num_threads, set_num_threads
 from megaops.trace.recorder import TraceError
-from megaops.trace.static_function import to_static
 
 if TYPE_CHECKING:
     from megaops import distributed as distributed
     from megaops import primitive
+    from megaops.autodiff.custom_vjp import custom_vjp
+    from megaops.autodiff.transforms import grad, hessian, jacobian, jvp, stop_gradient, value_and_grad, vjp
+    from megaops.custom.py_func import py_func
     from megaops.files.errors import FormatError
     from megaops.files.saving import load, save
     from megaops.reports.report import explain, profile
+    from megaops.trace.static_function import to_static
 
-__version__ = "0.1.0"
 __all__ = [
     "CompNode",
     "FormatError",
@@ -48,22 +48,25 @@ __all__ = [
     "vjp",
 ]
 
-# Most programs need none of these, so they are imported when they are first used.
+# Many programs need none of these, so they are imported when they are first used.
 _LAZY_MODULES = ("distributed", "primitive")
 _LAZY_NAMES = {
-    "FormatError": "files.errors",
-    "load": "files.saving",
-    "save": "files.saving",
-    "explain": "reports.report",
-    "profile": "reports.report",
+    "autodiff.custom_vjp": ("custom_vjp",),
+    "autodiff.transforms": ("grad", "hessian", "jacobian", "jvp", "stop_gradient", "value_and_grad", "vjp"),
+    "custom.py_func": ("py_func",),
+    "files.errors": ("FormatError",),
+    "files.saving": ("load", "save"),
+    "reports.report": ("explain", "profile"),
+    "trace.static_function": ("to_static",),
 }
 
 
 def __getattr__(name: str) -> Any:
     if name in _LAZY_MODULES:
         return importlib.import_module(f"{__name__}.{name}")
-    if name in _LAZY_NAMES:
-        return getattr(importlib.import_module(f"{__name__}.{_LAZY_NAMES[name]}"), name)
+    for module, names in _LAZY_NAMES.items():
+        if name in names:
+            return globals().setdefault(name, getattr(importlib.import_module(f"{__name__}.{module}"), name))
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 

@@ -61,6 +61,40 @@ def test_compiled_arithmetic_has_numpys_bits(modules, isa, dtype):
     assert modules
 
 
+@pytest.mark.parametrize("isa", ISAS)
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("name", ["exp", "tanh", "log", "erf"])
+def test_compiled_maths_has_the_bits_of_the_runtimes(modules, isa, dtype, name):
+    rng, size = np.random.default_rng(0), np.dtype(dtype).itemsize
+    any_bits = np.frombuffer(rng.bytes(50_000 * size), dtype)
+    parts = [SPECIAL, any_bits, rng.normal(0, 3, 50_000), rng.uniform(-760, 720, 50_000), SPECIAL * 2]
+    with using_isa(isa), np.errstate(all="ignore"):
+        x = np.concatenate(parts, dtype=dtype)
+        found, expected = (
+            megaops.to_static(lambda x: -ops.Elemwise(name)(x), gopt_level=level)(x) for level in (3, 2)
+        )
+    np.testing.assert_array_equal(found, expected, strict=True)
+    np.testing.assert_array_equal(np.signbit(found[found == 0]), np.signbit(expected[found == 0]))
+    assert bool(modules) == (dtype == "float32" or name in ("exp", "tanh"))
+
+
+@pytest.mark.parametrize("isa", ISAS)
+@pytest.mark.parametrize("shape", [(700, 9), (300, 17), (3, 70, 45), (40, 701), (9, 5000)])
+def test_compiled_loops_walk_rows_that_are_apart_or_repeated(isa, shape):
+    def function(x, row, column):
+        y = x[..., 1:] * row + column
+        x[..., ::-1, :-1] -= y[..., ::-1, :] * 2
+        return y > 0, (y * y).sum(axis=-1), (y * 3).sum(), (y - row).sum(axis=-2), (y * column).max(axis=-1)
+
+    rng = np.random.default_rng(0)
+    args = [rng.integers(-4, 5, s).astype("f4") for s in (shape, shape[-1] - 1, (shape[-2], 1))]
+    for level in (2, 3):
+        given, reference = [x.copy() for x in args], [x.copy() for x in args]
+        with using_isa(isa):
+            found = megaops.to_static(function, gopt_level=level)(*given)
+        np.testing.assert_equal([found, given], [function(*reference), reference])
+
+
 def centred_squares(x):
     centred = x - x.mean(axis=1, keepdims=True)
     return (centred * centred * 2 + 1).sum(axis=1)

@@ -305,8 +305,9 @@ def test_wrong_results_are_named(value, error, message):
     op.scope = "stem"
     for run in ways_to_run(op, 2):
         op.value = value
-        with pytest.raises(error, match=rf"Returning \(scope 'stem'\): forward.*{message}"):
+        with pytest.raises(error, match=rf"Returning \(scope 'stem'\): forward.*{message}") as caught:
             run(X)
+        assert ("in subgraph" in str(caught.value)) == (run is not op)
         op.value = X.astype(">f8")[::-1]
         np.testing.assert_array_equal(run(X), X[::-1])
 

@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import megaops
-from megaops.compiler import blocks, cuts, emit, fuse, loop_order, storage, tile
+from megaops.compiler import blocks, cuts, emit, fuse, loop_order, runs, storage, tile
+from tests.finite_differences import uniform
 from tests.random_programs import LARGE, MEDIUM, SMALL, generate
 from tests.support import LEVELS
 
@@ -26,6 +27,7 @@ SMALL_TILES = (
     (fuse, "_TINY", 4),
 )
 THREADS = ((emit, "PARALLEL_WORK", 0), (emit, "_BRIEF_WORK", 0))
+ALL_COMPILED = ((runs, "_SMALL_WORK", 0), (runs, "_MIN_ROW_VECTORS", 0))
 SHORT_SWEEPS = (
     (cuts, "_TILE_ELEMENTS", 64),
     (cuts, "_MIN_RUN_BYTES", 16),
@@ -42,7 +44,7 @@ SHORT_SWEEPS = (
 SETTINGS = {
     "small": (SMALL, (), 200),
     "small-tiled": (SMALL, SMALL_TILES, 150),
-    "medium-tiled": (MEDIUM, SMALL_TILES + THREADS, 150),
+    "medium-tiled": (MEDIUM, SMALL_TILES + THREADS + ALL_COMPILED, 150),
     "medium-short-sweeps": (MEDIUM, SHORT_SWEEPS, 100),
     "large": (LARGE, (), 60),
 }
@@ -98,15 +100,33 @@ def test_random_programs_match_numpy(setting):
     for_seeds(count, test)
 
 
-def test_smooth_programs_match_numpy():
-    def test(number):
-        with showing(generate(number, smooth=True)) as program:
-            function, args = program.function(), program.args()
-            expected = function(*args)
-            assert (expected.shape, expected.dtype) == ((), np.float64)
-            for arg, fresh in zip(args, program.args(), strict=True):
-                assert_array_equal(arg, fresh)
-            for level in LEVELS:
-                assert_allclose(megaops.to_static(function, gopt_level=level)(*args), expected, 1e-9, 1e-9)
+def check_gradient(program):
+    """The value against NumPy's, and the gradient against a fourth-order difference along one direction."""
+    function, args = program.function(), program.args()
+    expected = function(*args)
+    assert (expected.shape, expected.dtype) == ((), np.float64)
+    directions = [uniform(*x.shape, seed=i) for i, x in enumerate(args)]
 
-    for_seeds(60, test)
+    def at(step):
+        return function(*(x + step * direction for x, direction in zip(args, directions, strict=True)))
+
+    slope = (8 * (at(1e-5) - at(-1e-5)) - (at(2e-5) - at(-2e-5))) / 12e-5
+    for level in reversed(LEVELS):
+        static = megaops.to_static(function, gopt_level=level)
+        value, gradients = megaops.value_and_grad(static, range(len(args)))(*args)
+        assert_allclose(value, expected, 1e-9, 1e-9, err_msg=f"level {level}")
+        found = sum(np.sum(g * direction) for g, direction in zip(gradients, directions, strict=True))
+        assert_allclose(found, slope, 1e-6, 1e-6, err_msg=f"level {level}")
+    for arg, fresh in zip(args, program.args(), strict=True):
+        assert_array_equal(arg, fresh)
+
+
+@pytest.mark.parametrize("setting", ["small", "small-tiled", "medium-tiled"])
+def test_smooth_programs_and_their_gradients_match_numpy(setting):
+    lengths, constants, _ = SETTINGS[setting]
+
+    def test(number):
+        with patched(constants), showing(generate(number, lengths, smooth=True)) as program:
+            check_gradient(program)
+
+    for_seeds(30, test)

@@ -57,6 +57,7 @@ typedef struct {
     intptr_t register_count;
     intptr_t *register_offsets; /* into the thread's scratch memory */
     intptr_t instruction_count;
+    intptr_t setup_count; /* The first few fill registers that hold for every row, so only the top block runs them. */
     MoInstruction *instructions;
 } MoSweep;
 

@@ -60,12 +60,13 @@ static inline void fetch_ahead(MoAhead *ahead) {
     }
 }
 
-static inline int run_block(const Block *block, char *const *values, MoAhead *ahead) {
+static inline int run_block(const Block *block, char *const *values, bool is_top, MoAhead *ahead) {
     const MoSweep *sweep = block->task->sweep;
     const MoInstruction *instruction = sweep->instructions, *end = instruction + sweep->instruction_count;
-    /* A compiled loop that also folds reads the second. */
-    const intptr_t count = block->rows * block->cols, dims[] = {count, (intptr_t)block->started};
-    for (; instruction < end; instruction++) {
+    /* Only compiled loops read past the first. */
+    const intptr_t count = block->rows * block->cols;
+    const intptr_t dims[] = {count, (intptr_t)block->started, block->rows, block->cols};
+    for (instruction += is_top ? 0 : sweep->setup_count; instruction < end; instruction++) {
         const intptr_t *ids = instruction->values;
         fetch_ahead(ahead);
         if (instruction->opcode == MO_LOOP) {
@@ -125,7 +126,7 @@ int mo_run_sweep(const MoTask *task, const intptr_t *dims, char *const *bases, c
                     .cols = cols - col < sweep->block_cols ? cols - col : sweep->block_cols,
                     .started = started | (uint64_t)((row != 0) | (col != 0) << 1) << outer_rank,
                 };
-                int status = run_block(&block, values, ahead);
+                int status = run_block(&block, values, row == 0, ahead);
                 if (status != MO_OK) return status;
             }
         }

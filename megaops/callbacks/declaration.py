@@ -52,12 +52,13 @@ class Declaration:
         self.dtypes: list[DType | None] = [None] * len(operands)
         self.folded: tuple[Array, ...] | None = None
         self.may_fold = False
+        who = f"{describe_op(op)}: infer"
         with annotating(op), self.watch.attributes_of_ops():
-            self._declare(op, operands)
+            self._declare(op, operands, who)
         if not (isinstance(op, Layer) and op._never_changes):
             self.watch.start(contents=self.folded is not None)
 
-    def _declare(self, op: PyOpBase, operands: Sequence[Operand]) -> None:
+    def _declare(self, op: PyOpBase, operands: Sequence[Operand], who: str) -> None:
         self.conventions = conventions_of(op, len(operands))
         if isinstance(op, Layer):
             self.dtypes, self.may_fold = op._input_dtypes(operands), op._may_fold()
@@ -72,7 +73,7 @@ class Declaration:
         if self.folded is not None:
             self.outputs = tuple(map(InputSpec.from_numpy, self.folded))
         else:
-            self.outputs = as_specs(op.infer(*self.inputs), f"{describe_op(op)}: infer")
+            self.outputs = as_specs(op.infer(*self.inputs), who)
 
     def placeholders(self) -> list[Node]:
         """An output that is declared by an input's own spec shares that input's open lengths."""

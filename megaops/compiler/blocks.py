@@ -21,6 +21,11 @@ from megaops.core.node import DType, Fault
 _BLOCK_BYTES = 8192
 # From this length on, a row is long enough to be a block by itself if that saves a copy.
 _LONG_ROW = 96
+# Beside a transposed operand, the others are still best read in long rows, though the block outgrows L1.
+# That was 1.3 to 1.7 times as fast on Zen 3, but a long chain of loops would lose more than it gains.
+_TURNED_COLUMNS, _FEW_OPERATIONS = 2048, 8
+# How many repeated rows keep a register of their own, so that they are copied once for each tile.
+_MAX_LASTING = 4
 
 
 class SweepCode(NamedTuple):
@@ -29,25 +34,29 @@ class SweepCode(NamedTuple):
     may_raise: bool
 
 
-def _is_flat(access: Access, cols: int) -> bool:
+def is_flat(access: Access, cols: int) -> bool:
     row, col = access.strides[-2:]
     return col in (0, 1) and row == col * cols
 
 
-def _block_shape(task: Task, rows: int, cols: int, itemsize: int) -> tuple[int, int]:
+def _block_shape(task: Task, rows: int, cols: int, itemsize: int, takes_strides: bool) -> tuple[int, int]:
     capacity = _BLOCK_BYTES // itemsize
     if (
         rows >= 8
         and cols >= 32
         and any(a.strides[-2] == 1 and abs(a.strides[-1]) >= 16 for a in task.accesses)
     ):
+        if takes_strides or len(task.operations) <= _FEW_OPERATIONS:
+            return min(rows, 16), -(-cols // -(-cols // _TURNED_COLUMNS))
         return min(rows, 32), min(cols, max(capacity // 32, 1))
     if cols > capacity:
         pieces = max(round(cols / capacity), 1)
         return 1, min(-(-cols // (16 * pieces)) * 16, cols)
     folded = {store.access for store in task.stores if store.fold}
-    if cols >= _LONG_ROW and not all(
-        _is_flat(a, cols) for i, a in enumerate(task.accesses) if i not in folded
+    if (
+        cols >= _LONG_ROW
+        and not takes_strides
+        and not all(is_flat(a, cols) for i, a in enumerate(task.accesses) if i not in folded)
     ):
         return 1, cols
     return min(rows, capacity // cols), cols
@@ -67,17 +76,22 @@ class SweepWriter:
             if any(access.strides[-2:])
         ]
         widest = max([4, *(dtype.itemsize for dtype in sources + self.dtypes[len(task.accesses) :])])
-        self.block_rows, self.block_cols = _block_shape(task, rows, self.cols, widest)
+        self.block_rows, self.block_cols = _block_shape(task, rows, self.cols, widest, self.takes_strides())
         self.scratch_end = scratch_start
         self.registers: list[int] = []
         self.sizes: dict[int, int] = {}
         self.free: dict[int, list[int]] = {}
         self.instructions: list[tuple[Any, ...]] = []
+        self.setup: list[tuple[Any, ...]] = []
         self.may_raise = False
         # Where each value is now: an operand or a register, with its step.
         self.places: dict[int, tuple[int, int]] = {}
         self.uses = Counter([arg for line in task.operations for arg in line.args])
         self.uses.update([store.value for store in task.stores])
+
+    def takes_strides(self) -> bool:
+        """Whether every loop can walk rows that are not back to back."""
+        return False
 
     def direct_step(self, number: int) -> int | None:
         """The step with which a loop can use an operand where it lies, if it can."""
@@ -88,15 +102,17 @@ class SweepWriter:
         else:
             # The last tile may have fewer columns, and then rows are no longer back to back.
             whole_rows = self.block_cols == self.cols == self.task.dims[-1]
-            usable = (whole_rows or not col) and _is_flat(access, self.cols)
+            usable = (whole_rows or not col) and is_flat(access, self.cols)
         return col * self.dtypes[number].itemsize if usable else None
 
-    def new_register(self, itemsize: int) -> int:
-        if free := self.free.get(itemsize):
+    def new_register(self, itemsize: int, lasting: bool = False) -> int:
+        """A `lasting` one never holds anything else."""
+        if not lasting and (free := self.free.get(itemsize)):
             return free.pop()
         register = len(self.task.accesses) + len(self.registers)
         self.registers.append(self.scratch_end)
-        self.sizes[register] = itemsize
+        if not lasting:
+            self.sizes[register] = itemsize
         self.scratch_end += aligned(self.block_rows * self.block_cols * itemsize)
         return register
 
@@ -112,10 +128,24 @@ class SweepWriter:
             place = self.to_register(value)
         return place
 
+    def repeats_in_every_block(self, value: int) -> bool:
+        task = self.task
+        if value >= len(task.accesses) or len(self.setup) == _MAX_LASTING:
+            return False
+        access = task.accesses[value]
+        return (
+            not access.strides[-2]
+            and self.block_cols == self.cols
+            and 1 < self.block_rows < task.tile_dims[-2]
+            and not any(other.writes and other.buffer is access.buffer for other in task.accesses)
+        )
+
     def to_register(self, value: int) -> tuple[int, int]:
-        itemsize = self.dtypes[value].itemsize
-        self.places[value] = place = (self.new_register(itemsize), itemsize)
+        itemsize, lasting = self.dtypes[value].itemsize, self.repeats_in_every_block(value)
+        self.places[value] = place = (self.new_register(itemsize, lasting), itemsize)
         self.copy(place[0], value, itemsize)
+        if lasting:
+            self.setup.append(self.instructions.pop())
         return place
 
     def release(self, value: int) -> None:
@@ -225,5 +255,11 @@ class SweepWriter:
                 self.store(store)
         for store in late:
             self.store(store)
-        description = (self.block_rows, self.block_cols, self.registers, self.instructions)
+        description = (
+            self.block_rows,
+            self.block_cols,
+            self.registers,
+            len(self.setup),
+            self.setup + self.instructions,
+        )
         return SweepCode(description, self.scratch_end, self.may_raise)

@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from megaops import _native
 from megaops.compiler.blocks import SweepWriter
 from megaops.compiler.cuts import PARALLEL_WORK
-from megaops.compiler.jit import Batch
 from megaops.compiler.loops import borrow
 from megaops.compiler.lower import Signature
 from megaops.compiler.pairs import PairingWriter
 from megaops.compiler.plan import aligned, plan_arena, plan_scratch
-from megaops.compiler.runs import CompilingWriter
 from megaops.compiler.tasks import Kernel, Task
 from megaops.compiler.traffic import streams_ahead
 from megaops.core import Node, size_of
@@ -33,8 +32,14 @@ class Summary(NamedTuple):
 
 class _Emitter:
     def __init__(self, level: int) -> None:
-        self.plain_writer = PairingWriter if level >= 2 else SweepWriter
-        self.batch = Batch(_native.get_isa()) if level == 3 else None
+        self.writer: Callable[..., SweepWriter] = PairingWriter if level >= 2 else SweepWriter
+        self.batch = None
+        if level == 3:
+            from megaops.compiler.jit import Batch
+            from megaops.compiler.runs import CompilingWriter
+
+            self.batch = Batch(_native.get_isa())
+            self.writer = functools.partial(CompilingWriter, batch=self.batch)
         self.faults: list[tuple[Any, Fault]] = []
         self.scratch_bytes = 0
         # These two are of the kernel in hand.
@@ -85,8 +90,7 @@ class _Emitter:
             )
         sweep = routine = None
         if task.routine is None:
-            place = (task, scratch_start, self.faults)
-            writer = self.plain_writer(*place) if self.batch is None else CompilingWriter(*place, self.batch)
+            writer = self.writer(task, scratch_start, self.faults)
             sweep, scratch_end, may_raise = writer.write()
             self.may_raise |= may_raise
             self.loop_calls += writer.calls_per_tile()

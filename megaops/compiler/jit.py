@@ -8,10 +8,12 @@ import functools
 from typing import Any, NamedTuple
 
 from megaops.compiler.llvm_ir import Run, write_module
+from megaops.compiler.llvm_maths import FUNCTIONS
 
 _MAX_CACHED_RUNS = 2048
 # Code generation takes about 0.2 ms a line. Past this many new ones, a program uses the interpreter's loops.
 _MAX_NEW_LINES = 3000
+_MATHS_LINES = 30
 
 
 class _Code(NamedTuple):
@@ -81,7 +83,7 @@ class Batch:
         if run not in self.addresses:
             self.addresses[run] = Address(_cache.get((run, self.isa)))
             # Counted even if cached, so that what is compiled never depends on what ran before.
-            self.new_lines += len(run.lines)
+            self.new_lines += sum(_MATHS_LINES if line[:2] in FUNCTIONS else 1 for line in run.lines)
         return self.addresses[run]
 
     def finish(self) -> None:

@@ -7,7 +7,10 @@ and names from the tables here enter the text.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import NamedTuple
+
+from megaops.compiler import llvm_maths
 
 # Dtypes are spelled as in the runtime. A bool is i1 in a register and a byte in memory.
 _TYPES = {"f4": "float", "f8": "double", "i4": "i32", "i8": "i64", "b1": "i1"}
@@ -63,17 +66,30 @@ class Line(NamedTuple):
     args: tuple[int, ...]
 
 
-class Run(NamedTuple):
-    """Everything that the machine code depends on. The loop's arguments are inputs, outputs, then sums."""
+# How an argument lies along a row: one value, or contiguous. A register's rows are also back to back.
+SCALAR, OPERAND, REGISTER = range(3)
 
-    # The dtype of each, and whether it is a scalar.
-    inputs: tuple[tuple[str, bool], ...]
+
+class Run(NamedTuple):
+    """Everything that the machine code depends on. The loop's arguments are inputs, outputs, then sums.
+
+    The loop's `dims` are the block's elements, the mask of the dims under way, its rows and its columns.
+    """
+
+    # The dtype of each, and how it lies.
+    inputs: tuple[tuple[str, int], ...]
     lines: tuple[Line, ...]
-    outputs: tuple[int, ...]
-    # The value that is added up, and the dtype of its total. The step of a total is the mask of the
-    # dims that are folded; it starts afresh if `dims[1]`, the dims under way, has none of them.
+    # The value of each, and how it lies.
+    outputs: tuple[tuple[int, int], ...]
+    # The value that is added up, and the dtype of its total. The loop's `data` is the mask of the dims
+    # that are folded, and a total starts afresh if none of them is under way.
     sums: tuple[tuple[int, str], ...]
+    # The elements in a vector, and the vectors in a step of the main loop.
     lanes: int
+    vectors: int
+    # If so, the step of each argument but a register is from row to row. If not, the block is one long row.
+    by_rows: bool
+    has_fma: bool
 
 
 def can_compile(name: str, inputs: list[str], result: str) -> bool:
@@ -134,6 +150,26 @@ class _Function:
             f"select {self.type('b1')} {condition}, {self.type(dtype)} {yes}, {self.type(dtype)} {no}"
         )
 
+    def either(self, mask: str, dtype: str, usual: Callable[[], str], general: Callable[[], str]) -> str:
+        """Runs `usual` if the mask is true in every lane. Neither may branch."""
+        name, bits = f"either{len(self.text)}", f"i{self.lanes}"
+        everywhere = self.add(f"bitcast {self.type('b1')} {mask} to {bits}")
+        everywhere = self.add(f"icmp eq {bits} {everywhere}, -1")
+        self.text.append(f"br i1 {everywhere}, label %{name}.usual, label %{name}.general, !prof !0")
+        results = []
+        for side, write in (("usual", usual), ("general", general)):
+            self.text.append(f"{name}.{side}:")
+            results.append(f"[{write()}, %{name}.{side}]")
+            self.text.append(f"br label %{name}")
+        self.text.append(f"{name}:")
+        return self.add(f"phi {self.type(dtype)} {', '.join(results)}")
+
+    def intrinsic(self, name: str, dtype: str, args: list[str]) -> str:
+        kind = self.type(dtype)
+        function = f"@llvm.{name}.{f'v{self.lanes}' * (self.lanes > 1)}{_SUFFIXES[dtype]}"
+        self.declarations.add(f"declare {kind} {function}({', '.join([kind] * len(args))})")
+        return self.add(f"call {kind} {function}({', '.join(f'{kind} {arg}' for arg in args)})")
+
     def compute(self, name: str, dtype: str, result: str, args: list[str]) -> str:
         """`dtype` is that of the last argument."""
         kind, x, is_float = self.type(dtype), args[0], dtype[0] == "f"
@@ -144,9 +180,9 @@ class _Function:
         if instruction := _INSTRUCTIONS[dtype[0]].get(name):
             return self.add(f"{instruction} {kind} {x}, {args[1]}")
         if name in _INTRINSICS:
-            function = f"@llvm.{_INTRINSICS[name]}.{f'v{self.lanes}' * (self.lanes > 1)}{_SUFFIXES[dtype]}"
-            self.declarations.add(f"declare {kind} {function}({', '.join([kind] * len(args))})")
-            return self.add(f"call {kind} {function}({', '.join(f'{kind} {arg}' for arg in args)})")
+            return self.intrinsic(_INTRINSICS[name], dtype, args)
+        if maths := llvm_maths.FUNCTIONS.get((name, dtype)):
+            return maths(llvm_maths.Maths(self, dtype, self.run.has_fma), x)
         if name in ("maximum", "minimum"):
             wins = self.compute("greater" if name == "maximum" else "less", dtype, "b1", args)
             best = self.select(wins, dtype, *args)
@@ -171,82 +207,94 @@ class _Function:
         )
         self.text += [
             f"{label}:",
-            f"{position} = phi i64 [{start}, %{label}.before], [%{label}.next, %{label}]",
+            f"{position} = phi i64 [{start}, %{label}.before], [%{label}.next, %{label}.end]",
         ]
         merges = [
-            f"phi {self.total_type(value, dtype)} [{total}, %{label}.before], [%{label}.sum{i}, %{label}]"
-            for i, ((value, dtype), total) in enumerate(zip(run.sums, totals, strict=True))
+            f"phi {self.total_type(dtype)} [{total}, %{label}.before], [%{label}.sum{i}, %{label}.end]"
+            for i, ((_, dtype), total) in enumerate(zip(run.sums, totals, strict=True))
         ]
         running = [self.add(merge) for merge in merges]
         # Every load comes before every store, so an output may lie over an input.
         values = [splats.get(i) or self.load(i, dtype, position) for i, (dtype, _) in enumerate(run.inputs)]
         for name, dtype, args in run.lines:
             values.append(self.compute(name, self.dtypes[args[-1]], dtype, [values[arg] for arg in args]))
-        for argument, value in enumerate(run.outputs, len(run.inputs)):
+        for argument, (value, _) in enumerate(run.outputs, len(run.inputs)):
             self.store(argument, self.dtypes[value], position, values[value])
         for i, (value, dtype) in enumerate(run.sums):
-            term, own, kind = values[value], self.dtypes[value], self.total_type(value, dtype)
-            if own != dtype and self.lanes > 1:
-                term = self.add(
-                    f"fpext <{self.lanes // 2} x float> {self.halved(own, term, self.lanes)} to {kind}"
-                )
-            elif own != dtype:
-                term = self.compute("cast", own, dtype, [term])
+            own, kind, width = self.dtypes[value], self.total_type(dtype), min(self.lanes, run.lanes)
+            term = self.folded(own, values[value], self.lanes, width)
+            if own != dtype:
+                term = self.add(f"fpext {self.total_type(own)} {term} to {kind}")
             self.text.append(f"%{label}.sum{i} = fadd {kind} {running[i]}, {term}")
+        self.text += [f"br label %{label}.end", f"{label}.end:"]
         self.text.append(f"%{label}.next = add i64 {position}, {self.lanes}")
         more = self.add(f"icmp slt i64 %{label}.next, {end}")
         self.text += [f"br i1 {more}, label %{label}, label %{label}.after", f"{label}.after:"]
         return [self.add(merge) for merge in merges]
 
-    def total_lanes(self, value: int, dtype: str) -> int:
-        """Float32 terms are added in pairs before they are widened."""
-        return max(self.lanes // (1 if self.dtypes[value] == dtype else 2), 1)
+    def total_type(self, dtype: str) -> str:
+        return _TYPES[dtype] if self.lanes == 1 else f"<{self.run.lanes} x {_TYPES[dtype]}>"
 
-    def total_type(self, value: int, dtype: str) -> str:
-        return _TYPES[dtype] if self.lanes == 1 else f"<{self.total_lanes(value, dtype)} x {_TYPES[dtype]}>"
-
-    def halved(self, dtype: str, vector: str, count: int) -> str:
-        """The sum of a vector's two halves."""
-        whole, half = f"<{count} x {_TYPES[dtype]}>", count // 2
-        low, high = (
-            self.add(f"shufflevector {whole} {vector}, {whole} poison, <{half} x i32> <{lanes}>")
-            for lanes in (", ".join(f"i32 {start + i}" for i in range(half)) for start in (0, half))
-        )
-        return self.add(f"fadd <{half} x {_TYPES[dtype]}> {low}, {high}")
-
-    def add_lanes(self, value: int, dtype: str, total: str) -> str:
-        count = self.total_lanes(value, dtype)
-        while count > 1:
-            total, count = self.halved(dtype, total, count), count // 2
-        return self.add(f"extractelement <1 x {_TYPES[dtype]}> {total}, i32 0")
+    def folded(self, dtype: str, vector: str, count: int, wanted: int) -> str:
+        """Adds a vector's halves until it has `wanted` elements."""
+        while count > wanted:
+            whole, count = f"<{count} x {_TYPES[dtype]}>", count // 2
+            low, high = (
+                self.add(f"shufflevector {whole} {vector}, {whole} poison, <{count} x i32> <{lanes}>")
+                for lanes in (", ".join(f"i32 {start + i}" for i in range(count)) for start in (0, count))
+            )
+            vector = self.add(f"fadd <{count} x {_TYPES[dtype]}> {low}, {high}")
+        return vector
 
     def word(self, array: str, position: int) -> str:
         return self.add(f"load i64, ptr {self.add(f'getelementptr i64, ptr {array}, i64 {position}')}")
 
+    def row(self, count: str, starts_afresh: list[str]) -> None:
+        run = self.run
+        scalars = {
+            i: self.load(i, dtype, "0") for i, (dtype, kind) in enumerate(run.inputs) if kind == SCALAR
+        }
+        done, totals = "0", ["zeroinitializer"] * len(run.sums)
+        for self.lanes in dict.fromkeys([run.lanes * run.vectors, run.lanes]):
+            start, done = done, self.add(f"and i64 {count}, {-self.lanes}")
+            totals = self.loop(f"by{self.lanes}", start, done, scalars, totals)
+        totals = [
+            self.add(f"extractelement <1 x {_TYPES[dtype]}> {self.folded(dtype, total, run.lanes, 1)}, i32 0")
+            for (_, dtype), total in zip(run.sums, totals, strict=True)
+        ]
+        self.lanes = 1
+        totals = self.loop("tail", done, count, scalars, totals)
+        for i, ((_, dtype), total) in enumerate(zip(run.sums, totals, strict=True)):
+            argument = len(run.inputs) + len(run.outputs) + i
+            earlier = self.select(starts_afresh[i], dtype, "0.0", self.load(argument, dtype, "0"))
+            self.store(argument, dtype, "0", self.compute("add", dtype, dtype, [earlier, total]))
+
     def write(self) -> list[str]:
         run = self.run
-        first_sum = len(run.inputs) + len(run.outputs)
-        for argument in range(first_sum + len(run.sums)):
-            self.text.append(
-                f"%arg{argument} = load ptr, ptr {self.add(f'getelementptr ptr, ptr %args, i64 {argument}')}"
-            )
-        count = self.word("%dims", 0)
-        scalars = {
-            i: self.load(i, dtype, "0") for i, (dtype, is_scalar) in enumerate(run.inputs) if is_scalar
-        }
-        whole = self.add(f"and i64 {count}, {-run.lanes}")
-        self.lanes = run.lanes
-        totals = self.loop("body", "0", whole, scalars, ["zeroinitializer"] * len(run.sums))
-        totals = [self.add_lanes(*spec, total) for spec, total in zip(run.sums, totals, strict=True)]
-        self.lanes = 1
-        totals = self.loop("tail", whole, count, scalars, totals)
-        for argument, ((_, dtype), total) in enumerate(zip(run.sums, totals, strict=True), first_sum):
-            folded = self.add(f"and i64 {self.word('%dims', 1)}, {self.word('%steps', argument)}")
-            earlier = self.select(
-                self.add(f"icmp eq i64 {folded}, 0"), dtype, "0.0", self.load(argument, dtype, "0")
-            )
-            self.store(argument, dtype, "0", self.compute("add", dtype, dtype, [earlier, total]))
-        return self.text
+        kinds = [kind for _, kind in (*run.inputs, *run.outputs)] + [SCALAR] * len(run.sums)
+        rows, count = (
+            (self.word("%dims", 2), self.word("%dims", 3)) if run.by_rows else ("1", self.word("%dims", 0))
+        )
+        under_way = self.add(f"and i64 {self.word('%dims', 1)}, {self.add('ptrtoint ptr %data to i64')}")
+        is_first = self.add(f"icmp eq i64 {under_way}, 0")
+        self.text += ["br label %start", "start:", "br label %row", "row:"]
+        self.text.append("%r = phi i64 [0, %start], [%r.next, %tail.after]")
+        steps = []
+        for argument, kind in enumerate(kinds):
+            base = self.add(f"load ptr, ptr {self.add(f'getelementptr ptr, ptr %args, i64 {argument}')}")
+            step = self.word("%steps", argument) if run.by_rows else "0"
+            steps.append(self.add(f"mul i64 {step}, {count}") if kind == REGISTER else step)
+            offset = self.add(f"mul i64 {steps[-1]}, %r") if run.by_rows else "0"
+            self.text.append(f"%arg{argument} = getelementptr i8, ptr {base}, i64 {offset}")
+        # Rows that share a total go on from the one before.
+        is_top, starts_afresh = self.add("icmp eq i64 %r, 0"), []
+        for step in steps[len(kinds) - len(run.sums) :]:
+            is_own = self.add(f"or i1 {is_top}, {self.add(f'icmp ne i64 {step}, 0')}")
+            starts_afresh.append(self.add(f"and i1 {is_first}, {is_own}"))
+        self.row(count, starts_afresh)
+        self.text.append("%r.next = add i64 %r, 1")
+        more = self.add(f"icmp slt i64 %r.next, {rows}") if run.by_rows else "false"
+        return [*self.text, f"br i1 {more}, label %row, label %end", "end:"]
 
 
 def write_module(runs: list[Run]) -> str:
@@ -256,4 +304,5 @@ def write_module(runs: list[Run]) -> str:
     for number, run in enumerate(runs):
         text.append(f"define void @run{number}(ptr %args, ptr %dims, ptr %steps, ptr %data) #0 {{")
         text += [*_Function(run, declarations).write(), "ret void", "}"]
-    return "\n".join([*text, *declarations, 'attributes #0 = { nounwind "min-legal-vector-width"="512" }'])
+    attributes = 'attributes #0 = { nounwind "min-legal-vector-width"="512" }'
+    return "\n".join([*text, *declarations, attributes, '!0 = !{!"branch_weights", i32 100, i32 1}'])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import platform
 from typing import NamedTuple
 
 import numpy as np
@@ -21,6 +22,10 @@ class Loop(NamedTuple):
 
 
 own_loop = functools.lru_cache(maxsize=256)(_native.find_loop)
+
+
+def has_fma(isa: str) -> bool:
+    return isa != "baseline" or platform.machine() in ("aarch64", "arm64")
 
 
 def _is_numpys(function: np.ufunc) -> bool:

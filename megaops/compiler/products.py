@@ -8,7 +8,6 @@ too, and a constant filter is packed in the same way.
 
 from __future__ import annotations
 
-import platform
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -16,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from megaops import _native, core
+from megaops.compiler.loops import has_fma
 from megaops.core import Node, convolution
 from megaops.core.dims import contiguous_strides
 from megaops.core.evaluate import Array
@@ -101,15 +101,14 @@ def choose_product(node: Node) -> Node | None:
     if node.kind != ROUTINE or node.attr.function is not np.matmul or node.dtype not in (FLOAT32, FLOAT64):
         return None
     (a, b), (m, k, n), isa = node.args, node.attr.lengths, _native.get_isa()
-    has_fma = isa != "baseline" or platform.machine() in ("aarch64", "arm64")
     width = _PANEL_BYTES[isa] // node.dtype.itemsize
     if 0 in node.shape:
         return None
-    packed = _packed_constant(b, _pack, width) if has_fma and b.ndim == 2 and 2 * n > width else None
+    packed = _packed_constant(b, _pack, width) if has_fma(isa) and b.ndim == 2 and 2 * n > width else None
     if packed is None and 1 in (m, k, n):
         terms = core.expand_dims(a, [a.ndim]) * core.expand_dims(b, [b.ndim - 2])
         return core.reshape(core.reduce(np.add, terms, [terms.ndim - 2]), node.shape)
-    if not has_fma or (packed is None and m * k * n >= _BLAS_PRODUCT):
+    if not has_fma(isa) or (packed is None and m * k * n >= _BLAS_PRODUCT):
         return None
     # Each tile of rows packs all of B, and each tile of columns reads all of A.
     divisions = [Division(0, least=48 if packed else min(max(m // 8, 96), 192))]

@@ -12,10 +12,12 @@ from collections.abc import Mapping
 from typing import Any
 
 from megaops import _native, core
+from megaops.callbacks.results import comes_from_python_op
 from megaops.compiler.lower import Answer, Lowered, Request, Signature, append_new, lower
 from megaops.compiler.pipeline import compile_nodes
 from megaops.core.node import CONST
-from megaops.graph.inline import FlatGraph
+from megaops.graph.inline import FlatGraph, FlatStep
+from megaops.graph.subgraph import describe_op
 
 _MAX_ANSWERS = 64
 
@@ -100,7 +102,16 @@ def _stage(whole: Specialiser, lowered: Lowered, request: Request, signature: Si
         whole.observer.function_for(request) if whole.observer and request.function else request.function,
         functools.lru_cache(_MAX_ANSWERS)(functools.partial(_continuation, rest)),
         steps[0],
+        _locate,
     )
+
+
+def _locate(error: Exception, step: FlatStep) -> None:
+    """Our own messages name the op already. The user's exceptions stay as they are."""
+    if not comes_from_python_op(error) and len(error.args) == 1:
+        error.args = (
+            f"{error.args[0]} ({str(step).removeprefix(describe_op(step.op)).strip()})".removesuffix(" ()"),
+        )
 
 
 def _continuation(rest: Specialiser, outcome: int | tuple[int, ...]) -> _native.Runner:

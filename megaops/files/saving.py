@@ -9,8 +9,8 @@ import types
 from collections.abc import Iterator
 from typing import IO, Any, TypeAlias
 
-import megaops
 from megaops._opdef import OpDef
+from megaops._version import __version__
 from megaops.files import limits
 from megaops.files.archive import Archive, write_archive
 from megaops.files.atomic import replacing
@@ -57,7 +57,7 @@ def save(op_or_static_function: Any, path: File) -> None:
     _check_file(path, "write")
     writer = Writer(for_pickle=False)
     document = to_document(_storable(subject), writer)
-    text = as_text({**document, "written_by": megaops.__version__}).encode()
+    text = as_text({**document, "written_by": __version__}).encode()
     try:
         limits.check_document_size(len(text))
         limits.check_structure(text)

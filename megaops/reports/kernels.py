@@ -111,8 +111,9 @@ def _reason(buffer: Buffer, writer: Task, reader: Task, stored: Mapping[Node, st
     for task in (writer, reader):
         if task.routine is not None and task.routine.threaded:
             return f"{name_of(task.origin)} runs in BLAS or LAPACK, on whole arrays and threads of its own"
-    if any(store.fold and writer.accesses[store.access].buffer is buffer for store in writer.stores):
-        return f"the reduction {name_of(writer.origin)} must finish before it is used"
+    for store in writer.stores:
+        if store.fold and writer.accesses[store.access].buffer is buffer:
+            return f"the {store.fold.__name__} reduction must finish before it is used"
     if reader.routine is not None:
         return f"{name_of(reader.origin)} needs its operands in memory"
     if writer.routine is not None:

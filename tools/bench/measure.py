@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import json
 import os
 import statistics
@@ -36,6 +37,8 @@ def _peak_bytes(reset: bool = False) -> float:
     """The most memory that has been resident, or 0 where the system does not say."""
     try:
         if reset:
+            # Or a call would show no peak for memory that the allocator kept from earlier work.
+            getattr(ctypes.CDLL(None), "malloc_trim", int)(0)
             Path("/proc/self/clear_refs").write_text("5")
         return 1024 * float(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])
     except OSError:
