@@ -108,7 +108,7 @@ def check_gradient(program):
     directions = [uniform(*x.shape, seed=i) for i, x in enumerate(args)]
 
     def at(step):
-        return function(*(x + step * direction for x, direction in zip(args, directions, strict=True)))
+        return function(*(np.asarray(x + step * d) for x, d in zip(args, directions, strict=True)))
 
     slope = (8 * (at(1e-5) - at(-1e-5)) - (at(2e-5) - at(-2e-5))) / 12e-5
     for level in reversed(LEVELS):
