@@ -25,6 +25,8 @@ _FAMILIES = {
     "creation": "Making arrays",
     "attributes": "Properties and conversions",
     "shapes": "Shapes and views",
+    "axes": "Shapes and views",
+    "pieces": "Joining and splitting",
     "joining": "Joining and splitting",
     "selection": "Selecting",
     "elementwise": "Elementwise",

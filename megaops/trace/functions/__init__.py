@@ -2,6 +2,7 @@
 
 from megaops.trace.functions import (  # noqa: F401
     attributes,
+    axes,
     complex_parts,
     convolution,
     creation,
@@ -13,6 +14,7 @@ from megaops.trace.functions import (  # noqa: F401
     linalg,
     norms,
     ordering,
+    pieces,
     products,
     reductions,
     selection,

@@ -19,17 +19,9 @@ from megaops.trace.array import (
     lift,
 )
 from megaops.trace.dispatch import ATTRIBUTES, implements, made_real, real_value
-from megaops.trace.functions.shapes import (
-    as_axes,
-    as_order,
-    as_shape,
-    broadcast_arrays,
-    copied,
-    flattened,
-    is_fortran_order,
-    stretched,
-    transpose,
-)
+from megaops.trace.functions.arguments import as_axes, as_order, as_shape, copied, is_fortran_order
+from megaops.trace.functions.axes import transpose
+from megaops.trace.functions.shapes import broadcast_arrays, flattened, stretched
 from megaops.trace.indexing import all_known, assignable, destination, set_item
 
 

@@ -24,21 +24,10 @@ from megaops.trace.array import (
     wrap,
 )
 from megaops.trace.dispatch import SUBSTITUTES, can_be_real, implements, run_now, traced_in
+from megaops.trace.functions.arguments import as_order, as_shape, copied, counting
 from megaops.trace.functions.attributes import check_cast, example_of, layout_in
-from megaops.trace.functions.shapes import (
-    as_order,
-    as_shape,
-    atleast_1d,
-    broadcast_arrays,
-    contiguous,
-    copied,
-    counting,
-    expand_dims,
-    moveaxis,
-    ravel,
-    stretched,
-    transpose,
-)
+from megaops.trace.functions.axes import atleast_1d, expand_dims, moveaxis, transpose
+from megaops.trace.functions.shapes import broadcast_arrays, contiguous, ravel, stretched
 from megaops.trace.indexing import all_known, assignable
 from megaops.trace.recorder import current_recorder, refusal
 

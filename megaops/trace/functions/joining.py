@@ -22,24 +22,11 @@ from megaops.trace.array import (
     reshaped,
 )
 from megaops.trace.dispatch import can_be_real, implements, made_real
+from megaops.trace.functions.arguments import along, as_axes, as_axis, as_shape, copied, counting, is_single
 from megaops.trace.functions.attributes import check_cast, example_of
+from megaops.trace.functions.axes import atleast_1d, atleast_2d, atleast_3d, expand_dims, moveaxis
 from megaops.trace.functions.creation import array
-from megaops.trace.functions.shapes import (
-    along,
-    as_axes,
-    as_axis,
-    as_shape,
-    atleast_1d,
-    atleast_2d,
-    atleast_3d,
-    copied,
-    counting,
-    expand_dims,
-    flattened,
-    is_single,
-    moveaxis,
-    stretched,
-)
+from megaops.trace.functions.shapes import flattened, stretched
 from megaops.trace.recorder import refusal
 from megaops.trace.ufuncs import deliver
 

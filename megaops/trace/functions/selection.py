@@ -23,20 +23,13 @@ from megaops.trace.array import (
     reshaped,
 )
 from megaops.trace.dispatch import ATTRIBUTES, implements, made_real, run_now
+from megaops.trace.functions.arguments import along, as_axis, copied, counting
 from megaops.trace.functions.attributes import check_cast, size
+from megaops.trace.functions.axes import expand_dims
 from megaops.trace.functions.creation import array, diagonal_numbers
 from megaops.trace.functions.joining import array_and_axis, column_stack, deliver_exactly
-from megaops.trace.functions.shapes import (
-    along,
-    as_axis,
-    copied,
-    counting,
-    diagonal,
-    diagonal_positions,
-    expand_dims,
-    flattened,
-    stretched,
-)
+from megaops.trace.functions.pieces import diagonal, diagonal_positions
+from megaops.trace.functions.shapes import flattened, stretched
 from megaops.trace.indexing import all_known, destination, get_item, set_item, true_positions, ufunc_at
 from megaops.trace.recorder import refusal
 
