@@ -352,3 +352,18 @@ def test_open_lengths():
     for x in (X, np.arange(5.0)):
         np.testing.assert_array_equal(gradient(x), 2 * x + 1)
     assert gradient.get_traced_count() == 1 and len(seen) == 2
+
+
+@pytest.mark.parametrize("shift", [1, np.int32(1), np.array(1), (1,)])
+def test_a_bprop_gets_the_values_of_constant_inputs(shift):
+    class Shift(PrimitiveWithInfer):
+        def vm_impl(self, x, shift):
+            return np.roll(x, shift)
+
+        def get_bprop(self):
+            return lambda x, shift, out, dout: (np.roll(dout, -int(np.sum(shift))), None)
+
+    if isinstance(shift, np.ndarray):
+        shift.flags.writeable = False
+    op = Shift("Shift").set_const_input_indexes([1])
+    assert megaops.grad(lambda x: op(x, shift)[0])(np.zeros(3)).tolist() == [0, 0, 1]

@@ -550,3 +550,20 @@ def test_a_network_of_py_funcs_trains_as_the_native_one_does(level):
     native = train(np.tanh, cross_entropy)
     np.testing.assert_allclose(train(python_tanh, python_loss), native, rtol=1e-10)
     assert native[-1] < native[0] / 2
+
+
+@pytest.mark.parametrize("spec_of", [lambda x: InputSpec(x.shape, x.dtype), InputSpec.from_numpy])
+def test_a_spec_made_from_a_traced_array_keeps_its_lengths_open(spec_of):
+    def tanh(x):
+        return megaops.py_func(np.tanh, x, spec_of(x), lambda y, dy: dy * (1 - y * y), [x]).sum()
+
+    gradient = megaops.to_static(megaops.grad(tanh), [InputSpec([None, 2], "float64")])
+    for x in (np.ones((1, 2)), np.eye(3, 2)):
+        np.testing.assert_allclose(gradient(x), np.cosh(x) ** -2)
+    assert gradient.get_traced_count() == 1
+
+
+@pytest.mark.parametrize("backward", [None, lambda x, y, dy: dy])
+def test_an_output_spec_can_stop_the_gradient(backward):
+    out = InputSpec([], "float64", stop_gradient=True)
+    assert megaops.grad(lambda x: x * megaops.py_func(np.square, x, out, backward))(3.0) == 9

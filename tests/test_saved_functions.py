@@ -153,7 +153,7 @@ def test_calls_outside_the_trace_are_refused():
         for args, keywords, error, message in [
             ((X, 3, 0.25), {}, ValueError, "`n` must be 2, not 3"),
             ((X, 2, -1.0), {}, ValueError, r"gt\(dt, 0\)"),
-            ((X, 2, 1), {}, TypeError, "`dt` must be of type float, not int"),
+            ((X, 2, 1j), {}, TypeError, "`dt` must be of type float, not complex"),
             ((X, True, 1.0), {}, TypeError, "`n` must be of type int"),
             ((X, 2, 0.25, "max"), {}, ValueError, "`how` must be 'sum'"),
             ((X, 2, 0.25), {"scale": 3}, ValueError, "`scale` must be left at its default"),
@@ -169,6 +169,57 @@ def test_the_order_of_a_dict_counts():
     loaded = after_call(lambda parts: np.concatenate(list(parts.values())), {"a": TABLE, "b": -TABLE})
     with pytest.raises(ValueError, match="in that order"):
         loaded({"b": -TABLE, "a": TABLE})
+
+
+TRACED_DICT, OTHER_DICT = {"a": TABLE, "b": X}, {"b": X * 2, "a": -TABLE}
+BYTES = np.array([100, 200], "uint8")
+
+
+def truncated(k):
+    y = np.full(2, k)
+    y[0] = 0.5
+    return y * 1.0
+
+
+@pytest.mark.parametrize(
+    ("function", "traced", "other"),
+    [
+        (lambda d: d["a"] - d.get("b") * len(d), TRACED_DICT, OTHER_DICT),
+        (lambda d: d["a"]["a"] - d["b"], {"a": TRACED_DICT, "b": -X}, {"b": X, "a": OTHER_DICT}),
+        (lambda pair: pair[0] - pair[1], (TABLE, X), [-TABLE, X]),
+        (lambda layers: sum(w * b for w, b in layers), [(TABLE, 2.0), (X, 1.0)], ([TABLE, 3], [X, 4.0])),
+        (lambda k: X.astype("float32") * k + np.exp(-k) / (k * k + 1), 0.5, 2),
+        (lambda k: np.where(X > k, k, X) * (math.sqrt(k) if k > 0 else 0), 0.5, 1),
+        (lambda k: BYTES / k, 0.5, 2),
+    ],
+)
+def test_another_form_of_an_argument_that_gives_the_same_answer(function, traced, other):
+    loaded, expected = reloaded(after_call(function, traced)), function(other)
+    for found in (loaded(other), to_static(lambda: loaded(other))()):
+        assert found.dtype == expected.dtype
+        assert_allclose(found, expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("function", "traced", "other"),
+    [
+        (lambda d: next(iter({**d}.values())), TRACED_DICT, OTHER_DICT),
+        (lambda d: d.copy().popitem()[1], TRACED_DICT, OTHER_DICT),
+        (grad(lambda d: next(iter(d.values())).sum()), TRACED_DICT, OTHER_DICT),
+        (lambda d: d["a"], TRACED_DICT, {"a": TABLE, "c": X}),
+        (lambda index: X[index], (0, 1), [0, 1]),
+        (lambda pair: pair[isinstance(pair, list)], (TABLE, X), [TABLE, X]),
+        (lambda k: X * isinstance(k, int), 0.5, 2),
+        (lambda k: BYTES * k * 1.0, 0.5, 2),
+        (lambda k: k + 1, 0.5, 2),
+        (truncated, 0.5, 2),
+    ],
+)
+def test_another_form_of_an_argument_that_could_give_another_answer(function, traced, other):
+    loaded = after_call(function, traced)
+    for strict in (loaded, after_call(lambda argument: loaded(argument), traced)):
+        with pytest.raises((TypeError, ValueError), match="only the trace that was saved"):
+            strict(other)
 
 
 def test_writes_to_arguments():
@@ -329,13 +380,3 @@ def test_it_needs_specs_or_one_trace_that_still_holds():
     static(X[:2])
     with pytest.raises(ValueError, match="it has 2"):
         saved(static)
-
-
-def test_a_custom_vjp_runs_but_is_not_differentiated_by_the_wrong_rule():
-    clipped = megaops.custom_vjp(lambda x: x * 2)
-    clipped.defvjp(lambda x: (x * 2, None), lambda _, g: (g * 7,))
-    static = to_static(lambda x: clipped(x).sum(), [ROWS])
-    assert_allclose(reloaded(static)(X), 2 * X.sum())
-    assert_array_equal(reloaded(grad(static))(X), np.full_like(X, 7))
-    with pytest.raises(TypeError, match="custom_vjp"):
-        grad(reloaded(static))(X)

@@ -25,9 +25,11 @@ from megaops._opdef import (
     Ufunc,
     Where,
 )
+from megaops.autodiff.carried import CarriedRule
 from megaops.autodiff.cotangents import Masked, dense, fitted, total, zeros_like
 from megaops.autodiff.python_ops import PythonRule
 from megaops.autodiff.rules import find_rule
+from megaops.graph.custom_backward import CustomBackward
 from megaops.graph.subgraph import Step, describe_op
 from megaops.trace.array import Traced, lengths_of, reshaped, variable_of, wrap
 from megaops.trace.recorder import Variable, current_recorder
@@ -126,6 +128,8 @@ class Tape:
             raise _fail(step, "there are no rules for complex numbers")
         if isinstance(op, PyOpBase):
             self._recorder.custom_rules.setdefault(id(op), PythonRule(op))
+        elif type(op) is CustomBackward:
+            self._recorder.custom_rules.setdefault(id(op), CarriedRule(op))
         rule = self._recorder.custom_rules.get(id(op)) or find_rule(op)
         if isinstance(rule, str):
             raise _fail(step, rule)
@@ -169,6 +173,6 @@ class Tape:
                 self._recorder.steps[start:] = _without(probes, self._recorder.steps[start:])
                 raise NotLinear(
                     f"cannot differentiate {rule.name} in forward mode: its backward half is not linear in "
-                    "the gradients; use grad or vjp"
+                    "the gradients, or passes them to Python; use grad or vjp"
                 )
         return Tape(start, probes, pulled)

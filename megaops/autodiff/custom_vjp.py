@@ -1,24 +1,31 @@
 """Functions that bring their own backward half.
 
 The forward half is traced in line. Its results then pass through a `CustomGradient` step, which also reads
-the arguments, and whose rule traces the backward half.
+the arguments, and whose rule traces the backward half. Where nothing is being differentiated, the function
+itself is traced instead, and the forward half is only rehearsed, for `carried` to make a graph of.
 """
 
 from __future__ import annotations
 
 import functools
 import inspect
+import operator
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
-from megaops._opdef import CustomGradient, StopGradient
+import numpy as np
+
+from megaops._opdef import CustomGradient, OpDef, StopGradient
 from megaops.autodiff.backward import differentiating
+from megaops.autodiff.carried import carry_rules, refuse_captured
 from megaops.autodiff.cotangents import zeros_like
 from megaops.autodiff.evaluation import check_argnums, positions_of, stand_in_for, watched_copy
 from megaops.autodiff.linearity import is_linear
 from megaops.autodiff.nesting import Nesting, float_leaves, holds_floats, refill
+from megaops.graph.subgraph import Step
 from megaops.trace.array import Traced, variable_of, wrap
-from megaops.trace.recorder import active_recorder, current_recorder
+from megaops.trace.recorder import Variable, active_recorder, current_recorder
+from megaops.trace.rehearsal import may_rehearse, rehearsal
 from megaops.trace.stopping import as_it_is_now
 from megaops.trace.trees import leaves
 
@@ -27,33 +34,51 @@ def _snapshot(tree: Any) -> Any:
     return refill(tree, map(as_it_is_now, leaves(tree)))
 
 
+def _same_leaves(first: Sequence[Any], second: Sequence[Any]) -> bool:
+    ours, theirs = leaves(first), leaves(second)
+    return len(ours) == len(theirs) and all(map(operator.is_, ours, theirs))
+
+
+class _Pass(NamedTuple):
+    """One run of the function or of its forward half."""
+
+    value: Any
+    results: list[Variable]
+    # What the backward half takes before the gradients.
+    leading: Any
+    # What it read besides its arguments.
+    captured: list[Variable]
+
+
 class _Rule:
     """For a `CustomGradient` step. Its inputs are the results, the arguments, and whatever else was read."""
 
-    def __init__(self, name: str, bwd: Any, leading: Any, arguments: Nesting, results: Nesting) -> None:
-        self.name, self.is_linear = name, True
-        self._bwd, self._leading, self._arguments, self._results = bwd, leading, arguments, results
+    def __init__(
+        self, op: CustomGradient, name: str, bwd: Any, leading: Any, arguments: Nesting, results: Nesting
+    ) -> None:
+        self.op, self.name, self.is_linear, self.leading = op, name, True, leading
+        self._bwd, self._arguments, self._results = bwd, arguments, results
+        self.first_captured = op.count + sum(map(bool, arguments.types))
+        # The rehearsed steps that make the residuals, or None if there are no residuals to be had.
+        self.forward_steps: list[Step] | None = None
 
     def __call__(
         self, op: Any, inputs: list[Traced], outputs: list[Traced], gradients: list[Any], wanted: list[bool]
     ) -> list[Any]:
-        others = wanted[len(outputs) + sum(map(bool, self._arguments.types)) :]
-        if any(others):
-            raise TypeError(
-                f"{self.name} uses a differentiated value that is not one of its arguments; pass it in"
-            )
+        others = wanted[self.first_captured :]
+        refuse_captured(self.name, others)
         recorder = current_recorder()
         given = [zeros_like(y) if g is None else g for y, g in zip(outputs, gradients, strict=True)]
         start = len(recorder.steps)
         # The backward half may write to what it gets, and may be traced again.
-        found = self._bwd(*_snapshot(self._leading), self._results.fill(map(as_it_is_now, given)))
+        found = self._bwd(*_snapshot(self.leading), self._results.fill(map(as_it_is_now, given)))
         if not isinstance(found, (tuple, list)):
             raise TypeError(
                 f"the backward half of {self.name} must return a tuple, with a gradient for each argument"
             )
         own = self._arguments.flatten(found, f"the gradients from {self.name}")
         own = [g if g is None else wrap(variable_of(g)) for g in own]
-        self.is_linear = is_linear(recorder.steps[start:], given)
+        self.is_linear &= is_linear(recorder.steps[start:], given)
         return [*[None] * len(outputs), *own, *[None] * len(others)]
 
 
@@ -104,41 +129,75 @@ class custom_vjp:
         fun, *halves = stand_in_for(self._functions, self._made_in)
         if not halves:
             raise TypeError(f"{self._name} has no gradient yet: call its defvjp first")
-        bound = inspect.signature(self._functions[0]).bind(*args, **kwargs)
-        bound.apply_defaults()
-        if bound.kwargs:
-            raise TypeError(f"{self._name} cannot have keyword-only parameters")
+        args = self._by_position(args, kwargs)
         fwd, bwd = halves
-        if not recorder.differentiating:
-            return self._record(lambda *args: (fun(*args), None), bwd, bound.args)
-        # The forward half serves one order, so it may call this function again for the orders that remain.
-        with differentiating(-1):
-            return self._record(fwd, bwd, bound.args)
+        if recorder.differentiating:
+            # The forward half serves one order, so it may call this function again for those that remain.
+            with differentiating(-1):
+                return self._marked(bwd, args, self._run(fwd, args))
+        if recorder.rehearsal is not None and recorder.rehearsal.call is not None:
+            functions, passed, value = recorder.rehearsal.call
+            if functions is self._functions and _same_leaves(passed, args):
+                return _snapshot(value)
+        return self._marked(bwd, args, self._run(lambda *args: (fun(*args), None), args), fwd)
 
-    def _record(self, fwd: Any, bwd: Any, args: Sequence[Any]) -> Any:
-        recorder = current_recorder()
-        fixed = sorted(positions_of(self._nondiff, len(args)))
-        primals = tuple(arg for position, arg in enumerate(args) if position not in fixed)
-        sources = [variable_of(x) for x in float_leaves(primals)]
-        first_own = len(recorder.variables)
+    def _by_position(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
+        """The halves get defaults too, except those of a ufunc or an op, which are options and not inputs."""
+        fun = self._functions[0]
+        if not isinstance(fun, (np.ufunc, OpDef)):
+            try:
+                signature = inspect.signature(fun)
+            except ValueError:
+                signature = inspect.signature(lambda *args, **kwargs: None)
+            bound = signature.bind(*args, **kwargs)
+            passed = set(kwargs)
+            bound.apply_defaults()
+            args, kwargs = bound.args, {name: x for name, x in bound.kwargs.items() if name in passed}
+        if kwargs:
+            raise TypeError(f"{self._name} cannot take the keyword-only argument {min(kwargs)!r}")
+        return args
+
+    def _run(self, fwd: Any, args: Sequence[Any], known_value: Any = None) -> _Pass:
+        """In a rehearsal, a call of this function on the same arguments gives `known_value`."""
+        recorder, fixed = current_recorder(), positions_of(self._nondiff, len(args))
+        first = len(recorder.steps)
         passed = [
             arg if position in fixed else refill(arg, map(_read_only_copy, leaves(arg)))
             for position, arg in enumerate(args)
         ]
+        if known_value is not None:
+            recorder.rehearsal.call = self._functions, passed, known_value
         start = len(recorder.steps)
         returned = fwd(*passed)
         if not isinstance(returned, (tuple, list)) or len(returned) != 2:
             raise TypeError(f"the forward half of {self._name} must return a pair: results and residuals")
         value, residuals = returned
         results = [variable_of(y) for y in float_leaves(value)]
-        if not results:
-            return value
-
         read = {y.number for y in results}.union(*(step.inputs for step in recorder.steps[start:]))
-        captured = [recorder.variables[number] for number in sorted(read) if number < first_own]
-        leading = _snapshot((*(args[position] for position in fixed), residuals))
-        op = CustomGradient(len(results))
-        recorder.custom_rules[id(op)] = _Rule(self._name, bwd, leading, Nesting(primals), Nesting(value))
-        stopped = [recorder.emit(StopGradient(), [y])[0] for y in results]
-        marked = iter(recorder.emit(op, [*stopped, *sources, *captured]))
-        return refill(value, [wrap(next(marked)) if holds_floats(leaf) else leaf for leaf in leaves(value)])
+        read = read.difference(*(step.outputs for step in recorder.steps[first:]))
+        captured = [recorder.variables[n] for n in sorted(read) if n not in recorder.constants]
+        leading = _snapshot((*(args[position] for position in sorted(fixed)), residuals))
+        return _Pass(value, results, leading, captured)
+
+    def _marked(self, bwd: Any, args: Sequence[Any], found: _Pass, fwd: Any = None) -> Any:
+        """The results, behind their step. `fwd` is given if it has not run, so there are no residuals yet."""
+        if not found.results:
+            return found.value
+        recorder, fixed = current_recorder(), positions_of(self._nondiff, len(args))
+        primals = tuple(arg for position, arg in enumerate(args) if position not in fixed)
+        sources = [variable_of(x) for x in float_leaves(primals)]
+        op = CustomGradient(len(found.results))
+        rule = _Rule(op, self._name, bwd, found.leading, Nesting(primals), Nesting(found.value))
+        recorder.custom_rules[id(op)], recorder.carry_rules = rule, carry_rules
+        stopped = [recorder.emit(StopGradient(), [y])[0] for y in found.results]
+        marked = iter(recorder.emit(op, [*stopped, *sources, *found.captured]))
+        value = refill(
+            found.value, [wrap(next(marked)) if holds_floats(y) else y for y in leaves(found.value)]
+        )
+        if fwd is None:
+            rule.forward_steps = []
+        elif may_rehearse():
+            with rehearsal() as forward:
+                rule.leading = self._run(fwd, args, value).leading
+            rule.forward_steps = forward.steps
+        return value

@@ -48,7 +48,8 @@ def _passes(tape: Tape, seeds: Sequence[Traced]) -> list[list[list[Traced]]]:
     """For each seed, the results of a pass with each of its unit vectors."""
     if _size(seeds) == math.inf:
         raise refusal(
-            "a Jacobian needs the size of its arguments or of its results; fix one in the InputSpec"
+            "a Jacobian needs the size of its results or, if forward mode applies, of its arguments; "
+            "fix it in the InputSpec"
         )
     return [
         [tape.pull([unit if other is seed else None for other in seeds]) for unit in _unit_vectors(seed)]

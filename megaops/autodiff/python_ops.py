@@ -48,7 +48,8 @@ def _checked(gradient: Any, x: Traced, subject: str) -> Traced | None:
 
 class PythonRule:
     def __init__(self, op: PyOpBase) -> None:
-        self.name, self.is_linear = describe_op(op), True
+        # Rules are found by their op's id, which must not pass to another op.
+        self.op, self.name, self.is_linear = op, describe_op(op), True
 
     def __call__(
         self,

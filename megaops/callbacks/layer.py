@@ -60,6 +60,10 @@ class Layer(PyOpBase):
         """Records other steps in place of this op, if it stands for some."""
         return None
 
+    def _holds_only_in(self, recorder: Any) -> bool:
+        """Whether its gradient is code that holds the stand-ins of that trace."""
+        return False
+
     def _pull(self, inputs: Any, outputs: Any, gradients: Any, wanted: Sequence[bool]) -> Sequence[Any]:
         """As `backward`, but a gradient is None where there is none, and the result is not checked."""
         raise NotImplementedError

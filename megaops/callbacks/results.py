@@ -57,7 +57,9 @@ def as_specs(declared: Any, who: str) -> tuple[InputSpec, ...]:
     specs = () if declared is None else declared if isinstance(declared, (tuple, list)) else (declared,)
     for position, spec in enumerate(specs):
         if not isinstance(spec, InputSpec):
-            raise TypeError(f"{who} must give an InputSpec for output {position}, not {type(spec).__name__}")
+            raise TypeError(
+                f"{who} must give an InputSpec for output {position}, not {spec.__class__.__name__}"
+            )
     return tuple(specs)
 
 

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from megaops._opdef import OpDef, apply
+from megaops.autodiff.carried import carry_rules
 from megaops.autodiff.evaluation import stand_in_for
 from megaops.autodiff.nesting import holds_floats, refill
 from megaops.autodiff.python_ops import checked_gradients, zero_filled
@@ -71,14 +72,18 @@ class InsertGradientOf(_Identity, Primitive):
         self.fn = fn
         if (recorder := active_recorder()) is not None:
             self._made_in = weakref.ref(recorder)
+            recorder.carry_rules = carry_rules
+
+    def _holds_only_in(self, recorder: Any) -> bool:
+        return hasattr(self, "_made_in") and self._made_in() is recorder
 
     def _pull(self, inputs: Any, outputs: Any, gradients: Any, wanted: Sequence[bool]) -> Sequence[Any]:
         real = self._unwrapped()
         made_in = getattr(real, "_made_in", None)
         if made_in is not None and made_in() is not current_recorder():
             raise TypeError(
-                "an InsertGradientOf that a traced function made holds only in that trace; differentiate the "
-                "function rather than its compiled op, or make the InsertGradientOf outside it"
+                "the function of an InsertGradientOf could not be traced along with the forward pass; "
+                "differentiate the original function, or make the InsertGradientOf outside it"
             )
         gradients = zero_filled(gradients, outputs)
         for hook in self._hooks:
@@ -95,17 +100,22 @@ class _Entry(_Identity):
     def __init__(self, hook: Callable[..., Any], cell_id: str) -> None:
         self.hook, self.cell_id = hook, cell_id
 
+    def _describe_op(self) -> str:
+        return "the backward_hook" + (f" {self.cell_id!r}" if self.cell_id else "")
+
     def _pull(self, inputs: Any, outputs: Any, gradients: Any, wanted: Sequence[bool]) -> Sequence[Any]:
         *leaving, _ = zero_filled(gradients, outputs)
         arriving = current_recorder().arriving.pop(variable_of(outputs[-1]).number, ())
-        label = "the backward_hook" + (f" {self.cell_id!r}" if self.cell_id else "")
-        return [*run_hook(self.hook, label, leaving, self.cell_id, arriving), None]
+        return [*run_hook(self.hook, self._describe_op(), leaving, self.cell_id, arriving), None]
 
 
 class _Exit(_Identity):
     """Its last input is a token from the entry. A gradient for that makes sure that the entry is reached."""
 
     _never_changes = True
+
+    def _describe_op(self) -> str:
+        return "backward_hook"
 
     def _pull(self, inputs: Any, outputs: Any, gradients: Any, wanted: Sequence[bool]) -> Sequence[Any]:
         *arriving, token = zero_filled(gradients, outputs)

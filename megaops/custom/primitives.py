@@ -15,6 +15,7 @@ import numpy as np
 
 from megaops._opdef import apply
 from megaops.autodiff.python_ops import checked_gradients, zero_filled
+from megaops.callbacks.declaration import operand_of
 from megaops.callbacks.layer import Conventions, Layer, Operand
 from megaops.callbacks.results import checked_outputs
 from megaops.core.node import DType
@@ -25,7 +26,8 @@ from megaops.custom.registries import bprop_getters, vm_impl_registry
 from megaops.custom.signatures import Signature, as_signatures, bind, common_dtype, promoted, sig_rw
 from megaops.graph.arrays import as_array
 from megaops.graph.input_spec import InputSpec
-from megaops.trace.recorder import active_recorder
+from megaops.trace.array import Traced, variable_of, wrap_known
+from megaops.trace.recorder import active_recorder, current_recorder
 
 Initialiser = TypeVar("Initialiser", bound=Callable[..., None])
 
@@ -225,7 +227,9 @@ class Primitive(Layer):
         out, dout = (
             part[0] if len(part) == 1 else part for part in (zero_filled(outputs, outputs), gradients)
         )
-        returned = bprop(*zero_filled(inputs, inputs), out, dout)
+        constants = self._conventions(len(inputs)).constants
+        given = [_known(x) if n in constants else x for n, x in enumerate(zero_filled(inputs, inputs))]
+        returned = bprop(*given, out, dout)
         if not isinstance(returned, (tuple, list)) and not hasattr(returned, "dtype"):
             raise TypeError(f"{who}: bprop must return a tuple, not {returned.__class__.__name__}")
         return checked_gradients(returned, inputs, f"{who}: bprop")
@@ -266,6 +270,15 @@ class PrimitiveWithCheck(Primitive):
     @inference.default
     def check_dtype(self, *dtypes: Any, **kwargs: Any) -> None:
         """Raises if the dtypes will not do."""
+
+
+def _known(x: Traced) -> Any:
+    """A constant input with its value, so that a bprop can use it as an axis or a shape."""
+    node = variable_of(x).node
+    value = operand_of(node, current_recorder().context.known(node)).value
+    if isinstance(value, np.ndarray):
+        return wrap_known(value.copy())
+    return x if value is None else value
 
 
 def _checked_str(value: Any, what: str) -> str:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import dask.array as da
 
 from megaops import core
+from megaops._opdef import PyOpBase
 from megaops.core.node import DType, supported_dtype
 from megaops.distributed.graphs import StageGraph, in_chunks
 from megaops.distributed.local_ops import local_op
@@ -58,10 +59,14 @@ class LazyCall:
         self._plan_for = functools.lru_cache(_MAX_PLANS)(self._plan)
         for step in self._graph.steps:
             if must_run_once(step.op):
+                way_out = (
+                    "call it through map_blocks"
+                    if isinstance(step.op, PyOpBase)
+                    else "draw with dask.array.random"
+                )
                 raise refusal(
                     f"{describe_op(step.op)} must run once per call and in order, which Dask's tasks do not, "
-                    "so it cannot be used with Dask arrays; draw with dask.array.random, or call Python "
-                    "through map_blocks, and pass the result in",
+                    f"so it cannot be used with Dask arrays; {way_out}, and pass the result in",
                     step.source,
                 )
 

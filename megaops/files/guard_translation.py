@@ -321,6 +321,8 @@ class Translation:
         if not self._is_live(register):
             return
         checks = self._records[self._numbers[register]]["checks"]
+        if register in self._trace.indifferent:
+            checks["converts"] = True
         if code == GuardCode.EXPECT_TYPE:
             if register not in self._converted:
                 checks["class"] = key.__name__

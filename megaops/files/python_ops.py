@@ -78,15 +78,13 @@ def _defines(op: Any, method: str) -> bool:
 
 
 def encode_python_op(op: PyOpBase, encode: Convert) -> dict[str, Json]:
-    label = "backward_hook" if type(op) is hooks._Entry else describe_op(op)
-
     def encoded(attributes: dict[str, Any]) -> dict[str, Json]:
         records = {}
         for name, value in sorted(attributes.items()):
             try:
                 records[name] = encode(value)
             except TypeError as error:
-                raise TypeError(f"{label}, attribute {name!r}: {error}") from None
+                raise TypeError(f"{describe_op(op)}, attribute {name!r}: {error}") from None
         return records
 
     if tag := LAYER_TAGS.get(type(op)):

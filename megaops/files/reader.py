@@ -16,6 +16,7 @@ from megaops.files.errors import damaged, item, past_limit, reading, typed, unkn
 from megaops.files.names import find_by_import, needs_import
 from megaops.files.python_ops import decode_python_op, decode_signature
 from megaops.files.values import OP_TYPES, Extension, Json, look_up
+from megaops.graph.custom_backward import CustomBackward
 from megaops.graph.subgraph import MAX_STEPS, Step, Subgraph
 from megaops.graph.subgraph_op import CompiledOp, SubgraphOp
 
@@ -57,6 +58,13 @@ class Reader:
         elif record["op"] in ("SubgraphOp", "CompiledOp"):
             graph = typed(item(self._defined, record["graph"], "definition"), Subgraph, "an op's graph")
             op = SubgraphOp(graph) if record["op"] == "SubgraphOp" else CompiledOp(graph, record["level"])
+        elif record["op"] == "CustomBackward":
+            graph = typed(item(self._defined, record["backward"], "definition"), Subgraph, "a backward graph")
+            targets, captured = (
+                [typed(number, int, "a position") for number in typed(record[key], list, f"the {key}")]
+                for key in ("targets", "captured")
+            )
+            op = CustomBackward(graph, typed(record["count"], int, "a count"), targets, captured)
         else:
             kind, parameters = look_up(OP_TYPES, record["op"], "op"), record["parameters"]
             if surplus := parameters.keys() - kind._fields:

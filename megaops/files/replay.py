@@ -42,7 +42,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{function.__name__: function for function in (bool, int, float, complex, round, tuple)},
     **{f"math.{name}": member for name, member in vars(math).items() if name[0] != "_" and callable(member)},
 }
-# In the order that they are made. "converts" qualifies "array".
+# In the order that they are made. "converts" qualifies the others.
 _CHECKS = (
     "default",
     "absent",
@@ -160,6 +160,23 @@ def _checked_array(name: str, value: Any, spec: InputSpec, converts: bool) -> An
     return value
 
 
+def _in_saved_form(value: Any, checks: dict[str, Any]) -> Any:
+    """For an argument whose form made no difference to the saved trace."""
+    kind, keys = value.__class__, checks.get("keys")
+    if kind is int and checks.get("number") is float:
+        return value * 1.0
+    if (
+        kind in (list, tuple)
+        and checks.get("class") in ("list", "tuple")
+        and kind.__name__ != checks["class"]
+    ):
+        return tuple(value) if kind is list else list(value)
+    if kind is dict and keys is not None:
+        order = {_text_of(key): number for number, key in enumerate(keys)}
+        return dict(sorted(value.items(), key=lambda item: order.get(_text_of(item[0]), len(order))))
+    return value
+
+
 def _check_default(name: str, value: Any, default: Any) -> None:
     if value is not default and _text_of(value) != (_text_of(default) or ""):
         raise ValueError(f"`{name}` must be left at its default, not be {_shown(value)}; {_WAY_OUT}")
@@ -179,7 +196,9 @@ def _check(name: str, value: Any, check: str, expected: Any) -> None:
     elif check in ("fields", "keys"):
         found = list(value if check == "keys" else getattr(value.__class__, "_fields", ()))
         holds = _text_of(found) == _text_of(expected)
-        wanted, came = f"have the {check} {expected}, in that order", str(found)
+        wanted, came = f"have the {check} {expected}", str(found)
+        if sorted(map(repr, found)) == sorted(map(repr, expected)):
+            wanted += ", in that order"
     elif check == "contiguous":
         holds, wanted, came = lift(value)._layout == CONTIGUOUS, "be C-contiguous", "in another layout"
         recorder = current_recorder()
@@ -270,6 +289,10 @@ class Replay:
                 value = call_math(FUNCTIONS[detail], operands, {})
             else:
                 value = FUNCTIONS[detail](*operands) if source == "call" else detail
+            if "converts" in checks:
+                value = _in_saved_form(value, checks)
+            elif checks.get("class") in ("list", "tuple") or checks.get("number") is float:
+                current_recorder().outside.tests_types = True
             for check, expected in checks.items():
                 if check == "array":
                     value = _checked_array(name, value, expected, "converts" in checks)

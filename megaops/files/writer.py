@@ -15,6 +15,7 @@ from megaops.core.evaluate import Array
 from megaops.files import values
 from megaops.files.python_ops import LAYER_TAGS, encode_attribute, encode_python_op
 from megaops.files.values import OP_TYPES, Convert, Json, as_text
+from megaops.graph.custom_backward import CustomBackward
 from megaops.graph.subgraph import Subgraph, describe_op, same_constant
 from megaops.graph.subgraph_op import CompiledOp, SubgraphOp
 
@@ -90,6 +91,9 @@ class Writer:
             record = {"op": kind.__name__, "graph": self._once("graph", op._graph, self._add_graph)}
             if isinstance(op, CompiledOp):
                 record["level"] = op.gopt_level
+        elif type(op) is CustomBackward:
+            record = {"op": kind.__name__, "backward": self._once("graph", op.backward, self._add_graph)}
+            record.update(count=op.count, targets=op.targets, captured=op.captured)
         elif self._for_pickle and kind not in LAYER_TAGS:
             return self._define(self.object(op))
         elif isinstance(op, PyOpBase):

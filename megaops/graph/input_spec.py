@@ -16,7 +16,8 @@ from megaops.graph.lazy import outline_of
 
 
 def _length(value: Any) -> int | None:
-    if value is None:
+    # The second is an open length of a traced array, as in `InputSpec(x.shape, x.dtype)`.
+    if value is None or getattr(value, "_is_open_length", False):
         return None
     if isinstance(value, (bool, np.bool_)) or not hasattr(value, "__index__"):
         raise TypeError(f"a length must be an int, or None or -1 to leave it open, not {value!r}")
@@ -69,7 +70,8 @@ class InputSpec:
     @classmethod
     def from_numpy(cls, array: Any, name: str | None = None) -> InputSpec:
         """The spec of exactly this array."""
-        array = as_array(outline_of(array))
+        if not (hasattr(type(array), "_is_open_length") and hasattr(array, "shape")):  # unless it is traced
+            array = as_array(outline_of(array))
         return cls(array.shape, array.dtype, name)
 
     def batch(self, n: int | None) -> InputSpec:

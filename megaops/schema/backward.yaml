@@ -701,5 +701,5 @@ ComplexPart:
   no_gradient: there are no rules for complex numbers
 CustomGradient:
   no_gradient: >-
-    a custom_vjp rule holds only in the trace that made it;
-    differentiate the function rather than its compiled op
+    the halves of a custom_vjp could not be traced along with the forward pass, so this graph lacks them;
+    differentiate the original function

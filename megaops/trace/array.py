@@ -40,10 +40,20 @@ class View(NamedTuple):
 
 
 class Memory:
-    __slots__ = ("known", "problem", "recorder", "refusal_to_write", "rivals", "variable", "written")
+    __slots__ = (
+        "known",
+        "problem",
+        "recorder",
+        "refusal_to_write",
+        "rehearsal",
+        "rivals",
+        "variable",
+        "written",
+    )
 
     def __init__(self, variable: Variable | None, known: Array | None = None) -> None:
         self.recorder = current_recorder()
+        self.rehearsal = self.recorder.rehearsal
         self.variable, self.known = variable, known
         self.written = False
         self.refusal_to_write: str | None = None
@@ -90,6 +100,10 @@ class Traced(_Attached):
         if is_concrete(lengths):
             return lengths
         return tuple(_open_length(self, axis) if isinstance(n, Dim) else n for axis, n in enumerate(lengths))
+
+    @property
+    def _is_open_length(self) -> bool:
+        return self._kind is int and self._host is None and known_array(self) is None
 
     def __len__(self) -> int:
         if not lengths_of(self):
@@ -144,13 +158,13 @@ def variable_of(x: Any) -> Variable:
         # Any library may have been handed the real array, so only its bytes tell whether it has changed.
         frozen = not memory.known.flags.writeable  # type: ignore[union-attr]
         contents = None if frozen else known.tobytes()
-        if cached is None or cached[0] != contents:
+        if cached is None or cached[0] != contents or cached[1].number in memory.recorder.set_aside:
             cached = x._cached = (contents, memory.recorder.constant(known, frozen))
         return cached[1]
     assert memory.variable is not None
     if not x._views:
         return memory.variable
-    if cached is None or cached[0] is not memory.variable:
+    if cached is None or cached[0] is not memory.variable or cached[1].number in memory.recorder.set_aside:
         value = wrap(memory.variable)
         for view in x._views:
             value = view.read(value)
@@ -278,6 +292,9 @@ def note_write(x: Traced) -> None:
         raise TypeError(f"'{x.__class__.__name__}' object does not support item assignment")
     if memory.refusal_to_write:
         raise refusal(memory.refusal_to_write)
+    rehearsal = memory.recorder.rehearsal
+    if rehearsal is not None and (memory.rehearsal is not rehearsal or memory.recorder.outside.owns(memory)):
+        raise refusal("code that this call does not run cannot write to an array that it did not make")
     if any(view.write is None for view in x._views) or (known is not None and not known.flags.writeable):
         raise ValueError("assignment destination is read-only")
     for rival in memory.rivals:

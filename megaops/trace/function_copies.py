@@ -54,7 +54,7 @@ class FunctionCopies:
     def __init__(self, outside: Any) -> None:
         self._outside = outside
         self._globals: dict[int, Globals] = {}
-        self._codes: list[types.CodeType] = []
+        self.codes: list[types.CodeType] = []
         # What the copies' cells and attributes held at first.
         self._cells: list[tuple[types.CellType, Any, str]] = []
         # For each such cell, by id: the real one, and its register if it may be another on the next call.
@@ -81,7 +81,7 @@ class FunctionCopies:
         namespace = self._globals[id(function.__globals__)]
         copy = types.FunctionType(function.__code__, namespace, function.__name__, None, cells)
         outside.remember(source, copy)  # its own cells may lead to it
-        self._codes.append(function.__code__)
+        self.codes.append(function.__code__)
         self._fill_cells(source, cells, fresh)
         copy.__defaults__ = self._defaults(source, "__defaults__", fresh)
         keyword_defaults = self._defaults(source, "__kwdefaults__", fresh)
@@ -92,7 +92,7 @@ class FunctionCopies:
         return copy
 
     def _single_dispatch(self, function: Any) -> Callable[..., Any]:
-        adopt = self._outside.adopt
+        adopt, self._outside.tests_types = self._outside.adopt, True
         return lambda first, *args, **kwargs: adopt(function.dispatch(real_of(first.__class__)))(
             first, *args, **kwargs
         )
@@ -140,15 +140,15 @@ class FunctionCopies:
         """No stand-in can stop an assignment to a variable, so they are looked for afterwards."""
         for namespace in self._globals.values():
             for name in namespace.keys() - _MODULE_NAMES:
-                refuse_write(name, "a global", line_storing(self._codes, "STORE_GLOBAL", name))
+                refuse_write(name, "a global", line_storing(self.codes, "STORE_GLOBAL", name))
         for cell, stand_in, name in self._cells:
             if contents_of(cell) is not stand_in:
-                codes = [code for code in self._codes if name in code.co_freevars]
+                codes = [code for code in self.codes if name in code.co_freevars]
                 refuse_write(name, "a closure variable", line_storing(codes, "STORE_DEREF", name))
         for copy, attributes in self._attributes:
             for name, value in vars(copy).items():
                 if attributes.get(name, MISSING) is not value:
-                    line = line_storing(self._codes, "STORE_ATTR", name)
+                    line = line_storing(self.codes, "STORE_ATTR", name)
                     refuse_write(f"{copy.__name__}.{name}", "an attribute of a function", line)
 
 

@@ -118,7 +118,11 @@ class Outside:
         self.generators = randomness.GlobalGenerators()
         self._seen: dict[int, tuple[Source, Any]] = {}
         self._contents: dict[int, Any] = {}
+        # Each container that was read, with its stand-in.
+        self.containers: list[tuple[Source, Any]] = []
         self._depth = 0
+        # Whether megaops itself has chosen by the type of a value, on the function's behalf.
+        self.tests_types = False
 
     def owns(self, memory: Memory) -> bool:
         return any(given.traced._memory is memory for given in self.inputs)
@@ -334,6 +338,7 @@ class Outside:
         """A container of stand-ins for the items."""
         if source.register not in self._contents:
             self._contents[source.register] = self._new_contents(source)
+            self.containers.append((source, self._contents[source.register]))
         return self._contents[source.register]
 
     def _new_contents(self, source: Source) -> Any:
@@ -374,5 +379,5 @@ class Outside:
         for handler in self.handlers:
             handler.release()
         self.inputs.release()
-        self.handlers, self._seen, self._contents = [], {}, {}
+        self.handlers, self._seen, self._contents, self.containers = [], {}, {}, []
         self.real_values = RealValues(None)

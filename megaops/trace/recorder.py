@@ -6,7 +6,7 @@ import contextlib
 import os
 import sys
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from megaops.callbacks.layer import Layer
 from megaops.compiler.lower import BAD_INPUT, with_origin
 from megaops.core import Node
 from megaops.core.evaluate import Array
+from megaops.graph.custom_backward import CustomBackward
 from megaops.graph.input_spec import InputSpec
 from megaops.graph.lazy import is_lazy
 from megaops.graph.subgraph import (
@@ -93,6 +94,12 @@ class Recorder:
         # How many differentiations are under way, and the rules that hold in this trace only, by the op's id.
         self.differentiating = 0
         self.custom_rules: dict[int, Any] = {}
+        # What turns such rules into graphs when the function has returned, if there are any.
+        self.carry_rules: Callable[[Sequence[Step]], list[Step]] | None = None
+        # The `Rehearsal` under way, and the variables that finished ones took out of `steps`.
+        self.rehearsal: Any = None
+        self.set_aside: set[int] = set()
+        self.rehearses = self.has_rehearsed = False
         # The gradients that have reached a hooked function's outputs, by the variable of its token.
         self.arriving: dict[int, Sequence[Any]] = {}
         # The variables that get a gradient even if they depend on nothing that is differentiated.
@@ -133,8 +140,10 @@ class Recorder:
         graph = nested_graph(op)
         try:
             count_outputs(op, len(inputs))
+            if type(op) is CustomBackward:
+                return self._add_step(op, inputs, [variable.node for variable in inputs[: op.count]])
             if graph is not None:
-                return self._inline(graph, inputs, op.scope)
+                return self.inline(graph, inputs, op.scope)
             results = rule_for(op).lower(op, self.context, *[variable.node for variable in inputs])
         except BAD_INPUT as error:
             raise with_origin(error, describe_op(op)) from None
@@ -172,12 +181,12 @@ class Recorder:
         ]
         outputs = self._add_step(op, inputs, declaration.placeholders())
         # The steps that follow are recorded for these types, and the op may declare others one day.
-        return [
-            self.emit(expecting(spec, f"output {position} of {describe_op(op)}"), [y])[0]
-            for position, (y, spec) in enumerate(zip(outputs, declaration.outputs, strict=True))
-        ]
+        for position, spec in enumerate(declaration.outputs):
+            (y,) = self.emit(expecting(spec, f"output {position} of {describe_op(op)}"), [outputs[position]])
+            outputs[position] = self.emit(StopGradient(), [y])[0] if spec.stop_gradient else y
+        return outputs
 
-    def _inline(self, graph: Subgraph, inputs: Sequence[Variable], scope: str) -> list[Variable]:
+    def inline(self, graph: Subgraph, inputs: Sequence[Variable], scope: str) -> list[Variable]:
         variables = [*inputs, *(self.constant(value, frozen=True) for value in graph.constants)]
         for step in graph.steps:
             op = step.op

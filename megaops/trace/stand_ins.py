@@ -86,8 +86,23 @@ FrozenSet = _frozen(
 FROZEN_TYPES = (FrozenList, FrozenDict, FrozenSet)
 
 
+def _noting_iteration(name: str) -> Callable[..., Any]:
+    def method(self: Any, *args: Any) -> Any:
+        self._was_iterated = True
+        return getattr(dict, name)(self, *args)
+
+    method.__name__ = name
+    return method
+
+
+# Only through these can the order of its keys reach a result.
+FrozenDict._was_iterated = False
+for _name in "keys values items copy __iter__ __reversed__ __or__ __ror__ __repr__".split():
+    setattr(FrozenDict, _name, _noting_iteration(_name))
+
+
 def _members(container: Any) -> list[Any]:
-    return [*container, *container.values()] if type(container) is FrozenDict else [*container]
+    return [*dict.keys(container), *dict.values(container)] if type(container) is FrozenDict else [*container]
 
 
 def frozen(stand_in_type: Any, contents: Any, kind: type, name: str) -> Any:

@@ -23,10 +23,12 @@ from megaops.trace import protocols  # noqa: F401  (completes the traced array)
 from megaops.trace.array import CONTIGUOUS, is_python_number
 from megaops.trace.function_spec import FunctionSpec, Path, describe
 from megaops.trace.guards import INSTANCE, KEYWORDS, POSITIONAL, Guards, Source, overlap
+from megaops.trace.indifference import indifferent_registers
 from megaops.trace.inputs import Input, NumberHistory
 from megaops.trace.outside import Outside
 from megaops.trace.randomness import SomeThreadDrew
 from megaops.trace.recorder import Recorder, Variable, expecting, refusal
+from megaops.trace.rehearsal import RehearsalFailed
 from megaops.trace.results import Results, Template
 from megaops.trace.unchanged import checking_attributes
 from megaops.trace.unread import Unread, WasRead
@@ -58,6 +60,8 @@ class Trace(NamedTuple):
     written: tuple[int, ...]
     template: Template
     assignments: tuple[tuple[int, str, Template], ...]
+    # The registers of the arguments that would give the same answer in another form.
+    indifferent: frozenset[int]
 
 
 class _NumbersVary(Exception):
@@ -194,6 +198,7 @@ def _make_entry(name: str, outside: Outside, effects: _Effects, level: int) -> _
         tuple(writes),
         effects.template,
         effects.assignments,
+        indifferent_registers(outside, outputs),
     )
     run_converted: Callable[..., Any] = functools.partial(_run_converted, runner, writes)
     if outside.inputs.are_lazy:
@@ -215,10 +220,11 @@ def trace_call(
     history: NumberHistory,
     level: int,
 ) -> _native.Entry:
-    numbers_are_inputs, watch_draws, unread = True, False, Unread()
+    numbers_are_inputs, watch_draws, rehearses, unread = True, False, True, Unread()
     name = getattr(function, "__name__", type(function).__name__)
     while True:
         recorder = Recorder()
+        recorder.rehearses = rehearses
         unread.start_attempt()
         outside = Outside(recorder, function, specs, history if numbers_are_inputs else None, unread)
         try:
@@ -226,22 +232,28 @@ def trace_call(
                 recorder.recording(),
                 outside.generators.watching() if watch_draws else contextlib.nullcontext(),
             ):
-                effects = _effects_of(outside, _call_stand_ins(outside, function, spec, call))
+                returned = _call_stand_ins(outside, function, spec, call)
+                if recorder.carry_rules is not None:
+                    recorder.steps = recorder.carry_rules(tuple(recorder.steps))
+                effects = _effects_of(outside, returned)
             if unread.is_settled(len(recorder.steps)):
                 return _make_entry(name, outside, effects, level)
         except WasRead:
             pass
         except SomeThreadDrew:
             watch_draws = True
-        except NameError as error:
-            if not unread.is_to_blame(error):
-                raise
         except _NumbersVary as vary:
             history.varying.update(vary.args[0])
-        except TypeError:
-            # The function may need a number's value in a way that a traced one cannot give.
-            if not numbers_are_inputs or all(given.traced._host is None for given in outside.inputs):
+        except (Exception, RehearsalFailed) as error:
+            if isinstance(error, NameError) and unread.is_to_blame(error):
+                continue
+            has_numbers = any(given.traced._host is not None for given in outside.inputs)
+            if isinstance(error, TypeError) and numbers_are_inputs and has_numbers:
+                # The function may need a number's value in a way that a traced one cannot give.
+                numbers_are_inputs = False
+            elif recorder.has_rehearsed:
+                numbers_are_inputs, rehearses, unread = True, False, Unread()
+            else:
                 raise
-            numbers_are_inputs = False
         finally:
             outside.release()
