@@ -84,7 +84,13 @@ cdef inline intptr_t *add_words(Arguments *arguments, Py_ssize_t count) except N
 
 
 cdef inline bint is_supported(int number) noexcept:
-    return number <= cnp.NPY_DOUBLE or number in (cnp.NPY_CFLOAT, cnp.NPY_CDOUBLE, cnp.NPY_FLOAT16)
+    # A dtype that another package defines may have the number -1.
+    return 0 <= number <= cnp.NPY_DOUBLE or number in (cnp.NPY_CFLOAT, cnp.NPY_CDOUBLE, cnp.NPY_FLOAT16)
+
+
+cdef cnp.dtype supported_dtype(dtype):
+    require(is_supported((<cnp.dtype?>dtype).type_num), "a dtype")
+    return <cnp.dtype>dtype
 
 
 cdef inline int read_array(Arguments *arguments, Py_ssize_t position, cnp.ndarray array) except -1:
@@ -142,6 +148,19 @@ cdef inline int read_arguments(Arguments *arguments, tuple values) except -1:
         elif not read_scalar(arguments, position, <object>value):
             return False
     return True
+
+
+cdef inline bint has_key(Arguments *arguments, bytes key) noexcept:
+    cdef Py_ssize_t size = arguments.word_count * sizeof(intptr_t)
+    return PyBytes_GET_SIZE(key) == size and memcmp(PyBytes_AS_STRING(key), arguments.words, size) == 0
+
+
+cdef int read_again(Arguments *arguments, tuple values, bytes key) except -1:
+    """For after Python code has run, which may have given an array other memory."""
+    arguments.word_count = 0
+    if not (read_arguments(arguments, values) and has_key(arguments, key)):
+        raise RuntimeError("an argument's shape, strides or dtype changed while its call was being compiled")
+    return 0
 
 
 cdef tuple signature_of(Arguments *arguments):

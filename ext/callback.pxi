@@ -27,7 +27,7 @@ cdef inline bint is_plain(value, dtype, tuple shape) except -1:
     cdef Py_ssize_t axis
     if not is_array_of(value, dtype, shape) or not cnp.PyArray_ISBEHAVED_RO(<cnp.ndarray>value):
         return False
-    for axis in range(len(shape)):
+    for axis in range(cnp.PyArray_NDIM(<cnp.ndarray>value)):
         if cnp.PyArray_STRIDE(<cnp.ndarray>value, axis) % cnp.PyArray_ITEMSIZE(<cnp.ndarray>value):
             return False
     return True
@@ -47,7 +47,7 @@ cdef class Callback:
 
     def __cinit__(self, op, tuple expected not None, owner, bint for_user):
         self.op, self.owner, self.for_user = op, owner, for_user
-        self.expected = tuple([(dtype, tuple(shape)) for dtype, shape in expected])
+        self.expected = tuple([(supported_dtype(dtype), checked_shape(tuple(shape))) for dtype, shape in expected])
 
     def __call__(self, *arguments):
         return self.run(arguments)

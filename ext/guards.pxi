@@ -1,6 +1,7 @@
 # Decides whether a trace still holds for a call, and collects its inputs. See megaops/trace/guards.py.
 
 cdef extern from "Python.h":
+    bint PyCell_Check(object)
     PyObject *PyCell_GET(PyObject *cell)
     PyObject *PyDict_GetItemWithError(object mapping, object key) except? NULL
     int PyObject_GenericSetAttr(object owner, object name, object value) except -1
@@ -26,10 +27,43 @@ cdef struct Guard:
     PyObject *detail
 
 
+cdef tuple checked_shape(shape):
+    for length in <tuple?>shape:
+        require(length is None or type(length) is int, "a shape")
+    return <tuple>shape
+
+
+cdef int check_registers(numbers, Py_ssize_t count) except -1:
+    for number in <tuple?>numbers:
+        require(type(number) is int and 0 <= number < count, "a register's number")
+    return 0
+
+
+cdef int read_guard(Guard *guard, tuple description, Py_ssize_t register_count) except -1:
+    """The guard borrows from `description`. It is checked here, so that running it need check nothing."""
+    cdef int code
+    code, guard.first, guard.second, key, detail = description
+    require(0 <= code <= <int>EXPECT_APART, "a guard's code")
+    guard.code, guard.key, guard.detail = <GuardCode>code, <PyObject *>key, <PyObject *>detail
+    require(0 <= guard.first < register_count, "a guard's register")
+    if code == EXPECT_SAME or (code == FETCH_CALL and guard.second >= 0):
+        require(0 <= guard.second < register_count, "a guard's register")
+    elif code == FETCH_CELL:
+        require(PyCell_Check(key), "a guard's cell")
+    elif code == FETCH_GLOBAL:
+        require(isinstance(detail, dict), "a guard's namespace")
+    elif code == EXPECT_KEYS:
+        require(type(key) is tuple, "a guard's keys")
+    elif code == EXPECT_ARRAY:
+        checked_shape(detail)
+    elif code == EXPECT_DISTINCT or code == EXPECT_APART:
+        check_registers(key, register_count)
+    return 0
+
+
 cdef bint equal_values(a, b) except -1:
     """Stricter than `==`: 1 is not 1.0, 0.0 is not -0.0, and a NaN is itself."""
     cdef double x, y
-    cdef Py_ssize_t i
     if a is b:
         return True
     if type(a) is not type(b):
@@ -40,16 +74,23 @@ cdef bint equal_values(a, b) except -1:
     if type(a) is int or type(a) is str:
         return a == b
     if type(a) is tuple:
-        if len(<tuple>a) != len(<tuple>b):
-            return False
-        for i in range(len(<tuple>a)):
-            if not equal_values((<tuple>a)[i], (<tuple>b)[i]):
-                return False
-        return True
+        return len(<tuple>a) == len(<tuple>b) and equal_items(<tuple>a, <tuple>b)
     if isinstance(a, (complex, np.generic)):
         a, b = np.asarray(a), np.asarray(b)
         return a.dtype == b.dtype and a.tobytes() == b.tobytes()
     return a == b
+
+
+cdef bint equal_items(tuple a, tuple b) except -1:
+    cdef Py_ssize_t i
+    enter_recursive_call(" while comparing an argument")
+    try:
+        for i in range(len(a)):
+            if not equal_values(a[i], b[i]):
+                return False
+        return True
+    finally:
+        leave_recursive_call()
 
 
 cdef inline bint has_keys(mapping, tuple keys) except -1:
@@ -61,7 +102,7 @@ cdef inline bint has_keys(mapping, tuple keys) except -1:
             if not equal_values(key, keys[i]):
                 return False
             i += 1
-    return True
+    return i == len(keys)
 
 
 cdef inline bint is_array_of(value, dtype, tuple shape) except -1:
@@ -98,7 +139,7 @@ cdef inline void find_extent(cnp.ndarray array, char **low, char **high) noexcep
 
 cdef bint is_apart(PyObject **registers, Py_ssize_t written, tuple others, overlap) except -1:
     """Whether an array can be written without touching the others. `overlap` settles the unclear cases."""
-    cdef cnp.ndarray array = <cnp.ndarray>registers[written]
+    cdef cnp.ndarray array = <cnp.ndarray?><object>registers[written]
     cdef char *low
     cdef char *high
     cdef char *other_low
@@ -108,7 +149,7 @@ cdef bint is_apart(PyObject **registers, Py_ssize_t written, tuple others, overl
         return False
     find_extent(array, &low, &high)
     for other in others:
-        find_extent(<cnp.ndarray>registers[other], &other_low, &other_high)
+        find_extent(<cnp.ndarray?><object>registers[other], &other_low, &other_high)
         if low < other_high and other_low < high and overlap(array, <object>registers[other]):
             return False
     return True

@@ -14,9 +14,10 @@ def available_isas():
 cdef MoIsa isa_named(name) except *:
     if name is None:
         return current_isa
-    if name not in available_isas():
-        raise ValueError(f"the instruction set must be one of {available_isas()}, not {name!r}")
-    return <MoIsa><int>ISA_NAMES.index(name)
+    for isa, known in enumerate(available_isas()):
+        if name == known:
+            return <MoIsa><int>isa
+    raise ValueError(f"the instruction set must be one of {available_isas()}, not {name!r}")
 
 
 def get_isa():

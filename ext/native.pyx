@@ -1,4 +1,4 @@
-# cython: language_level=3, boundscheck=False, wraparound=False, cdivision=True, auto_pickle=False
+# cython: language_level=3, wraparound=False, cdivision=True, auto_pickle=False
 """The call path: from Python arguments to a running program, with no bytecode in between."""
 
 cimport cython
@@ -7,6 +7,7 @@ from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize, PyBytes
 from cpython.list cimport PyList_GET_ITEM
 from cpython.mem cimport PyMem_Calloc, PyMem_Free, PyMem_Malloc, PyMem_Realloc
 from cpython.number cimport PyNumber_Index
+from cpython.pyport cimport PY_SSIZE_T_MAX
 from cpython.ref cimport Py_DECREF, Py_INCREF, PyObject, PyTypeObject
 from cpython.tuple cimport PyTuple_GET_ITEM, PyTuple_New, PyTuple_SET_ITEM
 from libc.stdint cimport int64_t, intptr_t, uint64_t, uintptr_t
@@ -17,6 +18,10 @@ import numpy as np
 
 cnp.import_array()
 cnp.import_umath()
+
+cdef extern from "Python.h":
+    int enter_recursive_call "!!Py_EnterRecursiveCall"(const char *where) except 1
+    void leave_recursive_call "Py_LeaveRecursiveCall"()
 
 cdef object numpy_scalar = np.generic
 

@@ -1,6 +1,7 @@
 # A compiled program: it allocates a call's memory, runs the executor and raises what went wrong.
 
 import sys
+from math import prod
 from time import perf_counter
 
 cdef extern from "host.h":
@@ -71,19 +72,22 @@ cdef class Program:
     ):
         cdef Layout layout = Layout()
         cdef Output *output
-        cdef cnp.dtype dtype
         self.layout, self.faults, self.brief, self.keep, self.summary = layout, faults, brief, keep, summary
-        self.input_count, self.output_count = len(input_extents), len(outputs)
         require(arena_bytes >= 0 and scratch_bytes >= 0 and (arena_bytes | scratch_bytes) % 64 == 0, "its memory")
         layout.program.arena_bytes, layout.program.scratch_bytes = arena_bytes, scratch_bytes
-        sizes = [size for _, _, size in outputs]
-        layout.read(kernels, input_extents + [(0, size) for size in sizes], len(faults))
+        require(scratch_bytes <= PY_SSIZE_T_MAX // (2 * MO_MAX_THREADS), "its memory")
+        described = [(tuple(shape), supported_dtype(dtype), PyNumber_Index(size)) for shape, dtype, size in outputs]
+        extents = input_extents + [(0, size) for _, _, size in described]
+        self.output_count = len(described)
+        self.input_count = len(extents) - self.output_count
+        layout.read(tuple(kernels), extents, len(faults))
         require(not (brief and layout.program.parallel), "its threads")
         self.workers_may_raise = any([parallel and may_raise for _, parallel, may_raise, _, _ in kernels])
-        output = self.outputs = <Output *>layout.allocate(len(outputs), sizeof(Output))
-        for shape, dtype, size in outputs:
+        output = self.outputs = <Output *>layout.allocate(len(described), sizeof(Output))
+        for shape, dtype, size in described:
             layout.blocks.append(dtype)
             output.dtype, output.rank, output.shape = <PyObject *>dtype, len(shape), layout.words(shape)
+            require(size == prod([output.shape[i] for i in range(output.rank)]) * dtype.itemsize, "an output's size")
             output.pooled = size >= POOLED_OUTPUT_BYTES
             output += 1
 

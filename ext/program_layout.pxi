@@ -1,4 +1,6 @@
 # Builds the runtime's structs from the compiler's tuples, and checks that no access leaves its memory.
+#
+# Each sequence is made a tuple before it is counted, since converting an item can run code that changes a list.
 
 
 @cython.final
@@ -13,7 +15,7 @@ cdef class Layout:
         self.blocks.append(block)
         return <char *>block
 
-    cdef intptr_t *words(self, values) except NULL:
+    cdef intptr_t *words(self, tuple values) except NULL:
         cdef intptr_t *words = <intptr_t *>self.allocate(len(values), sizeof(intptr_t))
         cdef Py_ssize_t i = 0
         for value in values:
@@ -21,11 +23,13 @@ cdef class Layout:
             i += 1
         return words
 
+    @cython.overflowcheck(True)
     cdef int read_operand(self, MoOperand *operand, MoTask *task, intptr_t tile_count, description) except -1:
         cdef intptr_t itemsize, tile, length, reach, low, high, least, most
         cdef int dim
         place, operand.offset, operand.tile_step, strides, itemsize = description
-        require(len(strides) == task.rank, "an operand's rank")
+        strides = tuple(strides)
+        require(len(strides) == task.rank and itemsize >= 0, "an operand's layout")
         operand.strides = self.words(strides)
         if isinstance(place, cnp.ndarray):
             require(cnp.PyArray_IS_C_CONTIGUOUS(place), "a constant's layout")
@@ -52,21 +56,25 @@ cdef class Layout:
             operand.offset += <intptr_t>cnp.PyArray_DATA(place)
         return 0
 
+    @cython.overflowcheck(True)
     cdef int read_sweep(self, MoTask *task, description) except -1:
         cdef MoSweep *sweep = <MoSweep *>self.allocate(1, sizeof(MoSweep))
         cdef MoInstruction *instruction
-        cdef intptr_t function, data, value
-        cdef int k
+        cdef intptr_t function, data, value, start, end
+        cdef int k, opcode
         task.sweep = sweep
         sweep.block_rows, sweep.block_cols, registers, sweep.setup_count, instructions = description
+        registers, instructions = tuple(registers), tuple(instructions)
         sweep.register_count, sweep.register_offsets = len(registers), self.words(registers)
         require(task.rank >= 2 and sweep.block_rows > 0 and sweep.block_cols > 0, "a sweep's block")
         require(task.operand_count + sweep.register_count <= MO_MAX_VALUES, "a sweep's size")
         sweep.instruction_count = len(instructions)
         require(0 <= sweep.setup_count <= sweep.instruction_count, "a sweep's setup")
         instruction = sweep.instructions = <MoInstruction *>self.allocate(len(instructions), sizeof(MoInstruction))
-        for instruction.opcode, address, data, values, steps in instructions:
-            function = PyNumber_Index(address)
+        for opcode, address, data, values, steps in instructions:
+            require(<int>MO_LOOP <= opcode <= <int>MO_CHECK, "an opcode")
+            instruction.opcode = <MoOpcode>opcode
+            function, values, steps = PyNumber_Index(address), tuple(values), tuple(steps)
             require(len(values) == len(steps) <= MO_MAX_ARGS, "an instruction's size")
             instruction.count, instruction.values, instruction.steps = len(values), self.words(values), self.words(steps)
             if instruction.opcode == MO_CHECK:
@@ -78,11 +86,10 @@ cdef class Layout:
             for k in range(instruction.count):
                 value = instruction.values[k] - task.operand_count
                 require(-task.operand_count <= value < sweep.register_count, "a value")
-                require(
-                    value < 0 or sweep.register_offsets[value]
-                    + instruction.steps[k] * sweep.block_rows * sweep.block_cols <= self.program.scratch_bytes,
-                    "a register",
-                )
+                if value >= 0:
+                    start = sweep.register_offsets[value]
+                    end = start + instruction.steps[k] * sweep.block_rows * sweep.block_cols
+                    require(0 <= start <= end <= self.program.scratch_bytes, "a register")
             instruction += 1
         return 0
 
@@ -92,10 +99,11 @@ cdef class Layout:
         task.routine = routine
         loop, data, routine.borrowed, routine.batch_rank, routine.fault, core_steps, parameters = description
         routine.loop, routine.data = <MoLoop>loop, <void *>data
+        core_steps = tuple(core_steps)
         routine.core_step_count, routine.core_steps = len(core_steps), self.words(core_steps)
-        routine.parameters = self.words(parameters)
+        routine.parameters = self.words(tuple(parameters))
         require(loop != 0 and 1 <= routine.batch_rank <= task.rank, "a routine")
-        require(routine.fault < self.fault_count, "a fault")
+        require(-1 <= routine.fault < self.fault_count, "a fault")
         require(task.operand_count <= MO_MAX_ARGS, "a routine's size")
         require(task.operand_count + routine.core_step_count <= MO_MAX_OPERANDS, "a routine's size")
         return 0
@@ -103,8 +111,11 @@ cdef class Layout:
     cdef int read_task(self, MoTask *task, intptr_t tile_count, description) except -1:
         cdef Py_ssize_t k
         dims, task.tiled_dim, task.tile_length, operands, sweep, routine = description
+        dims, operands = tuple(dims), tuple(operands)
         task.rank, task.dims, task.operand_count = len(dims), self.words(dims), len(operands)
         require(0 <= task.tiled_dim < task.rank <= MO_MAX_DIMS, "a task's rank")
+        for k in range(task.rank):
+            require(task.dims[k] >= 0, "a task's lengths")
         require(task.operand_count <= MO_MAX_OPERANDS, "a task's size")
         require(tile_count == 1 or tile_count * task.tile_length >= task.dims[task.tiled_dim], "a tiling")
         task.operands = <MoOperand *>self.allocate(task.operand_count, sizeof(MoOperand))
@@ -112,7 +123,7 @@ cdef class Layout:
             self.read_operand(&task.operands[k], task, tile_count, operands[k])
         return self.read_sweep(task, sweep) if routine is None else self.read_routine(task, routine)
 
-    cdef int read(self, list kernels, list extents, Py_ssize_t fault_count) except -1:
+    cdef int read(self, tuple kernels, list extents, Py_ssize_t fault_count) except -1:
         cdef MoKernel *kernel
         cdef MoStream *stream
         cdef Py_ssize_t k
@@ -121,6 +132,7 @@ cdef class Layout:
         self.program.kernel_count = len(kernels)
         kernel = self.program.kernels = <MoKernel *>self.allocate(len(kernels), sizeof(MoKernel))
         for kernel.tile_count, kernel.parallel, kernel.may_raise, tasks, streams in kernels:
+            tasks, streams = tuple(tasks), tuple(streams)
             require(len(streams) <= MO_MAX_STREAMS, "a kernel's streams")
             kernel.stream_count = len(streams)
             stream = kernel.streams = <MoStream *>self.allocate(len(streams), sizeof(MoStream))

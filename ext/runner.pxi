@@ -13,6 +13,7 @@ def count_traces(int change):
 
 
 @cython.final
+@cython.trashcan(True)
 cdef class Runner:
     """Calls a graph. `owner.specialise(signature)` gives a Program, or a function of the arguments;
     `owner.call_slowly(runner, arguments)` deals with arguments that are not plain arrays or scalars.
@@ -38,7 +39,7 @@ cdef class Runner:
         cdef Arguments arguments
         open_arguments(&arguments, len(values))
         try:
-            return self.find(&arguments) if read_arguments(&arguments, values) else None
+            return self.find(&arguments, values) if read_arguments(&arguments, values) else None
         finally:
             close_arguments(&arguments)
 
@@ -51,7 +52,7 @@ cdef class Runner:
         try:
             if not read_arguments(&arguments, values):
                 return None
-            program = self.find(&arguments)
+            program = self.find(&arguments, values)
             if type(program) is Program:
                 require((<Program>program).input_count == len(values), "its inputs")
                 return (<Program>program).run(arguments.addresses)
@@ -59,18 +60,14 @@ cdef class Runner:
         finally:
             close_arguments(&arguments)
 
-    cdef inline object find(self, Arguments *arguments):
-        cdef Py_ssize_t size = arguments.word_count * sizeof(intptr_t)
-        if (
-            self.last_key is not None
-            and PyBytes_GET_SIZE(self.last_key) == size
-            and memcmp(PyBytes_AS_STRING(self.last_key), arguments.words, size) == 0
-        ):
+    cdef inline object find(self, Arguments *arguments, tuple values):
+        if self.last_key is not None and has_key(arguments, self.last_key):
             return self.last_program
-        key = PyBytes_FromStringAndSize(<char *>arguments.words, size)
+        key = PyBytes_FromStringAndSize(<char *>arguments.words, arguments.word_count * sizeof(intptr_t))
         program = self.programs.pop(key, None)
         if program is None:
             program = self.owner.specialise(signature_of(arguments))
+            read_again(arguments, values, key)
         # Freeing a program can run other threads, so the old ones go only once the new pair is in place.
         previous = self.last_program
         self.programs[key] = program

@@ -13,6 +13,7 @@ cdef tuple picked(tuple values, tuple positions):
 
 
 @cython.final
+@cython.trashcan(True)
 cdef class Stage:
     """Its values are the arguments, then its program's outputs, then `fixed`.
 
@@ -47,7 +48,7 @@ cdef class Stage:
             open_arguments(&read, len(arguments))
             try:
                 require(read_arguments(&read, arguments), "a stage's arguments")
-                program = runner.find(&read)
+                program = runner.find(&read, arguments)
                 if type(program) is not Stage:
                     require((<Program?>program).input_count == len(arguments), "its inputs")
                     return (<Program>program).run(read.addresses)
@@ -57,6 +58,7 @@ cdef class Stage:
 
     cpdef tuple advance(self, tuple values):
         """Runs this stage alone. Gives the next one's runner and arguments."""
+        cdef Py_ssize_t position
         if self.runner is not None:
             values += <tuple?>self.runner.try_call(values)
         if self.fixed:
@@ -70,7 +72,7 @@ cdef class Stage:
         cdef tuple asked = picked(values, self.asked)
         values = picked(values, self.carried)
         if self.function is None:
-            return self.continuation(tuple(map(int, np.ravel(asked)))), values
+            return <Runner?>self.continuation(tuple(map(int, np.ravel(asked)))), values
         try:
             if type(self.function) is Callback:
                 results = (<Callback>self.function).run(asked)
@@ -81,5 +83,5 @@ cdef class Stage:
             self.locate(error, self.origin)
             raise
         if self.following is None:
-            self.following = self.continuation(len(results))
+            self.following = <Runner?>self.continuation(len(results))
         return self.following, values + results

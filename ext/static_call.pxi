@@ -8,27 +8,38 @@ cdef enum:
     MAX_TRACES = 64
 
 
-cdef object build(tuple template, tuple outputs, PyObject **registers):
+cdef inline object register_at(PyObject **registers, Py_ssize_t count, Py_ssize_t number):
+    require(0 <= number < count, "a register's number")
+    return <object>registers[number]
+
+
+cdef object build(tuple template, tuple outputs, PyObject **registers, Py_ssize_t register_count):
     """A template is (code, what, the templates of its parts)."""
     cdef int code = template[0]
     if code == BUILD_OUTPUT:
         return outputs[template[1]]
     if code == BUILD_SCALAR:
-        array = outputs[template[1]]
+        array = <cnp.ndarray?>outputs[template[1]]
+        require(cnp.PyArray_SIZE(array) == 1, "a scalar result")
         return cnp.PyArray_ToScalar(cnp.PyArray_DATA(array), array)
     if code == BUILD_NUMBER:
         return outputs[template[1]].item()
     if code == BUILD_REGISTER:
-        return <object>registers[<Py_ssize_t>template[1]]
+        return register_at(registers, register_count, template[1])
     if code == BUILD_CONSTANT:
         return template[1]
+    require(code == BUILD_TUPLE or code == BUILD_CALL, "a template's code")
     cdef tuple templates = template[2]
     cdef Py_ssize_t i
     parts = PyTuple_New(len(templates))
-    for i in range(len(templates)):
-        part = build(<tuple>templates[i], outputs, registers)
-        Py_INCREF(part)
-        PyTuple_SET_ITEM(parts, i, part)
+    enter_recursive_call(" while building a result")
+    try:
+        for i in range(len(templates)):
+            part = build(templates[i], outputs, registers, register_count)
+            Py_INCREF(part)
+            PyTuple_SET_ITEM(parts, i, part)
+    finally:
+        leave_recursive_call()
     return parts if code == BUILD_TUPLE else template[1](parts)
 
 
@@ -54,11 +65,11 @@ cdef class Entry:
         if guard == NULL:
             raise MemoryError
         self.register_count = ROOT_REGISTERS
-        for guard.code, guard.first, guard.second, key, detail in guards:
-            require(0 <= guard.first < self.register_count, "a guard's register")
-            guard.key, guard.detail = <PyObject *>key, <PyObject *>detail
+        for description in guards:
+            read_guard(guard, description, self.register_count)
             self.register_count += guard.code <= FETCH_CALL
             guard += 1
+        check_registers(inputs, self.register_count)
         self.guard_count = len(guards)
 
     def __dealloc__(self):
@@ -90,9 +101,9 @@ cdef class Entry:
                 outputs = self.run_converted(inputs)
             for owner, name, template in self.assignments:
                 # The class's own __setattr__, if it has one, was traced.
-                value = build(template, outputs, registers)
-                PyObject_GenericSetAttr(<object>registers[<Py_ssize_t>owner], name, value)
-            return build(self.template, outputs, registers)
+                value = build(template, outputs, registers, filled)
+                PyObject_GenericSetAttr(register_at(registers, filled, owner), name, value)
+            return build(self.template, outputs, registers, filled)
         finally:
             for i in range(ROOT_REGISTERS, filled):
                 Py_XDECREF(registers[i])

@@ -47,7 +47,12 @@ static inline PyObject *run(OpDef *op, PyObject *const *inputs, size_t nargsf) {
     /* The call owns a reference, since a setter may drop the op's while the runner is at work. */
     PyObject *runner = Py_XNewRef(op->runner);
     if (MO_UNLIKELY(!runner) && !(runner = make_runner(op))) return NULL;
-    PyObject *outputs = PyObject_Vectorcall(runner, inputs, nargsf, NULL);
+    PyObject *outputs = NULL;
+    /* A runner may lead back to its op with no Python frame between, and vectorcall counts no depth. */
+    if (!Py_EnterRecursiveCall(" while calling an op")) {
+        outputs = PyObject_Vectorcall(runner, inputs, nargsf, NULL);
+        Py_LeaveRecursiveCall();
+    }
     Py_DECREF(runner);
     if (MO_UNLIKELY(outputs && !PyTuple_Check(outputs))) return refuse_outputs(op, outputs);
     return outputs;

@@ -22,19 +22,21 @@ static PyObject *describe_subject(const Site *site) {
 }
 
 PyObject *raise_at(const Site *site, PyObject *exception, const char *format, ...) {
+    /* Formatting can run a value's __repr__, which could free the type's name or the scope. */
+    PyObject *owner = site->scope && PyUnicode_GET_LENGTH(site->scope) > 0
+                          ? PyUnicode_FromFormat("%s in scope %R", site->owner, site->scope)
+                          : PyUnicode_FromString(site->owner);
+    if (!owner) return NULL;
     va_list arguments;
     va_start(arguments, format);
     PyObject *reason = PyUnicode_FromFormatV(format, arguments);
     va_end(arguments);
 
     PyObject *subject = reason ? describe_subject(site) : NULL;
-    if (subject && site->scope && PyUnicode_GET_LENGTH(site->scope) > 0) {
-        PyErr_Format(exception, "%s in scope %R: %U%U", site->owner, site->scope, subject, reason);
-    } else if (subject) {
-        PyErr_Format(exception, "%s: %U%U", site->owner, subject, reason);
-    }
+    if (subject) PyErr_Format(exception, "%U: %U%U", owner, subject, reason);
     Py_XDECREF(subject);
     Py_XDECREF(reason);
+    Py_DECREF(owner);
     return NULL;
 }
 
