@@ -6,7 +6,9 @@ import ctypes.util
 import numpy as np
 import pytest
 
+import megaops
 from megaops import _native
+from megaops.compiler.loops import elementwise_loop, own_loop
 from tests.native.harness import ISAS, assert_same_bits, call, check_layouts, edge_values, find_loop
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -89,17 +91,36 @@ def test_accuracy_and_layouts(name, dtype):
     check_function(name, dtype, loops)
 
 
+def use_libmvec(wanted):
+    own_loop.cache_clear()
+    elementwise_loop.cache_clear()
+    return _native.use_libmvec(wanted)
+
+
 @pytest.fixture
 def without_libmvec():
-    assert _native.use_libmvec(False) is False
+    assert use_libmvec(False) is False
     yield
-    _native.use_libmvec(True)
+    use_libmvec(True)
 
 
 @pytest.mark.parametrize("isa", ISAS)
 def test_what_remains_without_libmvec(without_libmvec, isa):
     names = [f"{name}.{dtype}" for name in [*FUNCTIONS, "erfinv", "erfcinv"] for dtype in ("f4", "f8")]
     assert {name for name in names if find_loop(name, isa)} == ALWAYS
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_programs_take_numpys_loops_without_libmvec(without_libmvec, dtype, level):
+    ufuncs = [getattr(np, name) for name in FUNCTIONS if f"{name}.{dtype}" not in ALWAYS]
+
+    def each_function(x, y):
+        return [ufunc(*(x * 2, y)[: ufunc.nin]) + y for ufunc in ufuncs]
+
+    x, y = np.random.default_rng(0).uniform(0.1, 0.9, (2, 1001)).astype(dtype)
+    found = megaops.to_static(each_function, gopt_level=level)(x, y)
+    for ufunc, actual, expected in zip(ufuncs, found, each_function(x, y), strict=True):
+        assert_same_bits(actual, expected, ufunc.__name__)
 
 
 @pytest.mark.parametrize("name", ["erf.f8", "erfc.f4", "erfc.f8"])
