@@ -158,6 +158,47 @@ def test_a_half_that_fails_or_changes_something_leaves_forward_calls_alone(half,
         slope(static.concrete_program.op)(X)
 
 
+def counting_in_a_list(x):
+    seen = []
+    twice = custom(lambda x: 2 * x, lambda x: (2 * x, seen.append(1)), lambda _, g: (g,))
+    return twice(x) + len(seen)
+
+
+def counting_in_a_variable(x):
+    count = 0
+
+    def forward(x):
+        nonlocal count
+        count += 1
+        return 2 * x, None
+
+    return custom(lambda x: 2 * x, forward, lambda _, g: (g,))(x) + count
+
+
+def counting_with_an_iterator(x):
+    numbers = iter(range(9))
+    return custom(lambda x: 2 * x, lambda x: (2 * x, next(numbers)), lambda _, g: (g,))(x) + next(numbers)
+
+
+def drawing(x):
+    rng = np.random.default_rng(0)
+    return custom(lambda x: 2 * x, lambda x: (2 * x, rng.random()), lambda _, g: (g,))(x) + rng.random()
+
+
+def adding_to_the_result(x):
+    results = []
+    results.append(InsertGradientOf(lambda g: results.append(x) or g)(x))
+    return results
+
+
+@pytest.mark.parametrize(
+    "function",
+    [counting_in_a_list, counting_in_a_variable, counting_with_an_iterator, drawing, adding_to_the_result],
+)
+def test_a_half_that_changes_local_state_leaves_forward_calls_alone(function):
+    assert_array_equal(to_static(function)(X), function(X), strict=True)
+
+
 @pytest.mark.parametrize(
     "function", [np.sin, ops.Elemwise("sin"), functools.partial(lambda x, k: np.sin(x * k), k=1)]
 )

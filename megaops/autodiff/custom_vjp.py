@@ -24,8 +24,9 @@ from megaops.autodiff.linearity import is_linear
 from megaops.autodiff.nesting import Nesting, float_leaves, holds_floats, refill
 from megaops.graph.subgraph import Step
 from megaops.trace.array import Traced, variable_of, wrap
+from megaops.trace.decorators import Decorator
 from megaops.trace.recorder import Variable, active_recorder, current_recorder
-from megaops.trace.rehearsal import may_rehearse, rehearsal
+from megaops.trace.rehearsal import holds_iterators, leaving_alone, may_rehearse, rehearsal
 from megaops.trace.stopping import as_it_is_now
 from megaops.trace.trees import leaves
 
@@ -90,29 +91,21 @@ def _read_only_copy(leaf: Any) -> Any:
     return copy
 
 
-class custom_vjp:
-    """Gives `fun` the gradient that `defvjp` defines. Both halves are traced, and fuse with their neighbours.
+class custom_vjp(Decorator):
+    """Gives `fn` the gradient that `defvjp` defines. Both halves are traced, and fuse with their neighbours.
 
     The arguments at `nondiff_argnums` get no gradient, and are passed to the backward half first.
     """
 
     __module__ = "megaops"
 
-    def __init__(self, fun: Callable[..., Any], nondiff_argnums: Sequence[int] = ()) -> None:
-        if not callable(fun):
-            raise TypeError(f"custom_vjp takes a function, not {type(fun).__name__}")
-        functools.update_wrapper(self, fun, updated=())
-        self._name = f"the custom_vjp function {getattr(fun, '__name__', fun)!r}"
+    def __init__(self, fn: Callable[..., Any], nondiff_argnums: Sequence[int] = ()) -> None:
+        if not callable(fn):
+            raise TypeError(f"custom_vjp takes a function, not {type(fn).__name__}")
+        functools.update_wrapper(self, fn, updated=())
+        self._name = f"the custom_vjp function {getattr(fn, '__name__', fn)!r}"
         self._nondiff = check_argnums(nondiff_argnums)
-        self._functions, self._made_in = [fun], active_recorder()
-
-    def __reduce__(self) -> Any:
-        """By name if it has taken the place of `fun`, which pickle can then no longer find."""
-        fun = self._functions[0]
-        name = getattr(fun, "__qualname__", "")
-        if getattr(fun, "__globals__", {}).get(name) is self:
-            return name
-        return custom_vjp, (fun, self._nondiff), {"_functions": self._functions}
+        self._functions, self._made_in = [fn], active_recorder()
 
     def defvjp(self, fwd: Callable[..., Any], bwd: Callable[..., Any]) -> None:
         """`fwd(*args)` returns `(results, residuals)`. `bwd(residuals, gradients)` returns a tuple with a
@@ -126,7 +119,7 @@ class custom_vjp:
         recorder = active_recorder()
         if recorder is None:
             return self._functions[0](*args, **kwargs)
-        fun, *halves = stand_in_for(self._functions, self._made_in)
+        fn, *halves = stand_in_for(self._functions, self._made_in)
         if not halves:
             raise TypeError(f"{self._name} has no gradient yet: call its defvjp first")
         args = self._by_position(args, kwargs)
@@ -139,14 +132,14 @@ class custom_vjp:
             functions, passed, value = recorder.rehearsal.call
             if functions is self._functions and _same_leaves(passed, args):
                 return _snapshot(value)
-        return self._marked(bwd, args, self._run(lambda *args: (fun(*args), None), args), fwd)
+        return self._marked(bwd, args, self._run(lambda *args: (fn(*args), None), args), fwd)
 
     def _by_position(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
         """The halves get defaults too, except those of a ufunc or an op, which are options and not inputs."""
-        fun = self._functions[0]
-        if not isinstance(fun, (np.ufunc, OpDef)):
+        fn = self._functions[0]
+        if not isinstance(fn, (np.ufunc, OpDef)):
             try:
-                signature = inspect.signature(fun)
+                signature = inspect.signature(fn)
             except ValueError:
                 signature = inspect.signature(lambda *args, **kwargs: None)
             bound = signature.bind(*args, **kwargs)
@@ -196,8 +189,8 @@ class custom_vjp:
         )
         if fwd is None:
             rule.forward_steps = []
-        elif may_rehearse():
-            with rehearsal() as forward:
+        elif may_rehearse() and not holds_iterators(fwd, args):
+            with leaving_alone(fwd, args), rehearsal() as forward:
                 rule.leading = self._run(fwd, args, value).leading
             rule.forward_steps = forward.steps
         return value

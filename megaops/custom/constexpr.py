@@ -12,6 +12,7 @@ import numpy as np
 from megaops.callbacks.watch import Watch, same_values
 from megaops.custom.opaque import check_callable, name_of
 from megaops.trace.array import wrap_known
+from megaops.trace.decorators import Decorator
 from megaops.trace.dispatch import made_real
 from megaops.trace.recorder import active_recorder, paused
 from megaops.trace.trees import map_leaves
@@ -42,7 +43,7 @@ def _own_copy(leaf: Any) -> Any:
     return wrap_known(leaf.copy()) if type(leaf) is np.ndarray and leaf.dtype.kind in "biufc" else leaf
 
 
-class constexpr:
+class constexpr(Decorator):
     """Marks a function of constants. It runs while tracing, as plain Python, and its result is a constant."""
 
     __module__ = "megaops.primitive"

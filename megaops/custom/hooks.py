@@ -22,6 +22,7 @@ from megaops.custom.signatures import common_dtype
 from megaops.graph.input_spec import InputSpec
 from megaops.graph.subgraph import describe_op, snapshot_op
 from megaops.trace.array import Traced, variable_of, wrap
+from megaops.trace.decorators import Decorator
 from megaops.trace.recorder import Recorder, Variable, active_recorder, current_recorder
 from megaops.trace.trees import leaves
 
@@ -143,7 +144,7 @@ def _call_hooked(function: Callable[..., Any], hook: Any, cell_id: str, args: An
     return _marked(_Exit(), function(*args, **kwargs), token)[0]
 
 
-class _HookedFunction:
+class _HookedFunction(Decorator):
     def __init__(self, function: Callable[..., Any], hook: Callable[..., Any], cell_id: str) -> None:
         self.__name__, self.__wrapped__ = name_of(function), function
         self._hook, self._cell_id, self._made_in = hook, cell_id, active_recorder()

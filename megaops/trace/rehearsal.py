@@ -7,14 +7,21 @@ the whole trace starts again with no rehearsals.
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+import functools
+import operator
+import types
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from megaops._opdef import PyOpBase
 from megaops.graph.subgraph import Step
 from megaops.trace.array import Traced
+from megaops.trace.function_copies import contents_of
+from megaops.trace.objects import CONTAINERS, OutsideHandler
+from megaops.trace.randomness import is_generator
 from megaops.trace.recorder import current_recorder
-from megaops.trace.unread import WasRead
+from megaops.trace.stand_ins import FROZEN_TYPES, handler_of, is_proxy
+from megaops.trace.unread import Sealed, WasRead
 
 # Each level serves one more order of derivative. Backward halves may call each other without end.
 _MAX_DEPTH = 3
@@ -47,6 +54,54 @@ def _state_of(outside: Any) -> list[Any]:
         if isinstance(handler.value, PyOpBase):
             state += [name for name, value in handler.read.items() if type(value) is Traced and value.ndim]
     return state
+
+
+def _parts_of(value: Any) -> Iterable[Any]:
+    kind = type(value)
+    if is_proxy(value):
+        handler = handler_of(value)
+        return () if isinstance(handler, OutsideHandler) else [handler.value]
+    if kind in (Traced, Sealed, *FROZEN_TYPES):
+        return ()  # these refuse changes themselves
+    if kind is types.FunctionType:
+        return [*map(contents_of, value.__closure__ or ()), *(value.__defaults__ or ())]
+    if kind is types.MethodType:
+        return value.__self__, value.__func__
+    if kind is functools.partial:
+        return value.func, *value.args, *value.keywords.values()
+    if issubclass(kind, dict):
+        return [*value, *value.values()]
+    if issubclass(kind, CONTAINERS):
+        return value
+    is_record = kind is types.SimpleNamespace or current_recorder().outside.is_users(kind)
+    return getattr(value, "__dict__", {}).values() if is_record else ()
+
+
+def _reachable(roots: Iterable[Any]) -> list[Any]:
+    """The contents of the variables, containers and objects that the traced function made, from these on."""
+    found, seen = list(roots), set()
+    for value in found:
+        if id(value) not in seen:
+            seen.add(id(value))
+            found += _parts_of(value)
+    return found
+
+
+def holds_iterators(*roots: Any) -> bool:
+    """Nothing shows whether one of these, or a random generator, has been advanced."""
+    found = [
+        value for value in _reachable(roots) if not is_proxy(value) and type(value) not in (Traced, Sealed)
+    ]
+    return any(hasattr(type(value), "__next__") or is_generator(value) for value in found)
+
+
+@contextlib.contextmanager
+def leaving_alone(*roots: Any) -> Iterator[None]:
+    before = _reachable(roots)
+    yield
+    after = _reachable(roots)
+    if len(before) != len(after) or not all(map(operator.is_, before, after)):
+        raise RehearsalFailed
 
 
 @contextlib.contextmanager

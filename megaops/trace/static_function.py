@@ -22,6 +22,7 @@ from megaops.graph.input_spec import InputSpec
 from megaops.graph.lazy import outline
 from megaops.graph.subgraph_op import CompiledOp, check_level
 from megaops.trace.bytecode import loads_to_call
+from megaops.trace.decorators import published_as
 from megaops.trace.function_spec import FunctionSpec, Path
 from megaops.trace.inputs import NumberHistory
 from megaops.trace.recorder import active_recorder, refusal
@@ -217,10 +218,7 @@ class StaticFunction(Dispatcher):
 
 def _published_as(function: Any) -> Any:
     """What the function's module has under its name."""
-    published: Any = sys.modules.get(getattr(function, "__module__", ""))
-    for part in getattr(function, "__qualname__", "").split("."):
-        published = getattr(published, part, None)
-    return published
+    return published_as(getattr(function, "__module__", ""), getattr(function, "__qualname__", ""))
 
 
 def _renamed(function: Any, name: str) -> Callable[..., Any]:

@@ -28,7 +28,7 @@ from megaops.trace.inputs import Input, NumberHistory
 from megaops.trace.outside import Outside
 from megaops.trace.randomness import SomeThreadDrew
 from megaops.trace.recorder import Recorder, Variable, expecting, refusal
-from megaops.trace.rehearsal import RehearsalFailed
+from megaops.trace.rehearsal import RehearsalFailed, leaving_alone
 from megaops.trace.results import Results, Template
 from megaops.trace.unchanged import checking_attributes
 from megaops.trace.unread import Unread, WasRead
@@ -234,7 +234,8 @@ def trace_call(
             ):
                 returned = _call_stand_ins(outside, function, spec, call)
                 if recorder.carry_rules is not None:
-                    recorder.steps = recorder.carry_rules(tuple(recorder.steps))
+                    with leaving_alone(returned):
+                        recorder.steps = recorder.carry_rules(tuple(recorder.steps))
                 effects = _effects_of(outside, returned)
             if unread.is_settled(len(recorder.steps)):
                 return _make_entry(name, outside, effects, level)
