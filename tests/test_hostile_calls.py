@@ -426,8 +426,8 @@ def test_dispatcher():
 
 def test_a_keyword_that_changes_the_parameters():
     dispatcher = _native.Dispatcher()
-    dispatcher._names, dispatcher._defaults = tuple("abcdef"), tuple(range(6))
     keywords = {meddler(lambda: setattr(dispatcher, "_defaults", ()), str, "a"): 1}
+    dispatcher._names, dispatcher._defaults = tuple("abcdef"), tuple(range(6))
     with pytest.raises(IndexError):
         dispatcher._bind((), keywords)
 
