@@ -64,7 +64,7 @@ def swapaxes(a: Any, axis1: Any, axis2: Any) -> Traced:
 
 @implements(np.matrix_transpose, np.linalg.matrix_transpose, aliases=True)
 def matrix_transpose(x: Any) -> Traced:
-    return swapaxes(_of_rank(x, 2, "matrix_transpose"), -1, -2)
+    return swapaxes(of_rank(x, 2, "matrix_transpose"), -1, -2)
 
 
 ATTRIBUTES["T"] = lambda x: transpose(x) if x._kind is np.ndarray else x
@@ -89,7 +89,7 @@ def rollaxis(a: Any, axis: Any, start: Any = 0) -> Traced:
     return moveaxis(a, axis, start - (axis < start))
 
 
-def _of_rank(x: Any, least: int, name: str) -> Traced:
+def of_rank(x: Any, least: int, name: str) -> Traced:
     array = lift(x)
     if array.ndim < least:
         raise ValueError(f"{name} needs an array with at least {least} axes, not {array.ndim}")
@@ -105,12 +105,12 @@ def flip(m: Any, axis: Any = None) -> Any:
 
 @implements(np.flipud, aliases=True)
 def flipud(m: Any) -> Any:
-    return flip(_of_rank(m, 1, "flipud"), 0)
+    return flip(of_rank(m, 1, "flipud"), 0)
 
 
 @implements(np.fliplr, aliases=True)
 def fliplr(m: Any) -> Any:
-    return flip(_of_rank(m, 2, "fliplr"), 1)
+    return flip(of_rank(m, 2, "fliplr"), 1)
 
 
 @implements(np.rot90, aliases=True)

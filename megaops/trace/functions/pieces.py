@@ -21,7 +21,7 @@ from megaops.trace.array import (
 )
 from megaops.trace.dispatch import implements
 from megaops.trace.functions.arguments import along, as_axes, as_axis, as_shape, counting, is_single
-from megaops.trace.functions.axes import _of_rank, moveaxis
+from megaops.trace.functions.axes import moveaxis, of_rank
 from megaops.trace.functions.shapes import stretched
 from megaops.trace.indexing import get_item
 from megaops.trace.recorder import refusal
@@ -58,24 +58,24 @@ def split(ary: Any, indices_or_sections: Any, axis: Any = 0) -> list[Traced]:
 
 @implements(np.hsplit, aliases=True)
 def hsplit(ary: Any, indices_or_sections: Any) -> list[Traced]:
-    ary = _of_rank(ary, 1, "hsplit")
+    ary = of_rank(ary, 1, "hsplit")
     return split(ary, indices_or_sections, int(ary.ndim > 1))
 
 
 @implements(np.vsplit, aliases=True)
 def vsplit(ary: Any, indices_or_sections: Any) -> list[Traced]:
-    return split(_of_rank(ary, 2, "vsplit"), indices_or_sections, 0)
+    return split(of_rank(ary, 2, "vsplit"), indices_or_sections, 0)
 
 
 @implements(np.dsplit, aliases=True)
 def dsplit(ary: Any, indices_or_sections: Any) -> list[Traced]:
-    return split(_of_rank(ary, 3, "dsplit"), indices_or_sections, 2)
+    return split(of_rank(ary, 3, "dsplit"), indices_or_sections, 2)
 
 
 # It is new in NumPy 2.1.
 @implements(*([np.unstack] if hasattr(np, "unstack") else []), aliases=True)
 def unstack(x: Any, *, axis: Any = 0) -> tuple[Any, ...]:
-    return tuple(moveaxis(_of_rank(x, 1, "unstack"), axis, 0))
+    return tuple(moveaxis(of_rank(x, 1, "unstack"), axis, 0))
 
 
 def diagonal_positions(x: Traced, offset: int) -> tuple[Any, Any]:
@@ -88,7 +88,7 @@ def diagonal_positions(x: Traced, offset: int) -> tuple[Any, Any]:
 
 @implements(np.diagonal, method="diagonal", aliases=True)
 def diagonal(a: Any, offset: Any = 0, axis1: Any = 0, axis2: Any = 1) -> Traced:
-    a, offset = moveaxis(_of_rank(a, 2, "diagonal"), (axis1, axis2), (-2, -1)), operator.index(offset)
+    a, offset = moveaxis(of_rank(a, 2, "diagonal"), (axis1, axis2), (-2, -1)), operator.index(offset)
     view = View(lambda base: get_item(base, (..., *diagonal_positions(base, offset))))
     return view_of(a, view, lambda known: known.diagonal(offset, -2, -1), ANY_ORDER)
 
