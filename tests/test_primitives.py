@@ -367,3 +367,10 @@ def test_a_bprop_gets_the_values_of_constant_inputs(shift):
         shift.flags.writeable = False
     op = Shift("Shift").set_const_input_indexes([1])
     assert megaops.grad(lambda x: op(x, shift)[0])(np.zeros(3)).tolist() == [0, 0, 1]
+
+
+def test_a_class_may_list_its_signatures():
+    class Promoting(Add):
+        __mindspore_signature__ = (sig_dtype.T, make_sig("b", default=0.5, dtype=sig_dtype.T))
+
+    assert Promoting().name == "Promoting" and Promoting()(np.arange(2)).tolist() == [0.5, 1.5]

@@ -44,7 +44,7 @@ class Primitive(Layer):
 
     __module__ = "megaops.primitive"
     _forward_name = "vm_impl"
-    name: str
+    name = "Primitive"
     instance_name = ""
     prim_type = PrimType.unknown
     _attribute_names: tuple[str, ...] = ()
@@ -53,12 +53,12 @@ class Primitive(Layer):
     _is_constant = False
     _hooks: tuple[Callable[..., Any], ...] = ()
 
-    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
-        self = super().__new__(cls)
-        vars(self)["name"] = cls.__name__
-        if signatures := getattr(cls, "__mindspore_signature__", ()):
-            vars(self)["_signatures"] = as_signatures(signatures, cls.__name__)
-        return self
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        """Here and not in `__init__`, which a subclass need not call."""
+        super().__init_subclass__(**kwargs)
+        cls.name = vars(cls).get("name", cls.__name__)
+        if "__mindspore_signature__" in vars(cls):
+            cls._signatures = as_signatures(vars(cls)["__mindspore_signature__"], cls.__name__)
 
     def __init__(self, name: str | None = None) -> None:
         if name is not None:
