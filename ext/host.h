@@ -4,10 +4,40 @@
 
 #include <Python.h>
 #include <numpy/arrayobject.h>
+#include <sched.h>
 #include <string.h>
 
 #include "buffers.h"
 #include "program.h"
+
+/* Once the interpreter is finalising, it ends any other thread that asks for the GIL, and workers may still be
+ * reading that thread's stack. So from `atexit` on only the exiting thread asks, after those who already have. */
+static atomic_ulong exiting_thread;
+static atomic_int threads_asking;
+
+static bool start_asking(void) {
+    atomic_fetch_add(&threads_asking, 1);
+    unsigned long exiting = atomic_load(&exiting_thread);
+    if (!exiting || exiting == PyThread_get_thread_ident()) return true;
+    atomic_fetch_sub(&threads_asking, 1);
+    return false;
+}
+
+static bool take_gil(PyGILState_STATE *state) {
+    if (!start_asking()) return false;
+    *state = PyGILState_Ensure();
+    atomic_fetch_sub(&threads_asking, 1);
+    return true;
+}
+
+static void host_prepare_exit(void) {
+    atomic_store(&exiting_thread, PyThread_get_thread_ident());
+    PyThreadState *thread = PyEval_SaveThread();
+    while (atomic_load(&threads_asking)) sched_yield();
+    PyEval_RestoreThread(thread);
+}
+
+static void host_forget_threads(void) { atomic_store(&threads_asking, 0); }
 
 /* Moves this thread's exception to the call, whose `host_state` owns the first. Needs the GIL. */
 static bool host_keep_exception(MoCall *call) {
@@ -26,17 +56,20 @@ static bool host_keep_exception(MoCall *call) {
 /* A borrowed loop sets its exception on the thread's state, so a worker must have one that outlives
  * the loop's own hold on the GIL. */
 static bool host_guard(MoCall *call, void (*work)(void *), void *argument) {
-    PyGILState_STATE state = PyGILState_Ensure();
-    PyThreadState *thread = PyEval_SaveThread();
+    PyGILState_STATE state;
+    PyThreadState *thread = take_gil(&state) ? PyEval_SaveThread() : NULL;
     work(argument);
+    if (!thread || !start_asking()) return true;
     PyEval_RestoreThread(thread);
+    atomic_fetch_sub(&threads_asking, 1);
     bool ok = host_keep_exception(call);
     PyGILState_Release(state);
     return ok;
 }
 
 static bool host_poll(MoCall *call) {
-    PyGILState_STATE state = PyGILState_Ensure();
+    PyGILState_STATE state;
+    if (!take_gil(&state)) return true;
     if (!PyErr_Occurred()) PyErr_CheckSignals();
     bool ok = host_keep_exception(call);
     PyGILState_Release(state);

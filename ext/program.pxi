@@ -1,11 +1,15 @@
 # A compiled program: it allocates a call's memory, runs the executor and raises what went wrong.
 
+import atexit
+import os
 import sys
 from math import prod
 from time import perf_counter
 
 cdef extern from "host.h":
     const MoHost python_host
+    void host_prepare_exit()
+    void host_forget_threads()
     object new_pooled_handler()
     object PyDataMem_SetHandler(object handler)
     object PyArray_NewFromDescr(PyTypeObject *, cnp.PyArray_Descr *, int, cnp.npy_intp *, void *, void *, int, void *)
@@ -17,6 +21,9 @@ cdef enum:
     POOLED_OUTPUT_BYTES = 65536
 
 cdef object pooled_handler = new_pooled_handler()
+
+atexit.register(lambda: host_prepare_exit())
+os.register_at_fork(after_in_child=lambda: host_forget_threads())
 
 cdef struct Output:
     PyObject *dtype

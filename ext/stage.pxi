@@ -12,6 +12,7 @@ cdef tuple picked(tuple values, tuple positions):
     return <tuple>chosen
 
 
+# Each stage holds the next, so a long chain must not be freed by recursion.
 @cython.final
 @cython.trashcan(True)
 cdef class Stage:
@@ -20,21 +21,23 @@ cdef class Stage:
     `function` gets the `asked` ones, and its results join the `carried` ones as the next stage's arguments.
     Without a function, the asked value holds integers that the next stage is compiled for.
     `continuation` gives the next runner, for those integers or for the number of results.
+    Where values are parked, `exchange(parked, carried, outcome)` does instead, and gives the carried values too.
     `locate(error, origin)` says where the function failed.
     """
 
     cdef readonly Runner runner
     cdef readonly object function, origin
-    cdef object continuation, locate
+    cdef object continuation, locate, exchange
     cdef tuple fixed, weak, carried, asked
     cdef Runner following
 
     def __cinit__(
         self, Runner runner, tuple fixed not None, tuple weak not None, tuple carried not None,
-        tuple asked not None, function, continuation, origin, locate,
+        tuple asked not None, function, continuation, origin, locate, exchange=None,
     ):
         self.runner, self.fixed, self.weak, self.carried, self.asked = runner, fixed, weak, carried, asked
         self.function, self.continuation, self.origin, self.locate = function, continuation, origin, locate
+        self.exchange = exchange
 
     def __call__(self, tuple arguments not None):
         return self.run(arguments)
@@ -43,8 +46,9 @@ cdef class Stage:
         cdef Stage stage = self
         cdef Runner runner
         cdef Arguments read
+        cdef dict parked = {}
         while True:
-            runner, arguments = stage.advance(arguments)
+            runner, arguments = stage.advance(arguments, parked)
             open_arguments(&read, len(arguments))
             try:
                 require(read_arguments(&read, arguments), "a stage's arguments")
@@ -56,7 +60,7 @@ cdef class Stage:
                 close_arguments(&read)
             stage = <Stage>program
 
-    cpdef tuple advance(self, tuple values):
+    cpdef tuple advance(self, tuple values, dict parked=None):
         """Runs this stage alone. Gives the next one's runner and arguments."""
         cdef Py_ssize_t position
         if self.runner is not None:
@@ -72,7 +76,11 @@ cdef class Stage:
         cdef tuple asked = picked(values, self.asked)
         values = picked(values, self.carried)
         if self.function is None:
-            return <Runner?>self.continuation(tuple(map(int, np.ravel(asked)))), values
+            outcome = tuple(map(int, np.ravel(asked))) if asked else None
+            if self.exchange is not None:
+                runner, carried = self.exchange(parked, values, outcome)
+                return <Runner?>runner, <tuple?>carried
+            return <Runner?>self.continuation(outcome), values
         try:
             if type(self.function) is Callback:
                 results = (<Callback>self.function).run(asked)
@@ -82,6 +90,9 @@ cdef class Stage:
         except (TypeError, ValueError) as error:
             self.locate(error, self.origin)
             raise
+        if self.exchange is not None:
+            runner, carried = self.exchange(parked, values, len(results))
+            return <Runner?>runner, <tuple?>carried + results
         if self.following is None:
             self.following = <Runner?>self.continuation(len(results))
         return self.following, values + results

@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from megaops import _opdef, ops, settings
+from megaops import _opdef, locks, ops, settings
 from megaops._opdef import CompNode, apply
 from megaops._version import __version__ as __version__
 from megaops.graph.input_spec import InputSpec
@@ -61,12 +61,17 @@ _LAZY_NAMES = {
 }
 
 
+def _load(module: str) -> Any:
+    with locks.loading:
+        return importlib.import_module(f"{__name__}.{module}")
+
+
 def __getattr__(name: str) -> Any:
     if name in _LAZY_MODULES:
-        return importlib.import_module(f"{__name__}.{name}")
+        return _load(name)
     for module, names in _LAZY_NAMES.items():
         if name in names:
-            return globals().setdefault(name, getattr(importlib.import_module(f"{__name__}.{module}"), name))
+            return globals().setdefault(name, getattr(_load(module), name))
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 

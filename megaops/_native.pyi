@@ -66,9 +66,12 @@ class Stage:
         continuation: object,
         origin: object,
         locate: object,
+        exchange: object = None,
     ) -> None: ...
     def __call__(self, arguments: tuple[Any, ...]) -> Any: ...
-    def advance(self, values: tuple[Any, ...]) -> tuple[Runner, tuple[Any, ...]]: ...
+    def advance(
+        self, values: tuple[Any, ...], parked: dict[int, Any] | None = None
+    ) -> tuple[Runner, tuple[Any, ...]]: ...
 
 MISSING: Any
 GuardCode: Any

@@ -10,7 +10,7 @@ import pytest
 PACKAGE = Path(__file__).parent.parent / "megaops"
 # A part may import those before it.
 LAYERS = """
-    _version _opdef _native settings random_streams core graph callbacks rules compiler _builder trace
+    _version _opdef _native locks settings random_streams core graph callbacks rules compiler _builder trace
     runners ops autodiff custom primitive reports files distributed __init__ __main__
 """.split()
 # Where a function has to reach up, it imports on the spot.

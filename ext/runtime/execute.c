@@ -6,6 +6,9 @@
 #include "program.h"
 
 #define POLL_SECONDS 0.1
+#define WORK_BETWEEN_LOOKS 16384
+/* Divided by the square of each of a matrix's lengths, this many matrices take well under a second. */
+#define BORROWED_PIECE ((intptr_t)1 << 18)
 
 typedef struct {
     const MoProgram *program;
@@ -44,29 +47,61 @@ static void poll_if_due(MoCall *call) {
     call->next_poll = now + POLL_SECONDS;
 }
 
+bool mo_look_up(MoWatch *watch) {
+    if (watch->polls && status_of(watch->call) == MO_OK) poll_if_due(watch->call);
+    bool is_over = status_of(watch->call) != MO_OK;
+    watch->work_left = is_over ? 0 : WORK_BETWEEN_LOOKS;
+    return is_over;
+}
+
+/* A borrowed loop cannot be stopped, so it gets a long stack of matrices a piece at a time. Returns false if
+ * it failed: NumPy's LAPACK loops say so by this thread's flag, and keep one that earlier work has raised. */
+static bool run_borrowed(const MoTask *task, const intptr_t *dims, char **pointers, const intptr_t *steps,
+                         MoWatch *watch) {
+    const MoRoutine *routine = task->routine;
+    const int rank = task->rank - routine->batch_rank + 1;
+    intptr_t piece_dims[MO_MAX_DIMS], piece = BORROWED_PIECE;
+    char *args[MO_MAX_ARGS];
+    for (int dim = 1; dim < rank; dim++) {
+        piece_dims[dim] = dims[dim];
+        if (dims[0] > 1 && dims[dim] > 1) piece = piece / dims[dim] / dims[dim];
+    }
+    piece += 1;
+    for (intptr_t done = 0; done < dims[0]; done += piece) {
+        piece_dims[0] = dims[0] - done < piece ? dims[0] - done : piece;
+        for (intptr_t k = 0; k < task->operand_count; k++) args[k] = pointers[k] + done * steps[k];
+        if (routine->fault >= 0) feclearexcept(FE_INVALID);
+        routine->loop(args, piece_dims, steps, routine->data);
+        if (routine->fault >= 0 && fetestexcept(FE_INVALID)) return false;
+        if (mo_look_up(watch)) break;
+    }
+    return true;
+}
+
 /* The loop itself walks the last batch dim, as in NumPy. */
-static void run_routine(const MoTask *task, const intptr_t *dims, char **pointers, char *scratch, MoCall *call) {
+static void run_routine(const MoTask *task, const intptr_t *dims, char **pointers, char *scratch, MoWatch *watch) {
     const MoRoutine *routine = task->routine;
     const int outer_rank = routine->batch_rank - 1;
-    MoRoutineCall own = {.parameters = routine->parameters, .scratch = scratch};
+    MoRoutineCall own = {.parameters = routine->parameters, .scratch = scratch, .watch = watch};
     intptr_t index[MO_MAX_DIMS], steps[MO_MAX_OPERANDS];
     char *args[MO_MAX_ARGS];
-    /* NumPy's LAPACK loops report failure by this thread's flag, and keep one that earlier work has raised. */
-    const bool fails_by_flag = routine->borrowed && routine->fault >= 0;
 
-    if (fails_by_flag) feclearexcept(FE_INVALID);
     for (int dim = 0; dim < outer_rank; dim++) index[dim] = 0;
     for (intptr_t k = 0; k < task->operand_count; k++) steps[k] = task->operands[k].strides[outer_rank];
     for (intptr_t i = 0; i < routine->core_step_count; i++) steps[task->operand_count + i] = routine->core_steps[i];
     do {
-        for (intptr_t k = 0; k < task->operand_count; k++) args[k] = pointers[k];
-        routine->loop(args, dims + outer_rank, steps, routine->borrowed ? routine->data : &own);
-        if (fails_by_flag) own.failed = fetestexcept(FE_INVALID) != 0;
-    } while (!own.failed && mo_advance(task, dims, outer_rank, index, pointers));
-    if (own.failed) fail(call, routine->fault, own.value, own.limit);
+        if (routine->borrowed) {
+            own.failed = !run_borrowed(task, dims + outer_rank, pointers, steps, watch);
+        } else {
+            for (intptr_t k = 0; k < task->operand_count; k++) args[k] = pointers[k];
+            routine->loop(args, dims + outer_rank, steps, &own);
+        }
+    } while (!own.failed && !mo_must_stop(watch, 1) && mo_advance(task, dims, outer_rank, index, pointers));
+    if (own.failed) fail(watch->call, routine->fault, own.value, own.limit);
 }
 
-static inline void run_tile(const MoKernel *kernel, intptr_t tile, char *scratch, MoCall *call) {
+static inline void run_tile(const MoKernel *kernel, intptr_t tile, char *scratch, MoWatch *watch) {
+    MoCall *call = watch->call;
     char *bases[MO_MAX_OPERANDS];
     intptr_t last_dims[MO_MAX_DIMS];
     /* A thread's next tile is nearly always the one after, and a prefetch of any address is harmless. */
@@ -92,10 +127,10 @@ static inline void run_tile(const MoKernel *kernel, intptr_t tile, char *scratch
             dims = last_dims;
         }
         if (task->sweep) {
-            int status = mo_run_sweep(task, dims, bases, scratch, &ahead);
+            int status = mo_run_sweep(task, dims, bases, scratch, &ahead, watch);
             if (status != MO_OK) fail(call, status, 0, 0);
         } else {
-            run_routine(task, dims, bases, scratch, call);
+            run_routine(task, dims, bases, scratch, watch);
         }
         if (status_of(call) != MO_OK) return;
     }
@@ -106,10 +141,11 @@ static void run_share(void *argument) {
     const MoKernel *kernel = share->job->kernel;
     MoCall *call = share->job->call;
     char *scratch = call->scratch + share->thread * share->job->program->scratch_bytes;
+    MoWatch watch = {call, call->polls && share->thread == 0, WORK_BETWEEN_LOOKS};
     for (intptr_t tile = 0; status_of(call) == MO_OK; tile++) {
         if (share->tiles ? !mo_next_tile(share->tiles, share->thread, &tile) : tile == kernel->tile_count) return;
-        run_tile(kernel, tile, scratch, call);
-        if (call->polls && share->thread == 0) poll_if_due(call);
+        run_tile(kernel, tile, scratch, &watch);
+        if (watch.polls) mo_look_up(&watch);
     }
 }
 
@@ -123,13 +159,18 @@ static void join_job(void *argument, MoTiles *tiles, int thread) {
     }
 }
 
+static void poll_while_waiting(void *argument) {
+    MoCall *call = ((Job *)argument)->call;
+    mo_look_up(&(MoWatch){call, call->polls, 0});
+}
+
 int mo_execute(const MoProgram *program, MoCall *call) {
     atomic_init(&call->status, MO_OK);
     call->next_poll = 0;
     for (intptr_t i = 0; i < program->kernel_count && status_of(call) == MO_OK; i++) {
         Job job = {program, &program->kernels[i], call};
         if (job.kernel->parallel && call->threads > 1) {
-            mo_parallel(join_job, &job, job.kernel->tile_count, call->threads);
+            mo_parallel_with(join_job, poll_while_waiting, &job, job.kernel->tile_count, call->threads);
         } else {
             join_job(&job, NULL, 0);
         }

@@ -74,11 +74,9 @@ static inline __attribute__((always_inline)) void move(char **args, const intptr
     }
 }
 
-void mo_gather(char **args, const intptr_t *dims, const intptr_t *steps, void *data) {
-    move(args, dims, steps, data, false);
-}
+static MO_ROUTINE(gather) { move(args, dims, steps, data, false); }
 
-void mo_scatter(char **args, const intptr_t *dims, const intptr_t *steps, void *data) {
+static MO_ROUTINE(scatter) {
     MoRoutineCall *call = data;
     MoLoop combine = (MoLoop)call->parameters[2];
     if (!combine) {
@@ -88,11 +86,35 @@ void mo_scatter(char **args, const intptr_t *dims, const intptr_t *steps, void *
     Indexer indexer = indexer_for(args, dims, steps, call);
     intptr_t k = indexer.count, to_step = steps[k + 1], offset;
     /* A row goes in one call, unless its elements all land on one place. */
-    intptr_t run = picks_one_row(&indexer) && to_step ? dims[0] : 1;
-    for (intptr_t i = 0; i < dims[0] && locate(&indexer, k, i, &offset); i += run) {
+    intptr_t count = picks_one_row(&indexer) && to_step ? dims[0] : 1;
+    for (intptr_t i = 0; i < dims[0] && locate(&indexer, k, i, &offset); i += count) {
         char *target = args[k + 1] + i * to_step + offset;
         char *operands[] = {target, args[0] + i * steps[0], target};
         intptr_t operand_steps[] = {to_step, steps[0], to_step};
-        combine(operands, &run, operand_steps, (void *)call->parameters[3]);
+        combine(operands, &count, operand_steps, (void *)call->parameters[3]);
     }
 }
+
+static void in_pieces(MoLoop loop, char **args, const intptr_t *dims, const intptr_t *steps, MoRoutineCall *call) {
+    const intptr_t k = call->parameters[0];
+    intptr_t piece_dims[MO_MAX_DIMS];
+    memcpy(piece_dims, dims, (size_t)(k + 1) * sizeof *dims);
+    for (intptr_t left = dims[0];; left -= MO_PIECE) {
+        piece_dims[0] = mo_piece_of(left);
+        loop(args, piece_dims, steps, call);
+        if (call->failed || mo_must_stop(call->watch, piece_dims[0]) || left <= MO_PIECE) return;
+        for (intptr_t i = 0; i < k + 2; i++) args[i] += MO_PIECE * steps[i];
+    }
+}
+
+static inline void run(MoLoop loop, char **args, const intptr_t *dims, const intptr_t *steps, MoRoutineCall *call) {
+    if (dims[0] > MO_PIECE) {
+        in_pieces(loop, args, dims, steps, call);
+    } else {
+        loop(args, dims, steps, call);
+        call->watch->work_left -= dims[0];
+    }
+}
+
+MO_ROUTINE(mo_gather) { run(gather, args, dims, steps, data); }
+MO_ROUTINE(mo_scatter) { run(scatter, args, dims, steps, data); }

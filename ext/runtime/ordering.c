@@ -3,51 +3,21 @@
  *     scan          (n)->(n)         parameters: a typed scan or -1, item size, a binary loop, its data
  *     scan_columns  (n,m)->(n,m)     the same, down m columns side by side
  *     arg_extreme   (n)->()          parameters: NumPy's function for the dtype, item size
- *     sort          (n)->(n)         the same
- *     argsort       (n)->(n)         the same
  *
- * NumPy's functions take contiguous rows, so a strided one goes through scratch memory. For numeric
- * dtypes they ignore their array argument and never touch Python.
+ * For numeric dtypes, NumPy's functions ignore their array argument and never touch Python.
  */
-#include <string.h>
-
 #include "routines.h"
+#include "rows.h"
 
 typedef int (*ArgFunction)(void *values, intptr_t n, intptr_t *position, void *array);
-typedef int (*SortFunction)(void *values, intptr_t n, void *array);
-typedef int (*ArgSortFunction)(void *values, intptr_t *positions, intptr_t n, void *array);
 
-static inline __attribute__((always_inline)) void copy_each(char *to, intptr_t to_step, const char *from,
-                                                            intptr_t from_step, intptr_t n, size_t itemsize) {
-    for (intptr_t i = 0; i < n; i++) memcpy(to + i * to_step, from + i * from_step, itemsize);
-}
-
-static void copy_row(char *to, intptr_t to_step, const char *from, intptr_t from_step, intptr_t n,
-                     intptr_t itemsize) {
-    if (to_step == itemsize && from_step == itemsize) {
-        memcpy(to, from, (size_t)(n * itemsize));
-    } else if (itemsize == 4) {
-        copy_each(to, to_step, from, from_step, n, 4);
-    } else if (itemsize == 8) {
-        copy_each(to, to_step, from, from_step, n, 8);
-    } else {
-        copy_each(to, to_step, from, from_step, n, (size_t)itemsize);
-    }
-}
-
-static char *contiguous(char *row, intptr_t step, intptr_t n, intptr_t itemsize, char *scratch) {
-    if (step == itemsize) return row;
-    copy_row(scratch, itemsize, row, step, n, itemsize);
-    return scratch;
-}
-
+/* Goes on from the total at `to`, with `n` more elements. */
 #define TYPED_SCAN(name, T, op)                                                                       \
     static void name(char *to, intptr_t to_step, const char *from, intptr_t from_step, intptr_t n) { \
-        T total = *(const T *)from;                                                                   \
-        *(T *)to = total;                                                                             \
-        for (intptr_t i = 1; i < n; i++) {                                                            \
+        T total = *(const T *)to;                                                                     \
+        for (intptr_t i = 0; i < n; i++) {                                                            \
             total = total op(*(const T *)(from + i * from_step));                                     \
-            *(T *)(to + i * to_step) = total;                                                         \
+            *(T *)(to + (i + 1) * to_step) = total;                                                   \
         }                                                                                             \
     }
 
@@ -64,25 +34,32 @@ static void (*const typed_scans[])(char *, intptr_t, const char *, intptr_t, int
 };
 
 MO_ROUTINE(mo_scan) {
-    const intptr_t *parameters = ((MoRoutineCall *)data)->parameters;
+    const MoRoutineCall *call = data;
+    const intptr_t *parameters = call->parameters;
     intptr_t typed = parameters[0], n = dims[1], from_step = steps[2], to_step = steps[3];
     MoLoop combine = (MoLoop)parameters[2];
     for (intptr_t row = 0; row < dims[0]; row++) {
         char *from = args[0] + row * steps[0], *to = args[1] + row * steps[1];
-        if (typed >= 0) {
-            typed_scans[typed](to, to_step, from, from_step, n);
-            continue;
+        copy_row(to, 0, from, 0, 1, parameters[1]);
+        for (intptr_t done = 0; done < n - 1; done += MO_PIECE) {
+            intptr_t count = mo_piece_of(n - 1 - done);
+            char *total = to + done * to_step, *next = from + (done + 1) * from_step;
+            if (typed >= 0) {
+                typed_scans[typed](total, to_step, next, from_step, count);
+            } else {
+                /* As in NumPy's accumulate: a loop whose output overlaps an input goes one element at a time. */
+                char *operands[] = {total, next, total + to_step};
+                intptr_t operand_steps[] = {to_step, from_step, to_step};
+                combine(operands, &count, operand_steps, (void *)parameters[3]);
+            }
+            if (mo_must_stop(call->watch, count)) return;
         }
-        /* As in NumPy's accumulate: a loop whose output overlaps an input goes one element at a time. */
-        memcpy(to, from, (size_t)parameters[1]);
-        char *operands[] = {to, from + from_step, to + to_step};
-        intptr_t operand_steps[] = {to_step, from_step, to_step}, count = n - 1;
-        combine(operands, &count, operand_steps, (void *)parameters[3]);
     }
 }
 
 MO_ROUTINE(mo_scan_columns) {
-    const intptr_t *parameters = ((MoRoutineCall *)data)->parameters;
+    const MoRoutineCall *call = data;
+    const intptr_t *parameters = call->parameters;
     intptr_t width = dims[2], operand_steps[] = {steps[5], steps[3], steps[5]};
     MoLoop combine = (MoLoop)parameters[2];
     for (intptr_t matrix = 0; matrix < dims[0]; matrix++) {
@@ -91,6 +68,7 @@ MO_ROUTINE(mo_scan_columns) {
         for (intptr_t i = 1; i < dims[1]; i++) {
             char *operands[] = {to + (i - 1) * steps[4], from + i * steps[2], to + i * steps[4]};
             combine(operands, &width, operand_steps, (void *)parameters[3]);
+            if (mo_must_stop(call->watch, width)) return;
         }
     }
 }
@@ -98,34 +76,22 @@ MO_ROUTINE(mo_scan_columns) {
 MO_ROUTINE(mo_arg_extreme) {
     MoRoutineCall *call = data;
     ArgFunction find = (ArgFunction)call->parameters[0];
+    const intptr_t n = dims[1], step = steps[2], itemsize = call->parameters[1];
     for (intptr_t row = 0; row < dims[0]; row++) {
-        char *values = contiguous(args[0] + row * steps[0], steps[2], dims[1], call->parameters[1], call->scratch);
-        find(values, dims[1], (intptr_t *)(args[1] + row * steps[1]), NULL);
-    }
-}
-
-MO_ROUTINE(mo_sort) {
-    MoRoutineCall *call = data;
-    SortFunction sort = (SortFunction)call->parameters[0];
-    intptr_t n = call->value = dims[1], itemsize = call->parameters[1];
-    for (intptr_t row = 0; row < dims[0] && !call->failed; row++) {
-        char *to = args[1] + row * steps[1], *values = steps[3] == itemsize ? to : call->scratch;
-        copy_row(values, itemsize, args[0] + row * steps[0], steps[2], n, itemsize);
-        call->failed = sort(values, n, NULL) < 0;
-        if (values != to) copy_row(to, steps[3], values, itemsize, n, itemsize);
-    }
-}
-
-MO_ROUTINE(mo_argsort) {
-    MoRoutineCall *call = data;
-    ArgSortFunction sort = (ArgSortFunction)call->parameters[0];
-    const intptr_t n = call->value = dims[1], size = sizeof(intptr_t);
-    char *spare_values = call->scratch + (n * size + 63) / 64 * 64;
-    for (intptr_t row = 0; row < dims[0] && !call->failed; row++) {
-        char *values = contiguous(args[0] + row * steps[0], steps[2], n, call->parameters[1], spare_values);
-        char *to = args[1] + row * steps[1], *positions = steps[3] == size ? to : call->scratch;
-        for (intptr_t i = 0; i < n; i++) ((intptr_t *)positions)[i] = i;
-        call->failed = sort(values, (intptr_t *)positions, n, NULL) < 0;
-        if (positions != to) copy_row(to, steps[3], positions, size, n, size);
+        char *from = args[0] + row * steps[0];
+        intptr_t best = 0;
+        for (intptr_t done = 0; done < n; done += MO_PIECE) {
+            intptr_t count = mo_piece_of(n - done), found, is_better = 1;
+            find(contiguous(from + done * step, step, count, itemsize, call->scratch), count, &found, NULL);
+            found += done;
+            if (done) {
+                /* NumPy also judges between the pieces' winners, so ties and NaN go its way. */
+                copy_row(call->scratch, itemsize, from + best * step, (found - best) * step, 2, itemsize);
+                find(call->scratch, 2, &is_better, NULL);
+            }
+            if (is_better) best = found;
+            if (mo_must_stop(call->watch, count)) return;
+        }
+        *(intptr_t *)(args[1] + row * steps[1]) = best;
     }
 }

@@ -17,6 +17,7 @@
 
 /* Long enough to bridge the kernels of one program, short enough to leave BLAS its cores. */
 #define SPIN_NANOSECONDS 100000
+#define BRIEF_WAIT_NANOSECONDS 50000000
 #define TURNS_PER_CLOCK_READING 64
 
 /* Some C libraries give a thread only 128 KiB, and borrowed loops expect more. */
@@ -123,13 +124,28 @@ static bool make_bed(Bed *bed) {
     return pthread_mutex_init(&bed->mutex, NULL) == 0 && pthread_cond_init(&bed->alarm, NULL) == 0;
 }
 
+bool mo_wait_briefly(pthread_cond_t *condition, pthread_mutex_t *mutex) {
+    struct timespec until;
+    clock_gettime(CLOCK_REALTIME, &until);
+    until.tv_nsec += BRIEF_WAIT_NANOSECONDS;
+    until.tv_sec += until.tv_nsec / 1000000000;
+    until.tv_nsec %= 1000000000;
+    return pthread_cond_timedwait(condition, mutex, &until) == 0;
+}
+
 /* Sleeps until woken, unless the gate has changed. The sleeper writes `occupied` and then reads the
  * gate, a waker does the reverse, and all four are sequentially consistent: one sees the other. */
-static void sleep_unless_changed(Bed *bed, uint64_t gate) {
+static void sleep_unless_changed(Bed *bed, uint64_t gate, bool briefly) {
     pthread_mutex_lock(&bed->mutex);
     atomic_store(&bed->occupied, true);
     if (atomic_load(&pool.gate) != gate) atomic_store(&bed->occupied, false);
-    while (atomic_load(&bed->occupied)) pthread_cond_wait(&bed->alarm, &bed->mutex);
+    while (atomic_load(&bed->occupied)) {
+        if (!briefly) {
+            pthread_cond_wait(&bed->alarm, &bed->mutex);
+        } else if (!mo_wait_briefly(&bed->alarm, &bed->mutex)) {
+            atomic_store(&bed->occupied, false);
+        }
+    }
     pthread_mutex_unlock(&bed->mutex);
 }
 
@@ -151,7 +167,7 @@ static uint64_t join_job(int thread, uint64_t last_epoch) {
             /* Acquire: a worker that gets in sees the job that was stored before the gate opened. */
             if (atomic_compare_exchange_weak(&pool.gate, &gate, gate + 1)) return gate >> EPOCH_SHIFT;
         } else if (!keep_spinning(&spin)) {
-            sleep_unless_changed(&pool.beds[thread], gate);
+            sleep_unless_changed(&pool.beds[thread], gate, false);
             /* Even if the job that woke us is over, the next is probably near. */
             if (atomic_load(&pool.gate) >> EPOCH_SHIFT != gate >> EPOCH_SHIFT) spin = (Spin){0};
         }
@@ -170,15 +186,15 @@ static void *work(void *argument) {
     return NULL;
 }
 
-static bool start_worker(int thread) {
+bool mo_start_thread(void *(*run)(void *), void *argument) {
     pthread_attr_t attributes;
-    if (!make_bed(&pool.beds[thread]) || pthread_attr_init(&attributes) != 0) return false;
+    if (pthread_attr_init(&attributes) != 0) return false;
     pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
     size_t stack_bytes;
     if (pthread_attr_getstacksize(&attributes, &stack_bytes) == 0 && stack_bytes < MIN_STACK_BYTES)
         pthread_attr_setstacksize(&attributes, MIN_STACK_BYTES);
 
-    /* The worker inherits this mask, which leaves signals to the application's threads. A fault
+    /* The thread inherits this mask, which leaves signals to the application's threads. A fault
      * goes to the thread that caused it, and stays unblocked so that crash handlers run. */
     sigset_t blocked, previous;
     sigfillset(&blocked);
@@ -188,10 +204,14 @@ static bool start_worker(int thread) {
     sigdelset(&blocked, SIGILL);
     pthread_sigmask(SIG_SETMASK, &blocked, &previous);
     pthread_t handle;
-    bool started = pthread_create(&handle, &attributes, work, (void *)(intptr_t)thread) == 0;
+    bool started = pthread_create(&handle, &attributes, run, argument) == 0;
     pthread_sigmask(SIG_SETMASK, &previous, NULL);
     pthread_attr_destroy(&attributes);
     return started;
+}
+
+static bool start_worker(int thread) {
+    return make_bed(&pool.beds[thread]) && mo_start_thread(work, (void *)(intptr_t)thread);
 }
 
 /* Returns how many of the threads wanted there are. */
@@ -222,7 +242,7 @@ static bool acquire_pool(void) {
     return survives_fork && !atomic_exchange_explicit(&pool.busy, true, memory_order_acquire);
 }
 
-void mo_parallel(MoShare share, void *job, intptr_t tile_count, int threads) {
+void mo_parallel_with(MoShare share, void (*waiting)(void *), void *job, intptr_t tile_count, int threads) {
     if (threads > MO_MAX_THREADS) threads = MO_MAX_THREADS;
     if (threads > tile_count) threads = (int)tile_count;
     if (threads <= 1 || !acquire_pool()) {
@@ -245,7 +265,10 @@ void mo_parallel(MoShare share, void *job, intptr_t tile_count, int threads) {
 
     atomic_fetch_and(&pool.gate, ~ADMITTED_MASK);
     Spin spin = {0};
-    for (uint64_t gate; (gate = atomic_load(&pool.gate)) & INSIDE_MASK;)
-        if (!keep_spinning(&spin)) sleep_unless_changed(&pool.beds[0], gate);
+    for (uint64_t gate; (gate = atomic_load(&pool.gate)) & INSIDE_MASK;) {
+        if (keep_spinning(&spin)) continue;
+        sleep_unless_changed(&pool.beds[0], gate, waiting != NULL);
+        if (waiting) waiting(job);
+    }
     atomic_store_explicit(&pool.busy, false, memory_order_release);
 }

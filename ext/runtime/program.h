@@ -72,10 +72,20 @@ typedef struct {
     intptr_t *parameters;
 } MoRoutine;
 
+typedef struct MoCall MoCall;
+
+/* Lets long work on one thread notice that its call has failed or was interrupted. See mo_must_stop. */
+typedef struct {
+    MoCall *call;
+    bool polls;
+    intptr_t work_left; /* until the next look */
+} MoWatch;
+
 /* The `data` of one of our own routines. */
 typedef struct {
     const intptr_t *parameters;
     char *scratch;
+    MoWatch *watch;
     bool failed;
     int64_t value, limit; /* what was out of bounds */
 } MoRoutineCall;
@@ -125,8 +135,6 @@ typedef struct {
 
 enum { MO_OK = -1, MO_RAISED = -2 };
 
-typedef struct MoCall MoCall;
-
 /* What the executor needs from its host. Each returns false if an exception is to be raised. */
 typedef struct {
     /* Calls `work(argument)` so that an exception set by a borrowed loop is not lost. */
@@ -152,7 +160,17 @@ struct MoCall {
 int mo_execute(const MoProgram *program, MoCall *call);
 
 /* Returns MO_OK or a fault. `bases` are the operands' addresses in this tile. */
-int mo_run_sweep(const MoTask *task, const intptr_t *dims, char *const *bases, char *scratch, MoAhead *ahead);
+int mo_run_sweep(const MoTask *task, const intptr_t *dims, char *const *bases, char *scratch, MoAhead *ahead,
+                 MoWatch *watch);
+
+/* Runs signal handlers if they are due, and says whether the call is over. */
+bool mo_look_up(MoWatch *watch);
+
+/* Counts `work`, in elements, and now and then looks whether the call is over. Whoever is told so may return
+ * with its results unfinished, and is told so again whenever it asks. */
+static inline bool mo_must_stop(MoWatch *watch, intptr_t work) {
+    return __builtin_expect((watch->work_left -= work) < 0, 0) && mo_look_up(watch);
+}
 
 /* "gather" and the like; NULL if there is none. */
 MoLoop mo_find_routine(MoIsa isa, const char *name);

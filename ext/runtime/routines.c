@@ -15,6 +15,7 @@ static const struct {
     {"sort", mo_sort},
     {"argsort", mo_argsort},
     {"top_k", mo_top_k},
+    {"plain_product", mo_plain_product},
 };
 
 #ifdef __x86_64__

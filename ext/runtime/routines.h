@@ -6,6 +6,11 @@
 
 #define MO_ROUTINE(name) void name(char **args, const intptr_t *dims, const intptr_t *steps, void *data)
 
+/* A long row is walked in pieces of this many elements, between which a call can stop. */
+#define MO_PIECE ((intptr_t)1 << 16)
+
+static inline intptr_t mo_piece_of(intptr_t left) { return left < MO_PIECE ? left : MO_PIECE; }
+
 MO_ROUTINE(mo_gather);
 MO_ROUTINE(mo_scatter);
 MO_ROUTINE(mo_scan);
@@ -14,6 +19,7 @@ MO_ROUTINE(mo_arg_extreme);
 MO_ROUTINE(mo_sort);
 MO_ROUTINE(mo_argsort);
 MO_ROUTINE(mo_top_k);
+MO_ROUTINE(mo_plain_product);
 
 /* A product's scratch memory: a block of B's panels, and then a block of A. */
 #define MO_PRODUCT_PANEL_BYTES (24 << 10)

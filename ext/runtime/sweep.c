@@ -99,7 +99,8 @@ static inline int run_block(const Block *block, char *const *values, bool is_top
     return MO_OK;
 }
 
-int mo_run_sweep(const MoTask *task, const intptr_t *dims, char *const *bases, char *scratch, MoAhead *ahead) {
+int mo_run_sweep(const MoTask *task, const intptr_t *dims, char *const *bases, char *scratch, MoAhead *ahead,
+                 MoWatch *watch) {
     const MoSweep *sweep = task->sweep;
     const int outer_rank = task->rank - 2;
     const intptr_t operand_count = task->operand_count, rows = dims[outer_rank], cols = dims[outer_rank + 1];
@@ -127,7 +128,7 @@ int mo_run_sweep(const MoTask *task, const intptr_t *dims, char *const *bases, c
                     .started = started | (uint64_t)((row != 0) | (col != 0) << 1) << outer_rank,
                 };
                 int status = run_block(&block, values, row == 0, ahead);
-                if (status != MO_OK) return status;
+                if (status != MO_OK || mo_must_stop(watch, block.rows * block.cols)) return status;
             }
         }
     } while (mo_advance(task, dims, outer_rank, index, plane));

@@ -50,14 +50,20 @@ MO_ROUTINE(mo_top_k) {
         char *to = args[1] + row * steps[1];
         for (intptr_t i = k - 1; i >= 0; i--) {
             sink(heap, k, i, (Entry){rising_key(from + i * step, type) ^ reversal, i});
+            if (mo_must_stop(call->watch, 1)) return;
         }
-        for (intptr_t i = k; i < n; i++) {
-            uint64_t key = rising_key(from + i * step, type) ^ reversal;
-            if (key < heap[0].key) sink(heap, k, 0, (Entry){key, i});
+        for (intptr_t i = k; i < n;) {
+            const intptr_t count = mo_piece_of(n - i), end = i + count;
+            for (; i < end; i++) {
+                uint64_t key = rising_key(from + i * step, type) ^ reversal;
+                if (key < heap[0].key) sink(heap, k, 0, (Entry){key, i});
+            }
+            if (mo_must_stop(call->watch, count)) return;
         }
         for (intptr_t last = k - 1; last >= 0; last--) {
             *(int64_t *)(to + last * steps[3]) = heap[0].position;
             sink(heap, last, 0, heap[last]);
+            if (mo_must_stop(call->watch, 1)) return;
         }
     }
 }

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from megaops import locks
 from megaops._opdef import GetVarShape, apply
 from megaops.autodiff.evaluation import Evaluation
 from megaops.autodiff.nesting import Nesting
@@ -85,7 +86,8 @@ class Pullback:
         ]
         op, operands = self._backward.op, (*self._residuals, *seeds)
         if any(map(is_dask_array, operands)) and active_recorder() is None:
-            from megaops.distributed.calls import LazyCall
+            with locks.loading:
+                from megaops.distributed.calls import LazyCall
 
             lazy = LazyCall(op, len(op._graph.outputs), [None] * len(operands))
             return self._backward.arguments.fill(lazy(operands))

@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from megaops import _native
+from megaops import _native, locks
 from megaops.compiler.blocks import SweepWriter
 from megaops.compiler.cuts import PARALLEL_WORK
 from megaops.compiler.loops import borrow
@@ -35,8 +35,9 @@ class _Emitter:
         self.writer: Callable[..., SweepWriter] = PairingWriter if level >= 2 else SweepWriter
         self.batch = None
         if level == 3:
-            from megaops.compiler.jit import Batch
-            from megaops.compiler.runs import CompilingWriter
+            with locks.loading:
+                from megaops.compiler.jit import Batch
+                from megaops.compiler.runs import CompilingWriter
 
             self.batch = Batch(_native.get_isa())
             self.writer = functools.partial(CompilingWriter, batch=self.batch)

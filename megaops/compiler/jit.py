@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import collections
-import contextlib
 import functools
+import weakref
 from typing import Any, NamedTuple
 
+from megaops import locks
 from megaops.compiler.llvm_ir import Run, write_module
 from megaops.compiler.llvm_maths import FUNCTIONS
 
@@ -16,10 +17,20 @@ _MAX_NEW_LINES = 3000
 _MATHS_LINES = 30
 
 
+# Engines whose code is no longer in use. The next compilation frees them.
+_retired: list[Any] = []
+
+
+class _Memory:
+    """Keeps machine code alive. Freeing an engine takes llvmlite's lock, which a fork must not find held."""
+
+    def __init__(self, engine: Any) -> None:
+        weakref.finalize(self, _retired.append, engine).atexit = False
+
+
 class _Code(NamedTuple):
     address: int
-    # It owns the memory of the code, so a program keeps it.
-    engine: Any
+    memory: _Memory
 
 
 _cache: collections.OrderedDict[tuple[Run, str], _Code] = collections.OrderedDict()
@@ -42,18 +53,34 @@ def _processor(isa: str) -> tuple[Any, str, str]:
     return target, binding.get_host_cpu_name(), features.flatten()
 
 
+def _new_machine(isa: str) -> Any:
+    target, name, features = _processor(isa)
+    return target.create_target_machine(name, features, opt=1, jit=True)
+
+
+# A machine that has generated code holds most of a megabyte, so this one does it for all the engines.
+_generator = functools.cache(_new_machine)
+
+
 def _compile(runs: list[Run], isa: str) -> list[_Code]:
     from llvmlite import binding
 
-    target, name, features = _processor(isa)
-    context = binding.create_context()
-    module = binding.parse_assembly(write_module(runs), context)
-    module.verify()
-    engine = binding.create_mcjit_compiler(
-        module, target.create_target_machine(name, features, opt=1, jit=True)
-    )
+    while _retired:
+        _retired.pop().close()
+    machine = _new_machine(isa)
+    with binding.create_context() as context:
+        with binding.parse_assembly(write_module(runs), context) as module:
+            module.triple, module.data_layout = machine.triple, str(machine.target_data)
+            module.verify()
+            object_code = _generator(isa).emit_object(module)
+        # An engine must start from a module, which has to go before its context does.
+        with binding.parse_assembly("", context) as empty:
+            engine = binding.create_mcjit_compiler(empty, machine)
+            engine.remove_module(empty)
+    memory = _Memory(engine)
+    engine.add_object_file(binding.ObjectFileRef.from_data(object_code))
     engine.finalize_object()
-    return [_Code(engine.get_function_address(f"run{number}"), engine) for number in range(len(runs))]
+    return [_Code(engine.get_function_address(f"run{number}"), memory) for number in range(len(runs))]
 
 
 class Address:
@@ -88,9 +115,10 @@ class Batch:
 
     def finish(self) -> None:
         missing = [run for run, address in self.addresses.items() if address.code is None]
-        for run, code in zip(missing, _compile(missing, self.isa) if missing else (), strict=True):
-            _cache[run, self.isa] = self.addresses[run].code = code
-        # Another thread may be trimming too.
-        with contextlib.suppress(KeyError):
+        if not missing:
+            return
+        with locks.loading:
+            for run, code in zip(missing, _compile(missing, self.isa), strict=True):
+                _cache[run, self.isa] = self.addresses[run].code = code
             while len(_cache) > _MAX_CACHED_RUNS:
                 _cache.popitem(last=False)

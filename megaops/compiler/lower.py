@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from numpy.exceptions import AxisError
@@ -10,6 +10,7 @@ from numpy.linalg import LinAlgError
 
 from megaops import core
 from megaops.callbacks.results import comes_from_python_op
+from megaops.compiler.remainder import Answer, Remainder
 from megaops.core import Node
 from megaops.core.node import DType
 from megaops.graph.inline import FlatGraph, FlatStep
@@ -17,8 +18,6 @@ from megaops.rules import Context, rule_for
 
 # For each input: its dtype, its Python type if it is weak, its shape, and its strides in elements.
 Signature: TypeAlias = tuple[tuple[DType, type | None, tuple[int, ...], tuple[int, ...]], ...]
-# The integers that were asked for, or the range of variables that hold a function's results.
-Answer: TypeAlias = tuple[int, ...] | range
 BAD_INPUT = (AxisError, LinAlgError, TypeError, ValueError, IndexError, OverflowError)
 
 
@@ -52,7 +51,7 @@ class _Specialising(Context):
 
 
 class Lowered(NamedTuple):
-    """If `request` is set, lowering stopped before `steps[stop]`, which made it."""
+    """Lowering stopped before `steps[stop]`. If `request` is set, that step made it."""
 
     nodes: list[Node]
     values: dict[int, Node]
@@ -93,19 +92,30 @@ def _lower_step(step: FlatStep, context: Context, values: dict[int, Node]) -> Se
     return (results,) if type(results) is Node else results  # type: ignore[return-value]
 
 
-def lower(graph: FlatGraph, signature: Signature, answers: Sequence[Answer] = ()) -> Lowered:
-    """`answers` are the values that the first step asked for in earlier stages."""
-    values = {
-        variable: core.placeholder(shape, dtype, weak, position)
-        for position, (variable, (dtype, weak, shape, _)) in enumerate(
-            zip(graph.inputs, signature, strict=True)
-        )
-    }
-    values.update((variable, core.const(value)) for variable, value in graph.constants.items())
+class _Values(dict[int, Node]):
+    """A constant gets its node when it is first read, so a stage pays only for its own."""
+
+    def __init__(self, constants: Mapping[int, Any], nodes: list[Node]) -> None:
+        self._constants, self._nodes = constants, nodes
+
+    def __missing__(self, variable: int) -> Node:
+        node = self[variable] = core.const(self._constants[variable])
+        append_new([node], self._nodes, "an input")
+        return node
+
+
+def lower(graph: FlatGraph, remainder: Remainder, signature: Signature) -> Lowered:
     nodes: list[Node] = []
+    values = _Values(graph.constants, nodes)
+    for position, (variable, (dtype, weak, shape, _)) in enumerate(
+        zip(remainder.inputs, signature, strict=True)
+    ):
+        values[variable] = core.placeholder(shape, dtype, weak, position)
+    values.update((variable, core.const(known.value)) for variable, known in remainder.known)
     append_new(values.values(), nodes, "an input")
-    context = _Specialising(answers, values)
-    for position, step in enumerate(graph.steps):
+    context = _Specialising(remainder.answers, values)
+    for position in range(remainder.start, remainder.end):
+        step = graph.steps[position]
         try:
             results = _lower_step(step, context, values)
         except Request as request:
@@ -113,4 +123,4 @@ def lower(graph: FlatGraph, signature: Signature, answers: Sequence[Answer] = ()
             return Lowered(nodes, values, context, position, request.with_traceback(None))
         append_new(results, nodes, step)
         values.update(zip(step.outputs, results, strict=True))
-    return Lowered(nodes, values, context, len(graph.steps), None)
+    return Lowered(nodes, values, context, remainder.end, None)

@@ -90,9 +90,10 @@ class _Copier:
         self.argument_strides = {node: input_strides[node.attr] for node in nodes if node.kind == INPUT}
         self.nodes: list[Node] = []
         self.aliases: dict[Node, Alias] = {}
-        # These two are in terms of the original nodes.
+        # These three are in terms of the original nodes.
         self.replaced: dict[Node, Node] = {}
         self.windows: dict[Node, list[Node]] = {}
+        self.roots: dict[Node, Node] = {}
 
     def add_copy(self, node: Node) -> Node:
         self.nodes.append(copy(node))
@@ -126,9 +127,7 @@ class _Copier:
         args = [self.replaced[arg] for arg in old.args]
         alias = None
         if old.kind in (VIEW, RESHAPE):
-            root = old.args[0]
-            while root.kind in (VIEW, RESHAPE):
-                root = root.args[0]
+            root = self.roots[old] = self.roots.get(old.args[0], old.args[0])
             self.windows.setdefault(root, []).append(old)
             if old.kind == RESHAPE and (alias := self.alias(args[0], old.shape)) is None:
                 args[0] = self.add_copy(args[0])

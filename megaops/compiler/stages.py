@@ -3,23 +3,33 @@ calls Python.
 
 A stage computes what the next step needs, along with the values that are still wanted. The rest of the
 graph is then compiled for the answer, and kept for the next time that it comes up.
+
+Compiling or running a stage costs nothing for the steps and values beyond it. So where many values are wanted
+later, as by a backward pass, those that the next stage does not read are *parked* until one does.
 """
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeAlias
 
 from megaops import _native, core
 from megaops.callbacks.results import comes_from_python_op
-from megaops.compiler.lower import Answer, Lowered, Request, Signature, append_new, lower
+from megaops.compiler.lower import Lowered, Request, Signature, append_new, lower
 from megaops.compiler.pipeline import compile_nodes
+from megaops.compiler.remainder import Known, Remainder, Uses
 from megaops.core.node import CONST
 from megaops.graph.inline import FlatGraph, FlatStep
 from megaops.graph.subgraph import describe_op
 
-_MAX_ANSWERS = 64
+_MAX_REMAINDERS = 64
+# With more values than this still wanted, parking starts.
+_MAX_CARRIED = 32
+
+# The integers that were asked for, how many results a function gave, or None if nothing was asked.
+_Outcome: TypeAlias = int | tuple[int, ...] | None
+_Continuation: TypeAlias = Callable[[Remainder, _Outcome], _native.Runner]
 
 
 class Specialiser:
@@ -29,25 +39,38 @@ class Specialiser:
     """
 
     def __init__(
-        self,
-        graph: FlatGraph,
-        level: int,
-        writes: Mapping[int, int] | None = None,
-        answers: tuple[Answer, ...] = (),
-        observer: Any = None,
+        self, graph: FlatGraph, level: int, writes: Mapping[int, int] | None = None, observer: Any = None
     ) -> None:
-        self.graph, self.level, self.writes, self.answers = graph, level, writes or {}, answers
-        self.observer = observer
+        self.graph, self.level, self.writes, self.observer = graph, level, writes or {}, observer
+        self.uses = Uses(graph, self.writes)
+        self.remainder = Remainder(0, len(graph.steps), tuple(graph.inputs))
+        # By the step that a stage stops at. All specialisations of a stage share them, since a cache for
+        # each would multiply their number from stage to stage.
+        self.continuations: dict[int, _Continuation] = {}
 
     def specialise(self, signature: Signature) -> Any:
-        lowered = lower(self.graph, signature, self.answers)
-        if lowered.request is not None:
-            return _stage(self, lowered, lowered.request, signature)
+        lowered = lower(self.graph, self.remainder, signature)
+        if lowered.stop < len(self.graph.steps):
+            return _stage(self, lowered, signature)
         values = lowered.values
         outputs = [core.strong(values[variable]) for variable in self.graph.outputs]
         append_new(outputs, lowered.nodes, "an output")
         writes = {values[argument]: values[value] for argument, value in self.writes.items()}
         return compile_nodes(lowered.nodes, outputs, writes, signature, self.level, self.observer)
+
+    def continuation_at(self, stop: int) -> _Continuation:
+        if stop not in self.continuations:
+            template = self.with_changes(continuations={})
+            self.continuations[stop] = functools.lru_cache(_MAX_REMAINDERS)(template.runner_for)
+        return self.continuations[stop]
+
+    def runner_for(self, remainder: Remainder, outcome: _Outcome) -> _native.Runner:
+        return _native.Runner(self.with_changes(remainder=remainder.answered(outcome)))
+
+    def with_changes(self, **changes: Any) -> Specialiser:
+        changed = object.__new__(Specialiser)
+        vars(changed).update(vars(self), **changes)
+        return changed
 
 
 class _Compiled:
@@ -58,41 +81,85 @@ class _Compiled:
         return self.program
 
 
-def _stage(whole: Specialiser, lowered: Lowered, request: Request, signature: Signature) -> _native.Stage:
-    graph, nodes = whole.graph, lowered.values
-    steps, earlier = graph.steps[lowered.stop :], whole.answers if lowered.stop == 0 else ()
-    wanted = {*graph.outputs, *whole.writes, *whole.writes.values()}.union(
-        *(step.inputs for step in steps), *(answer for answer in earlier if isinstance(answer, range))
+class _Exchange:
+    """Parks values after a stage, fetches those that the next one reads, and finds that stage."""
+
+    def __init__(
+        self,
+        continuation: _Continuation,
+        rest: Remainder,
+        leaving: Sequence[int],
+        known: Mapping[int, Known],
+        fetched: Sequence[int],
+    ) -> None:
+        self.continuation, self.rest = continuation, rest
+        self.leaving, self.known, self.fetched = leaving, known, fetched
+
+    def __call__(
+        self, parked: dict[int, Any], values: tuple[Any, ...], outcome: _Outcome
+    ) -> tuple[_native.Runner, tuple[Any, ...]]:
+        """`values` are those that stay, and then those that leave."""
+        rest, count = self.rest, len(self.rest.inputs)
+        parked.update(zip(self.leaving, values[count:], strict=True))
+        parked.update(self.known)
+        fetched = {variable: parked.pop(variable) for variable in self.fetched}
+        known = tuple((variable, x) for variable, x in fetched.items() if type(x) is Known)
+        arrays = {variable: x for variable, x in fetched.items() if type(x) is not Known}
+        if fetched:
+            rest = rest._replace(inputs=(*rest.inputs, *arrays), known=rest.known + known)
+        return self.continuation(rest, outcome), (*values[:count], *arrays.values())
+
+
+def _hand_over(
+    whole: Specialiser, lowered: Lowered
+) -> tuple[list[int], Callable[..., Any] | None, _Exchange | None]:
+    """The variables that outlive a stage, and one of two ways to find the next."""
+    graph, nodes, stop, here = whole.graph, lowered.values, lowered.stop, whole.remainder
+    answers = here.answers if stop == here.start else ()
+    results = {variable for answer in answers if isinstance(answer, range) for variable in answer}
+    carried, known = [], {}
+    for variable, node in sorted(nodes.items()):
+        if variable in results or (whole.uses.reach(variable, stop) and variable not in graph.constants):
+            value = lowered.context.known(node)
+            if value is None:
+                carried.append(variable)
+            else:
+                known[variable] = Known(node.weak(value) if node.weak else value)
+    continuation = whole.continuation_at(stop)
+    if here.end == len(graph.steps):
+        end = whole.uses.end_of_stage(stop) if len(carried) + len(known) > _MAX_CARRIED else here.end
+        if end == here.end:
+            rest = Remainder(stop, end, tuple(carried), tuple(known.items()), answers)
+            return carried, functools.partial(continuation, rest), None
+    end = whole.uses.end_of_stage(stop)
+    read = whole.uses.read_between(stop, end) | results
+    staying = [variable for variable in carried if variable in read]
+    leaving = [variable for variable in carried if variable not in read]
+    staying_known = tuple((variable, known.pop(variable)) for variable in sorted(read.intersection(known)))
+    fetched = sorted(
+        variable for variable in read if variable not in nodes and variable not in graph.constants
     )
-    constants = {variable: value for variable, value in graph.constants.items() if variable in wanted}
-    carried = []
-    for variable in sorted(wanted.intersection(nodes).difference(constants)):
-        node, known = nodes[variable], lowered.context.known(nodes[variable])
-        if known is None:
-            carried.append(variable)
-        else:
-            constants[variable] = node.weak(known) if node.weak else known
+    rest = Remainder(stop, end, tuple(staying), staying_known, answers)
+    return staying + leaving, None, _Exchange(continuation, rest, leaving, known, fetched)
+
+
+def _stage(whole: Specialiser, lowered: Lowered, signature: Signature) -> _native.Stage:
+    nodes, inputs, request = lowered.values, whole.remainder.inputs, lowered.request or Request(())
+    carried, continuation, exchange = _hand_over(whole, lowered)
 
     # An argument that the call will write to is handed to Python as a copy.
     written = {nodes[variable] for variable in whole.writes}
     asked = [core.copy(node) if node in written else node for node in request.nodes]
     copies = [node for node in asked if node not in request.nodes]
-    places = {nodes[variable]: position for position, variable in enumerate(graph.inputs)}
+    places = {nodes[variable]: position for position, variable in enumerate(inputs)}
     needed = dict.fromkeys([*(nodes[variable] for variable in carried), *asked])
     outputs = [node for node in needed if node not in places and node.kind != CONST]
     fixed = [node for node in needed if node.kind == CONST]
-    places.update((node, position) for position, node in enumerate(outputs + fixed, len(graph.inputs)))
+    places.update((node, position) for position, node in enumerate(outputs + fixed, len(inputs)))
     runner = None
     if outputs:
         program = compile_nodes(lowered.nodes + copies, outputs, {}, signature, whole.level, whole.observer)
         runner = _native.Runner(_Compiled(program))
-    rest = Specialiser(
-        FlatGraph(carried, constants, steps, graph.outputs),
-        whole.level,
-        whole.writes,
-        earlier,
-        whole.observer,
-    )
     return _native.Stage(
         runner,
         tuple(node.weak(node.attr) if node.weak else node.attr for node in fixed),
@@ -100,9 +167,10 @@ def _stage(whole: Specialiser, lowered: Lowered, request: Request, signature: Si
         tuple(places[nodes[variable]] for variable in carried),
         tuple(places[node] for node in asked),
         whole.observer.function_for(request) if whole.observer and request.function else request.function,
-        functools.lru_cache(_MAX_ANSWERS)(functools.partial(_continuation, rest)),
-        steps[0],
+        continuation,
+        whole.graph.steps[lowered.stop],
         _locate,
+        exchange,
     )
 
 
@@ -112,17 +180,3 @@ def _locate(error: Exception, step: FlatStep) -> None:
         error.args = (
             f"{error.args[0]} ({str(step).removeprefix(describe_op(step.op)).strip()})".removesuffix(" ()"),
         )
-
-
-def _continuation(rest: Specialiser, outcome: int | tuple[int, ...]) -> _native.Runner:
-    """`outcome` is the integers that were asked for, or how many results the function gave."""
-    graph = rest.graph
-    answer: Answer
-    if isinstance(outcome, int):
-        # The graph's own variables count up from 0, so results take negative numbers.
-        end = min([0, *graph.inputs])
-        answer = range(end - outcome, end)
-        graph = graph._replace(inputs=[*graph.inputs, *answer])
-    else:
-        answer = outcome
-    return _native.Runner(Specialiser(graph, rest.level, rest.writes, (*rest.answers, answer), rest.observer))

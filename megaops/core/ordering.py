@@ -22,6 +22,8 @@ _WIDE = 4
 _HEAP_DTYPES = (FLOAT32, FLOAT64, INT64, UINT64)
 # A heap is used when it holds at most one in this many of a row's elements.
 _HEAP_SHARE = 4
+# MO_PIECE and LONG_ROW of the runtime. No longer a row than these goes through scratch memory.
+_PIECE, _LONG_ROW = 1 << 16, 1 << 21
 
 
 def _moved_last(x: Node, axis: int) -> Node:
@@ -81,7 +83,13 @@ def arg_extreme(x: Node, axis: int, largest: bool) -> Node:
     parameters = (_native.find_array_function(name, x.dtype), size)
     rows = _moved_last(x, axis)
     found = _each_row(
-        "arg_extreme", rows, (), INT64, cost=2.0, parameters=parameters, scratch_bytes=length * size
+        "arg_extreme",
+        rows,
+        (),
+        INT64,
+        cost=2.0,
+        parameters=parameters,
+        scratch_bytes=min(length, _PIECE) * size,
     )
     return expand_dims(found, [axis])
 
@@ -101,7 +109,7 @@ def sort(x: Node, axis: int, indices: bool = False) -> Node:
         dtype,
         cost=(16.0 if indices else 4.0) * math.log2(length),
         parameters=(_native.find_array_function(name, x.dtype), size),
-        scratch_bytes=length * (size + (INT64.itemsize if indices else 0)) + 64,
+        scratch_bytes=0 if length > _LONG_ROW else length * (size + (INT64.itemsize if indices else 0)) + 64,
         fault=_OUT_OF_MEMORY,
     )
     return _moved_back(result, axis)

@@ -65,7 +65,7 @@ class Routine(NamedTuple):
     fault: Fault | None = None
     # If set, the result starts as args[0], which is not an operand, and the loop sees this view of it.
     target: IndexMap | None = None
-    # An elementwise ufunc whose loop the routine calls.
+    # A ufunc whose loop the routine calls.
     combine: np.ufunc | None = None
     # Whether the loop brings threads of its own, as BLAS does.
     threaded: bool = False
@@ -95,6 +95,10 @@ def matmul(a: Node, b: Node) -> Node:
         return reshape(matmul(reshape(a, (-1, k)), b), (*batch, m, n))
     axes = ((0, 1), (1, 2), (0, 2))
     routine = Routine(np.matmul, batch, (m, k, n), axes, (a.dtype,), cost=0.25, threaded=True)
+    if a.dtype.char not in "fdFD" and 0 not in (m, n):
+        routine = Routine(
+            "plain_product", batch, (m, k, n), axes, (a.dtype,), (Division(0),), cost=4.0, combine=np.matmul
+        )
     return call(routine, a, b)[0]
 
 

@@ -17,9 +17,11 @@ from megaops._opdef import apply
 from megaops.core.evaluate import Array
 from megaops.graph.arrays import as_array
 from megaops.graph.subgraph_op import CompiledOp
+from megaops.locks import ProcessLock
 
 _MAX_LOADED = 128
-_loading = threading.Lock()
+_MAX_KINDS = 64
+_loading = ProcessLock()
 
 
 class _Loaded:
@@ -28,14 +30,16 @@ class _Loaded:
     def __init__(self, pickled: bytes) -> None:
         self._op: CompiledOp = pickle.loads(pickled)
         self._compiled: set[Any] = set()
-        self._compiling = threading.Lock()
+        self._compiling = ProcessLock()
 
     def run(self, blocks: Sequence[Array]) -> tuple[Array, ...]:
         kind = tuple((block.shape, block.strides) for block in blocks)
         if kind not in self._compiled:
-            with self._compiling:
+            with self._compiling():
                 if kind not in self._compiled:
                     results = apply(self._op, *blocks)
+                    if len(self._compiled) == _MAX_KINDS:
+                        self._compiled.clear()
                     self._compiled.add(kind)
                     return results
         return apply(self._op, *blocks)
@@ -60,7 +64,7 @@ class StageTask:
         return self._token
 
     def __call__(self, *blocks: Any) -> tuple[Array, ...]:
-        with _loading:
+        with _loading():
             loaded = _load(self._pickled)
         previous = _native.cap_this_thread(0 if _runs_alone() else 1)
         try:

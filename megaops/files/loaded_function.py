@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, SupportsIndex
 
 import numpy as np
 
+from megaops import locks
 from megaops._native import MISSING, Entry
 from megaops._opdef import OpDef
 from megaops.files import values
@@ -168,7 +169,8 @@ class LoadedFunction(StaticFunction):
         return f"<loaded function {self._saved.op.name}{self._saved.signature}>"
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
-        from megaops.files.pickles import reduce
+        with locks.loading:
+            from megaops.files.pickles import reduce
 
         return reduce(self._as_saved(), operator.index(protocol))
 

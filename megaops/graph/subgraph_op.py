@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 from typing import Any, SupportsIndex
 
+from megaops import locks
 from megaops.graph.subgraph import GraphHolder, Subgraph
 
 
@@ -16,7 +17,8 @@ def check_level(level: Any) -> int:
         raise ValueError(f"gopt_level must be from 0 to 3, not {level}")
     if level == 3:
         try:
-            import llvmlite.binding  # noqa: F401
+            with locks.loading:
+                import llvmlite.binding  # noqa: F401
         except ImportError as error:
             raise ImportError("gopt_level 3 needs llvmlite: install megaops with the 'jit' extra") from error
     return level
@@ -62,7 +64,8 @@ class _GraphOp(GraphHolder):
         return clone
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Any, ...]:
-        from megaops.files.pickles import reduce
+        with locks.loading:
+            from megaops.files.pickles import reduce
 
         return reduce(self, operator.index(protocol))
 

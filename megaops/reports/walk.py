@@ -112,12 +112,13 @@ class Walk:
             for position, x in enumerate(self.subject.inputs)
         )
         runner, programs = self._runner, []
+        parked: dict[int, Any] = {}
         try:
             while isinstance(found := runner.program_for(values), _native.Stage):
                 if found.runner is not None:
                     programs.append(program := found.runner.program_for(values))
                     self._cut_by(found, self._note(program))
-                runner, values = found.advance(values)
+                runner, values = found.advance(values, parked)
                 if found.function is not None:
                     self.entries.append(
                         KernelReport([part_of(found.origin, 1.0)], seconds=self._call_seconds)

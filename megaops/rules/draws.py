@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
@@ -33,6 +34,21 @@ if TYPE_CHECKING:
 
 # NumPy counts events in an int64.
 _MAX_RATE = 9e18
+# NumPy cannot be interrupted, so it draws at most this many numbers at a time.
+_PIECE = 1 << 20
+
+
+def _in_pieces(
+    sample: Callable[..., Array], shape: Any, dtype: DType, generator: Generator, *parameters: Array
+) -> Array:
+    if math.prod(shape) <= _PIECE:
+        return sample(generator, shape, *parameters)
+    drawn = np.empty(math.prod(shape), dtype)
+    for start in range(0, drawn.size, _PIECE):
+        piece = slice(start, start + _PIECE)
+        own = [np.broadcast_to(x, shape).flat[piece] if x.ndim else x for x in parameters]
+        drawn[piece] = sample(generator, drawn[piece].shape, *own)
+    return drawn.reshape(shape)
 
 
 def _draw(
@@ -54,8 +70,15 @@ def _draw(
     return context.call_python(draw, [*map(core.strong, parameters)], [core.placeholder(shape, dtype)])[0]
 
 
+def _draw_each(
+    op: Any, context: Context, shape: Shape, dtype: DType, sample: Callable[..., Array], *parameters: Node
+) -> Node:
+    """For elements that are drawn independently, by `sample(generator, shape, *parameters)`."""
+    return _draw(op, context, shape, dtype, functools.partial(_in_pieces, sample, shape, dtype), *parameters)
+
+
 def _uniform(op: Any, context: Context, shape: Shape, dtype: DType) -> Node:
-    return _draw(op, context, shape, dtype, lambda generator: generator.random(shape, dtype))
+    return _draw_each(op, context, shape, dtype, lambda generator, size: generator.random(size, dtype))
 
 
 def _permutation(op: Any, context: Context, count: Length, dtype: DType) -> Node:
@@ -111,7 +134,9 @@ def gaussian(op: GaussianRNG, context: Context, shape: Node) -> Node:
         raise ValueError(f"mean must be finite, not {op.mean}")
     _check_range("std", np.array(op.std))
     lengths = _lengths(context, shape)
-    x = _draw(op, context, lengths, drawn, lambda generator: generator.standard_normal(lengths, drawn))
+    x = _draw_each(
+        op, context, lengths, drawn, lambda generator, size: generator.standard_normal(size, drawn)
+    )
     return core.cast(x * op.std + op.mean, dtype)
 
 
@@ -119,35 +144,35 @@ def gaussian(op: GaussianRNG, context: Context, shape: Node) -> Node:
 def gamma(op: GammaRNG, context: Context, k: Node, scale: Node) -> Node:
     shape, dtype = _result_type(k, scale)
 
-    def sample(generator: Generator, k: Array, scale: Array) -> Array:
+    def sample(generator: Generator, size: tuple[int, ...], k: Array, scale: Array) -> Array:
         _check_range("the shape parameter", k)
         _check_range("the scale", scale)
-        return generator.standard_gamma(k, shape)
+        return generator.standard_gamma(k, size)
 
-    return core.cast(_draw(op, context, shape, FLOAT64, sample, k, scale) * scale, dtype)
+    return core.cast(_draw_each(op, context, shape, FLOAT64, sample, k, scale) * scale, dtype)
 
 
 @rule(BetaRNG, inputs=2, effects=True)
 def beta(op: BetaRNG, context: Context, a: Node, b: Node) -> Node:
     shape, dtype = _result_type(a, b)
 
-    def sample(generator: Generator, a: Array, b: Array) -> Array:
+    def sample(generator: Generator, size: tuple[int, ...], a: Array, b: Array) -> Array:
         _check_range("alpha", a, positive=True)
         _check_range("beta", b, positive=True)
-        return generator.beta(a, b, shape)
+        return generator.beta(a, b, size)
 
-    return core.cast(_draw(op, context, shape, FLOAT64, sample, a, b), dtype)
+    return core.cast(_draw_each(op, context, shape, FLOAT64, sample, a, b), dtype)
 
 
 @rule(PoissonRNG, effects=True)
 def poisson(op: PoissonRNG, context: Context, rate: Node) -> Node:
     shape, dtype = _result_type(rate)
 
-    def sample(generator: Generator, rate: Array) -> Array:
+    def sample(generator: Generator, size: tuple[int, ...], rate: Array) -> Array:
         _check_range("the rate", rate, below=_MAX_RATE)
-        return generator.poisson(rate, shape)
+        return generator.poisson(rate, size)
 
-    return core.cast(_draw(op, context, shape, INT64, sample, rate), dtype)
+    return core.cast(_draw_each(op, context, shape, INT64, sample, rate), dtype)
 
 
 @rule(PermutationRNG, effects=True)

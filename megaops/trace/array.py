@@ -39,6 +39,23 @@ class View(NamedTuple):
     write: Callable[[Traced, Traced], Traced] | None = None
 
 
+class Views:
+    """A chain of views, as its last link and the chain before that, which other arrays may share."""
+
+    __slots__ = ("earlier", "last")
+
+    def __init__(self, earlier: Views | None, last: View) -> None:
+        self.earlier, self.last = earlier, last
+
+
+def listed(views: Views | None) -> list[View]:
+    links = []
+    while views is not None:
+        links.append(views.last)
+        views = views.earlier
+    return links[::-1]
+
+
 class Memory:
     __slots__ = (
         "known",
@@ -57,8 +74,9 @@ class Memory:
         self.variable, self.known = variable, known
         self.written = False
         self.refusal_to_write: str | None = None
-        # Memories that NumPy may or may not share with this one, and why this one can no longer be read.
-        self.rivals: tuple[Memory, ...] = ()
+        # Memories that NumPy may or may not share, in one list for them all that includes this one.
+        self.rivals: list[Memory] | None = None
+        # Why this one can no longer be read.
         self.problem: str | None = None
 
 
@@ -70,7 +88,7 @@ class Traced(_Attached):
 
     def __init__(self, memory: Memory, kind: type = np.ndarray, layout: int = CONTIGUOUS) -> None:
         self._memory, self._kind, self._layout = memory, kind, layout
-        self._views: tuple[View, ...] = ()
+        self._views: Views | None = None
         self._known = memory.known
         # What the contents were last read from, and the variable that this gave.
         self._cached: tuple[Any, Variable] | None = None
@@ -166,7 +184,7 @@ def variable_of(x: Any) -> Variable:
         return memory.variable
     if cached is None or cached[0] is not memory.variable or cached[1].number in memory.recorder.set_aside:
         value = wrap(memory.variable)
-        for view in x._views:
+        for view in listed(x._views):
             value = view.read(value)
         cached = x._cached = (memory.variable, variable_of(value))
     return cached[1]
@@ -261,7 +279,7 @@ def reshaped(x: Any, lengths: Sequence[Any]) -> Traced:
 def view_of(x: Traced, view: View, on_known: Callable[[Array], Array], layout: int) -> Traced:
     """An array that shares the memory of `x`. `on_known` takes the same view of a real array."""
     result = Traced(x._memory, np.ndarray, layout)
-    result._views = (*x._views, view)
+    result._views = Views(x._views, view)
     known = known_array(x)
     if known is None:
         result._cached = (x._memory.variable, variable_of(view.read(x)))
@@ -272,10 +290,11 @@ def view_of(x: Traced, view: View, on_known: Callable[[Array], Array], layout: i
 
 def mark_rivals(result: Traced, source: Traced) -> Traced:
     """Says that NumPy's result may or may not be a view. After a write to one, the other is refused."""
-    family = (source._memory, *source._memory.rivals)
-    result._memory.rivals += family
-    for memory in family:
-        memory.rivals += (result._memory,)
+    family = source._memory.rivals = source._memory.rivals or [source._memory]
+    if result._memory.rivals is not family:
+        for memory in result._memory.rivals or [result._memory]:
+            memory.rivals = family
+            family.append(memory)
     return result
 
 
@@ -295,12 +314,16 @@ def note_write(x: Traced) -> None:
     rehearsal = memory.recorder.rehearsal
     if rehearsal is not None and (memory.rehearsal is not rehearsal or memory.recorder.outside.owns(memory)):
         raise refusal("code that this call does not run cannot write to an array that it did not make")
-    if any(view.write is None for view in x._views) or (known is not None and not known.flags.writeable):
+    if any(view.write is None for view in listed(x._views)) or (
+        known is not None and not known.flags.writeable
+    ):
         raise ValueError("assignment destination is read-only")
-    for rival in memory.rivals:
-        if memory.recorder.outside.owns(rival):
-            raise refusal(_AMBIGUOUS)
-        rival.problem = _AMBIGUOUS
+    for rival in memory.rivals or ():
+        if rival is not memory:
+            if memory.recorder.outside.owns(rival):
+                raise refusal(_AMBIGUOUS)
+            rival.problem = _AMBIGUOUS
+    memory.rivals = None
     memory.written = memory.recorder.has_writes = True
 
 
@@ -311,10 +334,10 @@ def assign(x: Traced, contents: Traced) -> None:
     if memory.known is not None:
         memory.variable, memory.known = memory.recorder.constant(memory.known), None
     assert memory.variable is not None
-    bases = [wrap(memory.variable)]
-    for view in x._views[:-1]:
+    bases, views = [wrap(memory.variable)], listed(x._views)
+    for view in views[:-1]:
         bases.append(view.read(bases[-1]))
-    for view, base in zip(reversed(x._views), reversed(bases), strict=False):
+    for view, base in zip(reversed(views), reversed(bases), strict=False):
         assert view.write is not None
         contents = view.write(base, contents)
     memory.variable = variable_of(contents)

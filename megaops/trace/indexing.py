@@ -297,9 +297,9 @@ def _is_view_of(value: Any, x: Traced, region: _Region) -> bool:
     return (
         type(value) is Traced
         and value._memory is x._memory
-        and len(value._views) == len(x._views) + 1
-        and getattr(value._views[-1].read, "__self__", None) == region
-        and value._views[:-1] == x._views
+        and value._views is not None
+        and getattr(value._views.last.read, "__self__", None) == region
+        and value._views.earlier is x._views
     )
 
 

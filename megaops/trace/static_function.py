@@ -7,7 +7,6 @@ import inspect
 import itertools
 import sys
 import textwrap
-import threading
 import types
 import warnings
 import weakref
@@ -21,6 +20,7 @@ from megaops.core.evaluate import Array
 from megaops.graph.input_spec import InputSpec
 from megaops.graph.lazy import outline
 from megaops.graph.subgraph_op import CompiledOp, check_level
+from megaops.locks import ProcessLock
 from megaops.trace.bytecode import loads_to_call
 from megaops.trace.decorators import published_as
 from megaops.trace.function_spec import FunctionSpec, Path
@@ -74,7 +74,7 @@ class StaticFunction(Dispatcher):
         self._traced_count = 0
         self._numbers = NumberHistory()
         self._bound: dict[int, StaticFunction] = {}
-        self._lock = threading.RLock()
+        self._lock = ProcessLock()
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         if instance is None or self._instance_ref is not None:
@@ -198,7 +198,7 @@ class StaticFunction(Dispatcher):
         return entry.trace, inputs
 
     def _entry_for(self, call: Call, specs: Mapping[Path, Any], exact: bool = False) -> Entry:
-        with self._lock:
+        with self._lock():
             rejections = []
             for entry in self._entries:
                 outcome = entry.match(*call)

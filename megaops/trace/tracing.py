@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import operator
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -10,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from megaops import _native
+from megaops import _native, locks
 from megaops.compiler.stages import Specialiser
 from megaops.core import Dim
 from megaops.graph.arrays import as_input
@@ -202,7 +201,8 @@ def _make_entry(name: str, outside: Outside, effects: _Effects, level: int) -> _
     )
     run_converted: Callable[..., Any] = functools.partial(_run_converted, runner, writes)
     if outside.inputs.are_lazy:
-        from megaops.distributed.calls import LazyCall
+        with locks.loading:
+            from megaops.distributed.calls import LazyCall
 
         run_converted = LazyCall(op, count, trace.inputs)
         runner = _native.Runner(run_converted)
@@ -220,7 +220,8 @@ def trace_call(
     history: NumberHistory,
     level: int,
 ) -> _native.Entry:
-    numbers_are_inputs, watch_draws, rehearses, unread = True, False, True, Unread()
+    numbers_are_inputs, rehearses, unread = True, True, Unread()
+    suspects: dict[str, float] = {}
     name = getattr(function, "__name__", type(function).__name__)
     while True:
         recorder = Recorder()
@@ -228,10 +229,7 @@ def trace_call(
         unread.start_attempt()
         outside = Outside(recorder, function, specs, history if numbers_are_inputs else None, unread)
         try:
-            with (
-                recorder.recording(),
-                outside.generators.watching() if watch_draws else contextlib.nullcontext(),
-            ):
+            with recorder.recording(), outside.generators.watching(suspects):
                 returned = _call_stand_ins(outside, function, spec, call)
                 if recorder.carry_rules is not None:
                     with leaving_alone(returned):
@@ -241,8 +239,8 @@ def trace_call(
                 return _make_entry(name, outside, effects, level)
         except WasRead:
             pass
-        except SomeThreadDrew:
-            watch_draws = True
+        except SomeThreadDrew as drew:
+            suspects[drew.module] = drew.seconds
         except _NumbersVary as vary:
             history.varying.update(vary.args[0])
         except (Exception, RehearsalFailed) as error:

@@ -85,7 +85,7 @@ typedef struct {
     MO_ROUTINE(MO_FOR_ISA(mo_convolution_##T)) {                                                             \
         const MoRoutineCall *call = data;                                                                    \
         const Convolution v = read_convolution(args, dims, steps, call);                                     \
-        convolve(&v, (Scratch *)call->scratch, sizeof(T), multiply_panel_##T);                               \
+        convolve(&v, (Scratch *)call->scratch, sizeof(T), multiply_panel_##T, call->watch);                  \
     }
 
 typedef void MultiplyPanel(const Scratch *s, intptr_t pixels, Pass pass);
@@ -188,7 +188,8 @@ static inline intptr_t even_piece(intptr_t total, intptr_t most) {
     return (total + pieces - 1) / pieces;
 }
 
-MO_INLINE void convolve(const Convolution *v, Scratch *s, intptr_t size, MultiplyPanel *multiply_panel) {
+MO_INLINE void convolve(const Convolution *v, Scratch *s, intptr_t size, MultiplyPanel *multiply_panel,
+                        MoWatch *watch) {
     const intptr_t all_pixels = v->n.images * v->n.rows * v->n.cols, outputs = v->n.outputs;
     const intptr_t k = v->n.taps_h * v->n.taps_w * v->n.inputs, width = PANEL_BYTES / size;
     const bool in_place = v->is.by_tap && v->step.x_input == size && v->n.inputs >= SHORTEST_RUN;
@@ -222,6 +223,7 @@ MO_INLINE void convolve(const Convolution *v, Scratch *s, intptr_t size, Multipl
                         pack_panel(s, w + j * v->step.w_output, v->step.w_output, depth, count, size);
                     }
                     multiply_panel(s, pixels, pass);
+                    if (mo_must_stop(watch, pixels * depth)) return;
                 }
             }
         }

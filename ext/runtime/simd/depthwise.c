@@ -40,9 +40,11 @@ static const char zeros[VECTORS * MO_VECTOR_BYTES];
         if (!vectors) store_partial(y, bytes, sizeof(T), (vbits)totals[0]);                                   \
     }                                                                                                         \
                                                                                                               \
-    static void row_##T(const Convolution *v, const char *x, const char *w, char *y, intptr_t top) {          \
+    static void row_##T(const Convolution *v, const char *x, const char *w, char *y, intptr_t top,            \
+                        MoWatch *watch) {                                                                     \
+        const intptr_t work = v->n.groups * v->n.inputs * v->n.taps_h * v->n.taps_w / 64 + 1;                 \
         const intptr_t end = v->n.groups * (intptr_t)sizeof(T);                                               \
-        for (intptr_t col = 0; col < v->n.cols; col++, y += v->step.y_col) {                                  \
+        for (intptr_t col = 0; col < v->n.cols && !mo_must_stop(watch, work); col++, y += v->step.y_col) {    \
             intptr_t left = left_of(v, col), at = 0;                                                          \
             for (; at + VECTORS * MO_VECTOR_BYTES <= end; at += VECTORS * MO_VECTOR_BYTES) {                  \
                 pixel_##T(VECTORS, 0, v, x + at, w + at, y + at, top, left);                                  \
@@ -56,18 +58,19 @@ static const char zeros[VECTORS * MO_VECTOR_BYTES];
                                                                                                               \
     MO_ROUTINE(MO_FOR_ISA(mo_depthwise_##T)) {                                                                \
         const Convolution v = read_convolution(args, dims, steps, data);                                      \
-        each_row(&v, row_##T);                                                                                \
+        each_row(&v, row_##T, ((MoRoutineCall *)data)->watch);                                                \
     }
 
-typedef void Row(const Convolution *v, const char *x, const char *w, char *y, intptr_t top);
+typedef void Row(const Convolution *v, const char *x, const char *w, char *y, intptr_t top, MoWatch *watch);
 
-static void each_row(const Convolution *v, Row *convolve_row) {
+static void each_row(const Convolution *v, Row *convolve_row, MoWatch *watch) {
     for (intptr_t image = 0; image < v->n.images; image++) {
         for (intptr_t row = 0; row < v->n.rows; row++) {
             const char *x = v->x + image * v->step.x_image, *w = v->w + image * v->step.w_image;
             char *y = v->y + image * v->step.y_image + row * v->step.y_row;
             for (intptr_t output = 0; output < v->n.outputs; output++) {
-                convolve_row(v, x, w + output * v->step.w_output, y + output * v->step.y_outer, top_of(v, row));
+                convolve_row(v, x, w + output * v->step.w_output, y + output * v->step.y_outer, top_of(v, row), watch);
+                if (mo_must_stop(watch, 1)) return;
             }
         }
     }

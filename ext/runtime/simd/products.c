@@ -103,6 +103,7 @@ MO_INLINE void product(char **args, const intptr_t *dims, const intptr_t *steps,
                     }
                     multiply_panel(rows, a, panel, depth, c + i * c_row + j * size, c_row,
                                    least(width, n - j) * size, p > 0, ahead);
+                    if (mo_must_stop(call->watch, rows * depth)) return;
                 }
             }
         }
