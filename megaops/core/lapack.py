@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 
 import numpy as np
@@ -77,12 +78,22 @@ def inverse(x: Node, raises: bool = True) -> Node:
     return _run("inv", [x], (order_of(x),), [(_SQUARE, x.dtype)], _SINGULAR if raises else None)[0]
 
 
+@functools.cache
+def _factorises_for_no_columns() -> bool:
+    """It depends on NumPy's LAPACK: the OpenBLAS of NumPy 2.0 returns at once."""
+    try:
+        np.linalg.solve(np.zeros((2, 2)), np.zeros((2, 0)))
+    except LinAlgError:
+        return True
+    return False
+
+
 def solve(a: Node, b: Node) -> Node:
     order = order_of(a)
     if b.ndim < 2 or not may_equal(order, b.shape[-2]):
         raise ValueError(f"b must have {order} rows to go with a of shape {a.shape}, not shape {b.shape}")
     (x,) = _run("solve", [a, b], (order, b.shape[-1]), [((0, 1), a.dtype)], _SINGULAR, [_SQUARE, (0, 1)])
-    if b.shape[-1] == 0 and 0 not in x.shape[:-1] and is_concrete(x.shape):
+    if b.shape[-1] == 0 and 0 not in x.shape[:-1] and is_concrete(x.shape) and _factorises_for_no_columns():
         # With nothing to solve for, a singular matrix is still an error. The check keeps the loop alive.
         ran = reduce(np.logical_and, cast(inverse(a), bool) | True, range(a.ndim))
         return checked(x, reshape(ran, ()), *_SINGULAR)
