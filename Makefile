@@ -9,7 +9,7 @@ INSTALL := $(LOCK) $(PY) -m pip install --quiet --disable-pip-version-check
 # The same as build-system.requires in pyproject.toml. They stay installed, for incremental builds.
 BUILD_TOOLS := "setuptools>=77" "Cython>=3.1" "numpy>=2" "PyYAML>=6"
 
-.PHONY: build test lint demo bench clean
+.PHONY: build test lint sanitize sanitized-build sanitize-pool check-packages check-aarch64 demo bench clean
 
 build: $(VENV)/installed-base
 	@$(LOCK) $(PY) setup.py --quiet build_ext --inplace
@@ -23,6 +23,59 @@ lint: build $(VENV)/installed-extras
 	$(PY) -m ruff format --check .
 	$(PY) -m mypy
 	$(LOCK) $(PY) setup.py --quiet check_c
+
+# The sanitized build is made in a copy of the tree, which keeps its own objects between runs.
+SANITIZED := build/sanitized
+TREE := ext megaops tools tests examples docs setup.py pyproject.toml README.md LICENSE
+ASAN_FLAGS := -O1 -g1 -fno-omit-frame-pointer -fsanitize=address,undefined -fno-sanitize-recover=all
+# Instrumenting each inlined copy of the vector code would take twenty times as long to compile.
+ASAN_FLAGS += -Dalways_inline= -fno-sanitize-address-use-after-scope
+# Python is not built with AddressSanitizer, which must load first and find the C++ library's exceptions then.
+# Python frees little at exit, and tests ask for more memory than there is.
+UNDER_ASAN = LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so.6)" \
+	ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1:malloc_context_size=2:quarantine_size_mb=16 \
+	UBSAN_OPTIONS=print_stacktrace=1 PYTHONMALLOC=malloc PYTHONPATH="$(abspath $(SANITIZED))"
+# Older sanitizers fail at random where the kernel randomises addresses widely. Some containers forbid this cure.
+FIXED_ADDRESSES = $(shell setarch -R true 2>/dev/null && echo setarch -R)
+# A sanitizer's report goes to the file descriptor, and would be lost with the process if pytest captured that.
+SANITIZED_PYTEST = $(FIXED_ADDRESSES) "$(abspath $(PY))" -m pytest --capture=sys
+# Left out: test_examples, test_resnet and the MiniLM test of saving download models; test_dask_cluster and
+# test_imports test other processes; test_pool builds a program of its own, for sanitize-pool.
+NOT_SANITIZED := examples resnet dask_cluster imports pool
+# A child forked while another thread allocates may find AddressSanitizer's allocator locked for good.
+TESTS ?= $(NOT_SANITIZED:%=--ignore=tests/test_%.py) -k "not minilm and not fork"
+
+sanitize: sanitize-pool sanitized-build
+	cd $(SANITIZED) && $(UNDER_ASAN) $(SANITIZED_PYTEST) -n 2 $(TESTS)
+
+sanitized-build: $(VENV)/installed-extras
+	mkdir -p $(SANITIZED)
+	cd $(SANITIZED) && rm -rf $(TREE)
+	tar -cf - --exclude='*.so' --exclude=__pycache__ $(TREE) | tar -xf - -C $(SANITIZED)
+	cd $(SANITIZED) && CFLAGS="$(ASAN_FLAGS)" "$(abspath $(PY))" setup.py --quiet build_ext --inplace
+	@$(PY) -m compileall -q $(SANITIZED)/megaops
+
+# ThreadSanitizer cannot follow a forked child that starts threads.
+sanitize-pool: $(VENV)/installed-extras
+	CFLAGS="$(ASAN_FLAGS)" ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 \
+		$(SANITIZED_PYTEST) tests/test_pool.py -k "not fork"
+	CFLAGS="-g1 -fsanitize=thread" TSAN_OPTIONS=halt_on_error=1:allocator_may_return_null=1 \
+		$(SANITIZED_PYTEST) tests/test_pool.py -k "test_scenario and not fork"
+
+# These two are not part of CI.
+OLDEST_PYTHON ?= python3.10
+NEWEST_PYTHON ?= python3.13
+
+check-packages:
+	$(PYTHON) -m tools.check_packages $(OLDEST_PYTHON) $(NEWEST_PYTHON)
+
+# Needs aarch64-linux-gnu-gcc and qemu-aarch64.
+check-aarch64:
+	mkdir -p build
+	aarch64-linux-gnu-gcc -std=gnu11 -O3 -fwrapv -ffp-contract=off -fno-math-errno -fno-trapping-math -pthread \
+		-Wall -Wextra -Werror -static -Iext/runtime -DMO_ISA=baseline -o build/known_values-aarch64 \
+		tests/native/known_values.c ext/runtime/*.c ext/runtime/simd/*.c -lm
+	qemu-aarch64 build/known_values-aarch64
 
 demo: build
 	$(PY) examples/demo.py

@@ -1,7 +1,6 @@
 """The thread pool, the CPU count and the buffer pool, through the scenarios of native/driver.c.
 
-CFLAGS reaches the driver's build, so `CFLAGS=-fsanitize=thread pytest tests/test_pool.py -k "not fork"`
-looks for races. ThreadSanitizer cannot follow a forked child that starts threads.
+CFLAGS reaches the driver's build, which is how `make sanitize-pool` looks for races.
 """
 
 import os
