@@ -28,3 +28,21 @@ def run_script(code, *arguments):
     done = subprocess.run(command, capture_output=True, text=True, timeout=300)
     assert (done.returncode, done.stderr) == (0, ""), done.stderr
     return done.stdout.strip()
+
+
+def lines_run(function, folders=""):
+    """A measure of work that does not depend on the machine."""
+    count = 0
+
+    def count_line(frame, event, argument):
+        nonlocal count
+        count += 1
+        return count_line
+
+    before = sys.gettrace()
+    sys.settrace(lambda frame, *_: count_line if frame.f_code.co_filename.startswith(folders) else None)
+    try:
+        function()
+    finally:
+        sys.settrace(before)
+    return count

@@ -1,6 +1,5 @@
 """What programs are compiled to: how many passes they make, what memory they need and what they write."""
 
-import sys
 from pathlib import Path
 from unittest import mock
 
@@ -11,6 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import megaops
 from megaops.compiler import pipeline
 from megaops.compiler.tasks import FIRST_ARRAY
+from tests.stress_support import lines_run
 
 KILOBYTE = 1024
 
@@ -240,20 +240,7 @@ def history(x, steps):
 
 def lines_run_to_compile(function, steps):
     folders = tuple(str(Path(megaops.__file__).parent / name) for name in ("core", "compiler"))
-    count = 0
-
-    def count_line(frame, event, argument):
-        nonlocal count
-        count += 1
-        return count_line
-
-    before = sys.gettrace()
-    sys.settrace(lambda frame, *_: count_line if frame.f_code.co_filename.startswith(folders) else None)
-    try:
-        megaops.to_static(lambda x: function(x, steps))(np.ones(1000))
-    finally:
-        sys.settrace(before)
-    return count
+    return lines_run(lambda: megaops.to_static(lambda x: function(x, steps))(np.ones(1000)), folders)
 
 
 @pytest.mark.parametrize(

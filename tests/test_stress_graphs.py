@@ -2,7 +2,6 @@
 
 import gc
 import pickle
-import sys
 import threading
 
 import numpy as np
@@ -11,7 +10,7 @@ import pytest
 import megaops
 from megaops import InputSpec, ops
 from megaops.compiler import remainder, stages
-from tests.stress_support import Halve
+from tests.stress_support import Halve, lines_run
 
 X = np.linspace(0.1, 1, 6).reshape(2, 3)
 HALVE = Halve()
@@ -33,23 +32,6 @@ SHAPES = {
     "reshapes": chain(lambda x, i: x.T.reshape(2, 3)),
     "many_inputs": lambda x, n: np.concatenate([x * (i + 0.5) for i in range(n)]).sum(),
 }
-
-
-def lines_run(function):
-    count = 0
-
-    def on_line(frame, event, argument):
-        nonlocal count
-        count += 1
-        return on_line
-
-    previous = sys.gettrace()
-    sys.settrace(on_line)
-    try:
-        function()
-    finally:
-        sys.settrace(previous)
-    return count
 
 
 @pytest.mark.parametrize("name", SHAPES)
