@@ -127,6 +127,12 @@ def find_array_function(str name not None, cnp.dtype dtype not None):
     return address
 
 
+# NumPy 2.5 does not declare this field to Cython, which then takes the Python attribute of the same name.
+cdef extern from *:
+    "#define type_numbers_of(function) (((PyUFuncObject *)(function))->types)"
+    const char *type_numbers_of(object function)
+
+
 def find_ufunc_loop(cnp.ufunc function not None, tuple dtypes not None):
     """The address and the data of a ufunc's inner loop for these inputs and outputs, or None."""
     cdef int loop, k
@@ -134,7 +140,7 @@ def find_ufunc_loop(cnp.ufunc function not None, tuple dtypes not None):
         raise ValueError(f"{function.__name__} has {function.nargs} operands, not {len(dtypes)}")
     for loop in range(function.ntypes):
         for k in range(function.nargs):
-            if cnp.PyArray_DescrFromType(function.types[loop * function.nargs + k]) != dtypes[k]:
+            if cnp.PyArray_DescrFromType(type_numbers_of(function)[loop * function.nargs + k]) != dtypes[k]:
                 break
         else:
             if function.functions[loop] != NULL:

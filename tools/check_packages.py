@@ -38,6 +38,9 @@ def loss(w, x):
 rng = np.random.default_rng(0)
 w, x = rng.normal(size=(40, 30)), rng.normal(size=(500, 40))
 np.testing.assert_allclose(megaops.grad(loss)(w, x), x.T @ np.cos(x @ w), atol=1e-9)
+# These borrow NumPy's own loops, which takes its headers to match what is installed.
+borrowing = megaops.to_static(lambda w: np.logaddexp(np.linalg.svdvals(w), np.sort(w[0])))
+np.testing.assert_allclose(borrowing(w), np.logaddexp(np.linalg.svdvals(w), np.sort(w[0])))
 specs = [megaops.InputSpec((40, 30), "float64"), megaops.InputSpec((None, 40), "float64")]
 megaops.save(megaops.to_static(loss, input_spec=specs), "loss.megaops")
 np.testing.assert_allclose(megaops.load("loss.megaops")(w, x), loss(w, x))
