@@ -34,7 +34,7 @@ ASAN_FLAGS += -Dalways_inline= -fno-sanitize-address-use-after-scope
 # Python frees little at exit, and tests ask for more memory than there is.
 UNDER_ASAN = LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so.6)" \
 	ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1:malloc_context_size=2:quarantine_size_mb=16 \
-	UBSAN_OPTIONS=print_stacktrace=1 PYTHONMALLOC=malloc PYTHONPATH="$(abspath $(SANITIZED))"
+	UBSAN_OPTIONS=print_stacktrace=1 PYTHONPATH="$(abspath $(SANITIZED))"
 # Older sanitizers fail at random where the kernel randomises addresses widely. Some containers forbid this cure.
 FIXED_ADDRESSES = $(shell setarch -R true 2>/dev/null && echo setarch -R)
 # A sanitizer's report goes to the file descriptor, and would be lost with the process if pytest captured that.
@@ -43,10 +43,15 @@ SANITIZED_PYTEST = $(FIXED_ADDRESSES) "$(abspath $(PY))" -m pytest --capture=sys
 # test_imports test other processes; test_pool builds a program of its own, for sanitize-pool.
 NOT_SANITIZED := examples resnet dask_cluster imports pool
 # A child forked while another thread allocates may find AddressSanitizer's allocator locked for good.
-TESTS ?= $(NOT_SANITIZED:%=--ignore=tests/test_%.py) -k "not minilm and not fork"
+SELECTION := -n 2 -k "not minilm and not fork"
+# Watching each small Python object is slow, so it is kept for the tests that lean on the C API.
+WATCHING_OBJECTS := hostile_calls opdef enums builder bad_input python_ops to_static
 
 sanitize: sanitize-pool sanitized-build
-	cd $(SANITIZED) && $(UNDER_ASAN) $(SANITIZED_PYTEST) -n 2 $(TESTS)
+	cd $(SANITIZED) && $(UNDER_ASAN) PYTHONMALLOC=malloc $(SANITIZED_PYTEST) $(SELECTION) \
+		$(WATCHING_OBJECTS:%=tests/test_%.py)
+	cd $(SANITIZED) && $(UNDER_ASAN) $(SANITIZED_PYTEST) $(SELECTION) \
+		$(patsubst %,--ignore=tests/test_%.py,$(NOT_SANITIZED) $(WATCHING_OBJECTS))
 
 sanitized-build: $(VENV)/installed-extras
 	mkdir -p $(SANITIZED)
