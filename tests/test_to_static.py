@@ -15,8 +15,10 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from megaops import ops, to_static
+import megaops
+from megaops import InputSpec, ops, to_static
 from tests.static_support import agrees, assert_same, check, ramp, refused
+from tests.support import LEVELS
 
 Pair = collections.namedtuple("Pair", "a b")
 
@@ -284,3 +286,21 @@ def test_code_and_bad_uses():
             to_static(bad)
     with pytest.raises(TypeError, match="`x`"):
         doubled(np.array(["a"]))
+
+
+@pytest.mark.parametrize("level", LEVELS)
+@pytest.mark.parametrize("others", [0, 40])
+@pytest.mark.parametrize(
+    "cut", [lambda y: y[y > 2], lambda y: megaops.py_func(np.negative, y, InputSpec(y.shape, y.dtype))]
+)
+def test_a_write_after_a_cut_does_not_reach_earlier_copies(level, others, cut):
+    def function(x, y):
+        before, kept = x.copy(), [y + i for i in range(others)]
+        first, second = cut(y), cut(y + 1)
+        x[:] = x[::-1]
+        x[1:] += before[:-1]
+        return before * 2, first.sum() + second.sum() + sum(kept)
+
+    x, expected_x, y = np.arange(50_000.0), np.arange(50_000.0), np.arange(5.0)
+    found = megaops.to_static(function, gopt_level=level)(x, y)
+    np.testing.assert_equal([found, x], [function(expected_x, y), expected_x])

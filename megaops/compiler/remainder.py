@@ -46,6 +46,9 @@ class Remainder(NamedTuple):
     known: tuple[tuple[int, Known], ...] = ()
     # What the first step asked for in earlier stages.
     answers: tuple[Answer, ...] = ()
+    # Other variables that are an input which the call writes to, each with that input. Were they inputs of
+    # their own, the compiler would not know that the write changes them.
+    twins: tuple[tuple[int, int], ...] = ()
 
     def answered(self, outcome: int | tuple[int, ...] | None) -> Remainder:
         if outcome is None:

@@ -117,11 +117,14 @@ def _hand_over(
     graph, nodes, stop, here = whole.graph, lowered.values, lowered.stop, whole.remainder
     answers = here.answers if stop == here.start else ()
     results = {variable for answer in answers if isinstance(answer, range) for variable in answer}
-    carried, known = [], {}
+    written = {nodes[variable]: variable for variable in whole.writes}
+    carried, known, twins = [], {}, []
     for variable, node in sorted(nodes.items()):
         if variable in results or (whole.uses.reach(variable, stop) and variable not in graph.constants):
             value = lowered.context.known(node)
-            if value is None:
+            if written.get(node, variable) != variable:
+                twins.append((variable, written[node]))
+            elif value is None:
                 carried.append(variable)
             else:
                 known[variable] = Known(node.weak(value) if node.weak else value)
@@ -129,7 +132,7 @@ def _hand_over(
     if here.end == len(graph.steps):
         end = whole.uses.end_of_stage(stop) if len(carried) + len(known) > _MAX_CARRIED else here.end
         if end == here.end:
-            rest = Remainder(stop, end, tuple(carried), tuple(known.items()), answers)
+            rest = Remainder(stop, end, tuple(carried), tuple(known.items()), answers, tuple(twins))
             return carried, functools.partial(continuation, rest), None
     end = whole.uses.end_of_stage(stop)
     read = whole.uses.read_between(stop, end) | results
@@ -139,7 +142,7 @@ def _hand_over(
     fetched = sorted(
         variable for variable in read if variable not in nodes and variable not in graph.constants
     )
-    rest = Remainder(stop, end, tuple(staying), staying_known, answers)
+    rest = Remainder(stop, end, tuple(staying), staying_known, answers, tuple(twins))
     return staying + leaving, None, _Exchange(continuation, rest, leaving, known, fetched)
 
 
