@@ -116,7 +116,8 @@ class Handler:
         self.collect()
         if value is not MISSING and (setter := self._users_method("__setattr__")):
             setter(name, value)
-        elif type(self.value).__setattr__ in _PLAIN_SETTERS:
+        # From Python 3.13, a module has object's own __setattr__.
+        elif type(self.value).__setattr__ in _PLAIN_SETTERS and not isinstance(self.value, types.ModuleType):
             self._set_plainly(name, value)
         else:
             self._set_by_library(name, value)
