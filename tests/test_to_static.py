@@ -298,9 +298,9 @@ def test_a_write_after_a_cut_does_not_reach_earlier_copies(level, others, cut):
         before, kept = x.copy(), [y + i for i in range(others)]
         first, second = cut(y), cut(y + 1)
         x[:] = x[::-1]
-        x[1:] += before[:-1]
-        return before * 2, first.sum() + second.sum() + sum(kept)
+        return before, first.sum() + second.sum() + sum(kept)
 
-    x, expected_x, y = np.arange(50_000.0), np.arange(50_000.0), np.arange(5.0)
+    x, y = np.arange(50_000.0).reshape(10, -1), np.arange(5.0)
+    expected_x = x.copy()
     found = megaops.to_static(function, gopt_level=level)(x, y)
     np.testing.assert_equal([found, x], [function(expected_x, y), expected_x])
