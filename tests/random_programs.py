@@ -13,6 +13,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+import megaops
+
 SMALL, MEDIUM, LARGE = (1, 2, 3, 4, 6), (2, 3, 8, 12, 17, 32, 40), (3, 16, 64, 130, 257, 600)
 
 _DTYPES = ("f8", "f8", "f4", "f4", "i8", "i4", "i2", "u1", "?", "c16")
@@ -86,6 +88,14 @@ class RandomProgram(NamedTuple):
         exec(self.source, namespace)
         return namespace["program"]
 
+    def with_cuts(self):
+        """The same program, with a Python op after every other line."""
+        first, *lines, last = self.source.splitlines()
+        cut = "\n    py_func(len, np.ones(1), None)"
+        return self._replace(
+            source="\n".join([first, *(x + cut * (i % 2) for i, x in enumerate(lines)), last])
+        )
+
     def args(self):
         """Fresh arrays each time, with the same values and strides."""
         return [argument.make(self.smooth) for argument in self.arguments]
@@ -95,7 +105,8 @@ class RandomProgram(NamedTuple):
 
 
 def _namespace():
-    return {"__name__": __name__, "np": np, "windows": np.lib.stride_tricks.sliding_window_view}
+    windows = np.lib.stride_tricks.sliding_window_view
+    return {"__name__": __name__, "np": np, "windows": windows, "py_func": megaops.py_func}
 
 
 class _Unsuitable(Exception):

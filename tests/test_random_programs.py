@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import megaops
-from megaops.compiler import blocks, cuts, emit, fuse, loop_order, runs, storage, tile
+from megaops.compiler import blocks, cuts, emit, fuse, loop_order, runs, stages, storage, tile
 from tests.finite_differences import uniform
 from tests.random_programs import LARGE, MEDIUM, SMALL, generate
 from tests.support import LEVELS
@@ -130,3 +130,14 @@ def test_smooth_programs_and_their_gradients_match_numpy(setting):
             check_gradient(program)
 
     for_seeds(30, test)
+
+
+@pytest.mark.parametrize("max_carried", [2, 32])
+@pytest.mark.parametrize("smooth", [False, True])
+def test_programs_cut_into_stages_match_numpy(smooth, max_carried):
+    def test(number):
+        program = generate(number, smooth=smooth).with_cuts()
+        with patched([(stages, "_MAX_CARRIED", max_carried)]), showing(program):
+            (check_gradient if smooth else check)(program)
+
+    for_seeds(15 if smooth else 80, test)
