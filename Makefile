@@ -30,6 +30,8 @@ TREE := ext megaops tools tests examples docs setup.py pyproject.toml README.md 
 ASAN_FLAGS := -O1 -g1 -fno-omit-frame-pointer -fsanitize=address,undefined -fno-sanitize-recover=all
 # Instrumenting each inlined copy of the vector code would take twenty times as long to compile.
 ASAN_FLAGS += -Dalways_inline= -fno-sanitize-address-use-after-scope
+# Without that inlining, GCC warns about item sizes that no caller passes.
+ASAN_FLAGS += -Wno-stringop-overread
 # Python is not built with AddressSanitizer, which must load first and find the C++ library's exceptions then.
 # Python frees little at exit, and tests ask for more memory than there is.
 UNDER_ASAN = LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so.6)" \
@@ -42,6 +44,8 @@ SANITIZED_PYTEST = $(FIXED_ADDRESSES) "$(abspath $(PY))" -m pytest --capture=sys
 # Left out: test_examples, test_resnet and the MiniLM test of saving download models; test_dask_cluster and
 # test_imports test other processes; test_pool builds a program of its own, for sanitize-pool.
 NOT_SANITIZED := examples resnet dask_cluster imports pool
+# These are slow, and spend their time in Python.
+NOT_SANITIZED += op_schema backward_schema bad_files dask stress_graphs
 # A child forked while another thread allocates may find AddressSanitizer's allocator locked for good.
 SELECTION := -n 2 -k "not minilm and not fork"
 # Watching each small Python object is slow, so it is kept for the tests that lean on the C API.
