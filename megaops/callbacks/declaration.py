@@ -14,9 +14,10 @@ import numpy as np
 from megaops import _native
 from megaops._opdef import PyOpBase
 from megaops.callbacks.layer import Layer, Operand, conventions_of
-from megaops.callbacks.results import annotate, annotating, as_specs, checked_outputs, open_as_none
+from megaops.callbacks.results import annotate, annotating, as_specs, checked_outputs
 from megaops.callbacks.watch import Watch, same_values
-from megaops.core import Dim, Node, placeholder
+from megaops.core import Node, placeholder
+from megaops.core.dims import none_as_open, open_as_none
 from megaops.core.evaluate import Array
 from megaops.core.node import DType
 from megaops.graph.arrays import WEAK_TYPES
@@ -79,10 +80,7 @@ class Declaration:
         """An output that is declared by an input's own spec shares that input's open lengths."""
         shapes = {id(spec): x.shape for spec, x in zip(self.inputs, self.operands, strict=True)}
         return [
-            placeholder(
-                shapes.get(id(spec)) or tuple(Dim() if n is None else n for n in spec.shape), spec.dtype
-            )
-            for spec in self.outputs
+            placeholder(shapes.get(id(spec)) or none_as_open(spec.shape), spec.dtype) for spec in self.outputs
         ]
 
     def still_holds(self) -> bool:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from megaops._opdef import OpDef
-from megaops.core.dims import Dim, Shape
+from megaops.core.dims import Shape, open_as_none
 from megaops.core.evaluate import Array
 from megaops.core.node import DType
 from megaops.graph.arrays import WEAK_TYPES, as_array
@@ -38,10 +38,6 @@ def annotating(op: OpDef) -> Iterator[None]:
     except BaseException as error:
         annotate(error, op)
         raise
-
-
-def open_as_none(shape: Shape) -> tuple[int | None, ...]:
-    return tuple(None if isinstance(n, Dim) else n for n in shape)
 
 
 def counted(returned: Any, count: int, who: str, what: str) -> list[Any]:

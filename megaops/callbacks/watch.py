@@ -15,13 +15,13 @@ from typing import Any
 
 import numpy as np
 
+from megaops._native import MISSING
 from megaops._opdef import log_reads
 
 _MAX_DEPTH = 6
 _SMALL_BYTES = 512
 _BY_VALUE = (int, float, complex, str, bytes, np.generic)
-_CODE = (type, types.ModuleType, types.FunctionType, types.BuiltinFunctionType)
-_ABSENT = object()
+CODE_TYPES = (type, types.ModuleType, types.FunctionType, types.BuiltinFunctionType)
 
 
 class _Same:
@@ -42,7 +42,7 @@ def _state_of(value: Any, contents: bool, depth: int = 0) -> Any:
         return value.shape, value.dtype, (contents or value.nbytes <= _SMALL_BYTES) and value.tobytes()
     if isinstance(value, types.MethodType):
         return value.__func__
-    if depth < _MAX_DEPTH and not isinstance(value, _CODE):
+    if depth < _MAX_DEPTH and not isinstance(value, CODE_TYPES):
         if isinstance(value, (list, tuple, set, frozenset, dict)):
             items = value.items() if isinstance(value, dict) else value
             return [_state_of(item, contents, depth + 1) for item in items]
@@ -63,11 +63,11 @@ def _names_in(code: types.CodeType) -> set[str]:
     return set(code.co_names).union(*inner)
 
 
-def _contents_of(cell: types.CellType) -> Any:
+def contents_of(cell: types.CellType) -> Any:
     try:
         return cell.cell_contents
     except ValueError:
-        return _ABSENT
+        return MISSING
 
 
 class Watch:
@@ -91,7 +91,7 @@ class Watch:
         finally:
             log_reads(outer)
         for op, name in {(id(op), name): (op, name) for op, name in log}.values():
-            self.add(functools.partial(getattr, op, name, _ABSENT))
+            self.add(functools.partial(getattr, op, name, MISSING))
 
     def add(self, read: Callable[[], Any]) -> None:
         self._readers.append(read)
@@ -105,18 +105,18 @@ class Watch:
             if isinstance(function, types.FunctionType) and contents and function not in followed:
                 followed.add(function)
                 self._follow(function)
-            if _is_flat(value) or value is _ABSENT or isinstance(value, types.FunctionType):
+            if _is_flat(value) or value is MISSING or isinstance(value, types.FunctionType):
                 self._flat.append((read, value))
-            elif not isinstance(value, (*_CODE, types.MethodType)):
+            elif not isinstance(value, (*CODE_TYPES, types.MethodType)):
                 self._deep.append((read, _state_of(value, contents)))
 
     def _follow(self, function: types.FunctionType) -> None:
         namespace = function.__globals__
         if str(namespace.get("__name__")).partition(".")[0] not in ("megaops", "numpy", "scipy"):
             for name in _names_in(function.__code__) & namespace.keys():
-                self.add(functools.partial(namespace.get, name, _ABSENT))
+                self.add(functools.partial(namespace.get, name, MISSING))
             for cell in function.__closure__ or ():
-                self.add(functools.partial(_contents_of, cell))
+                self.add(functools.partial(contents_of, cell))
 
     def holds(self) -> bool:
         for read, value in self._flat:

@@ -28,7 +28,7 @@ def has_fma(isa: str) -> bool:
     return isa != "baseline" or platform.machine() in ("aarch64", "arm64")
 
 
-def _is_numpys(function: np.ufunc) -> bool:
+def is_numpys(function: np.ufunc) -> bool:
     return getattr(np, function.__name__, None) is function
 
 
@@ -36,7 +36,7 @@ def borrow(function: np.ufunc, dtypes: tuple[DType, ...]) -> Loop:
     found = _native.find_ufunc_loop(function, dtypes)
     if found is None:
         raise TypeError(f"{function.__name__} has no native loop for ({', '.join(map(str, dtypes))})")
-    return Loop(*found, may_raise=not _is_numpys(function))
+    return Loop(*found, may_raise=not is_numpys(function))
 
 
 @functools.lru_cache(maxsize=4096)
@@ -45,7 +45,7 @@ def elementwise_loop(function: Function, dtypes: tuple[DType, ...], isa: str) ->
     if function.ufunc is None:
         suffix = f"{codes[0]}.{function.results[0].str[1:]}" if function.name == "cast" else codes[-1]
         return Loop(_native.find_loop(f"{function.name}.{suffix}", isa))
-    if _is_numpys(function.ufunc) and len(set(codes)) == 1:
+    if is_numpys(function.ufunc) and len(set(codes)) == 1:
         address = _native.find_loop(f"{function.name}.{codes[0]}", isa)
         if address:
             return Loop(address)

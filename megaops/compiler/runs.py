@@ -14,7 +14,7 @@ from megaops.compiler import llvm_maths
 from megaops.compiler.blocks import SweepWriter, is_flat
 from megaops.compiler.jit import Batch
 from megaops.compiler.llvm_ir import OPERAND, REGISTER, SCALAR, Line, Run, can_compile
-from megaops.compiler.loops import LOOP, has_fma
+from megaops.compiler.loops import LOOP, has_fma, is_numpys
 from megaops.compiler.tasks import Store, Task
 from megaops.core.node import Fault
 
@@ -40,7 +40,7 @@ class CompilingWriter(SweepWriter):
 
     def compiles(self, number: int) -> bool:
         function, args, _ = self.line(number)
-        if function.ufunc is not None and getattr(np, function.name, None) is not function.ufunc:
+        if function.ufunc is not None and not is_numpys(function.ufunc):
             return False
         if self.is_maths(number):
             return not self.is_small

@@ -76,6 +76,15 @@ def is_concrete(lengths: Iterable[Length]) -> bool:
     return Dim not in map(type, lengths)
 
 
+def open_as_none(shape: Shape) -> tuple[int | None, ...]:
+    """The shape as an InputSpec spells it."""
+    return tuple(None if isinstance(n, Dim) else n for n in shape)
+
+
+def none_as_open(shape: Iterable[int | None]) -> Shape:
+    return tuple(Dim() if n is None else n for n in shape)
+
+
 def may_equal(a: Length, b: Length) -> bool:
     return a == b or isinstance(a, Dim) or isinstance(b, Dim)
 

@@ -13,8 +13,8 @@ from megaops.autodiff.evaluation import stand_in_for
 from megaops.autodiff.nesting import holds_floats, refill
 from megaops.autodiff.python_ops import checked_gradients, zero_filled
 from megaops.callbacks.layer import Layer
-from megaops.callbacks.results import open_as_none
-from megaops.core import Dim, placeholder
+from megaops.core import placeholder
+from megaops.core.dims import none_as_open, open_as_none
 from megaops.custom.hook_calls import run_hook
 from megaops.custom.opaque import check_callable, name_of
 from megaops.custom.primitives import Primitive
@@ -169,9 +169,7 @@ class _HookedOp(Layer):
 
     def infer(self, *specs: InputSpec) -> list[InputSpec]:
         recorder = Recorder()
-        nodes = [
-            placeholder(tuple(Dim() if n is None else n for n in spec.shape), spec.dtype) for spec in specs
-        ]
+        nodes = [placeholder(none_as_open(spec.shape), spec.dtype) for spec in specs]
         outputs = recorder.emit(self.op, [*map(recorder.new_variable, nodes)])
         return [InputSpec(open_as_none(y.node.shape), y.node.dtype) for y in outputs]
 

@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from megaops.callbacks.results import open_as_none
-from megaops.core import Dim, broadcast_shapes
+from megaops.core import broadcast_shapes
+from megaops.core.dims import none_as_open, open_as_none
 from megaops.graph.input_spec import InputSpec
 
 Method = TypeVar("Method", bound=Callable[..., Any])
@@ -69,7 +69,7 @@ def checked(primitive: Any, specs: Sequence[InputSpec], who: str) -> list[InputS
         if defines(primitive, name):
             getattr(primitive, name)(*(getattr(spec, attribute) for spec in specs))
     try:
-        shape = broadcast_shapes(*(tuple(Dim() if n is None else n for n in spec.shape) for spec in specs))
+        shape = broadcast_shapes(*(none_as_open(spec.shape) for spec in specs))
     except ValueError as error:
         raise ValueError(f"{who}: {error}") from None
     data = [spec for position, spec in enumerate(specs) if position not in primitive._constant_inputs]

@@ -16,9 +16,10 @@ from typing import Any
 from megaops._native import MISSING
 from megaops._opdef import PyOpBase
 from megaops.callbacks.layer import Layer
+from megaops.callbacks.watch import contents_of
 from megaops.graph.subgraph import describe_op
 from megaops.trace.array import Traced, known_array
-from megaops.trace.function_copies import Globals, contents_of
+from megaops.trace.function_copies import Globals
 from megaops.trace.libraries import real_library_value
 from megaops.trace.objects import OutsideHandler
 from megaops.trace.recorder import refusal

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from megaops.callbacks.results import open_as_none
+from megaops.core.dims import open_as_none
 from megaops.core.node import supported_dtype
 from megaops.trace.array import Traced, known_array, lengths_of, mark_rivals, wrap_known
 from megaops.trace.recorder import refusal

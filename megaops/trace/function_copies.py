@@ -12,6 +12,7 @@ from collections.abc import Callable
 from typing import Any
 
 from megaops._native import MISSING
+from megaops.callbacks.watch import contents_of
 from megaops.trace.array import Traced
 from megaops.trace.bytecode import line_storing
 from megaops.trace.guards import Source
@@ -150,13 +151,6 @@ class FunctionCopies:
                 if attributes.get(name, MISSING) is not value:
                     line = line_storing(self.codes, "STORE_ATTR", name)
                     refuse_write(f"{copy.__name__}.{name}", "an attribute of a function", line)
-
-
-def contents_of(cell: types.CellType) -> Any:
-    try:
-        return cell.cell_contents
-    except ValueError:
-        return MISSING
 
 
 # The builtins that would otherwise see through a stand-in, or go round one.

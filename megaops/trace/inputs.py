@@ -11,6 +11,7 @@ import numpy as np
 
 from megaops import core
 from megaops._opdef import StopGradient
+from megaops.core.dims import none_as_open
 from megaops.core.node import supported_dtype
 from megaops.graph.arrays import WEAK_TYPES, as_array
 from megaops.graph.input_spec import InputSpec
@@ -150,7 +151,7 @@ class Inputs:
         return traced
 
     def _add(self, source: Source, spec: InputSpec, kind: type, layout: int = CONTIGUOUS) -> Traced:
-        shape = tuple(core.Dim() if n is None else n for n in spec.shape)
+        shape = none_as_open(spec.shape)
         weak = kind if kind in WEAK_TYPES else None
         variable = self._recorder.new_variable(core.placeholder(shape, spec.dtype, weak))
         seen = self._recorder.emit(StopGradient(), [variable])[0] if spec.stop_gradient else variable

@@ -11,7 +11,7 @@ import numpy as np
 
 from megaops import _native, locks
 from megaops.compiler.stages import Specialiser
-from megaops.core import Dim
+from megaops.core.dims import open_as_none
 from megaops.graph.arrays import as_input
 from megaops.graph.inline import inline
 from megaops.graph.input_spec import InputSpec
@@ -132,7 +132,7 @@ def _run_converted(runner: _native.Runner, written: Collection[int], inputs: Seq
 
 
 def _spec_of(variable: Variable) -> InputSpec:
-    return InputSpec([None if isinstance(n, Dim) else n for n in variable.node.shape], variable.node.dtype)
+    return InputSpec(open_as_none(variable.node.shape), variable.node.dtype)
 
 
 class _Effects(NamedTuple):

@@ -9,9 +9,8 @@ from __future__ import annotations
 import types
 from typing import Any, NoReturn
 
+from megaops.callbacks.watch import CODE_TYPES, contents_of
 from megaops.trace.stand_ins import CHANGING_METHODS, refusing_method
-
-_CODE = (type, types.ModuleType, types.FunctionType, types.BuiltinFunctionType)
 
 
 class WasRead(BaseException):
@@ -68,12 +67,9 @@ class Unread:
             self.share_cell(cell)
 
     def share_cell(self, cell: types.CellType) -> None:
-        try:
-            value = cell.cell_contents
-        except ValueError:
-            value = None
+        value = contents_of(cell)
         if id(cell) not in self.shared and (
-            not isinstance(value, _CODE) or getattr(value, "__closure__", None)
+            not isinstance(value, CODE_TYPES) or getattr(value, "__closure__", None)
         ):
             self.shared.add(id(cell))
             if isinstance(value, types.FunctionType):
