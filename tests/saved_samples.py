@@ -120,6 +120,35 @@ def nested_op():
     return outer.compile(2)
 
 
+@megaops.to_static(input_spec=[InputSpec([None], "float64")])
+def softplus(x):
+    return np.log1p(np.exp(x))
+
+
+def energy(x):
+    return np.sum(np.sin(x) * x)
+
+
+def axpy(a, x, y):
+    return a * x + y
+
+
+@megaops.custom_vjp
+def steep_square(x):
+    return x * x
+
+
+def steep_square_forward(x):
+    return x * x, x
+
+
+def steep_square_backward(x, g):
+    return (7 * x * g,)
+
+
+steep_square.defvjp(steep_square_forward, steep_square_backward)
+
+
 def saved(subject):
     file = io.BytesIO()
     megaops.save(subject, file)
