@@ -41,21 +41,22 @@ UNDER_ASAN = LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-f
 FIXED_ADDRESSES = $(shell setarch -R true 2>/dev/null && echo setarch -R)
 # A sanitizer's report goes to the file descriptor, and would be lost with the process if pytest captured that.
 SANITIZED_PYTEST = $(FIXED_ADDRESSES) "$(abspath $(PY))" -m pytest --capture=sys
-# Left out: test_examples, test_resnet and the MiniLM test of saving download models; test_dask_cluster and
-# test_imports test other processes; test_pool builds a program of its own, for sanitize-pool.
-NOT_SANITIZED := examples resnet dask_cluster imports pool
+# Left out: the examples and the MiniLM test of saving download models; test_imports tests other processes;
+# test_pool builds a program of its own, for sanitize-pool.
+NOT_SANITIZED := examples test_imports.py native/test_pool.py
 # These are slow, and spend their time in Python.
-NOT_SANITIZED += op_schema backward_schema bad_files dask stress_graphs
+NOT_SANITIZED += tools distributed files/test_bad_files.py stress/test_graphs.py
 # A child forked while another thread allocates may find AddressSanitizer's allocator locked for good.
 SELECTION := -n 2 -k "not minilm and not fork"
 # Watching each small Python object is slow, so it is kept for the tests that lean on the C API.
-WATCHING_OBJECTS := hostile_calls opdef enums builder bad_input python_ops to_static
+WATCHING_OBJECTS := native/test_hostile_calls.py custom/test_python_ops.py static/test_to_static.py
+WATCHING_OBJECTS += $(patsubst %,ops/test_%.py,opdef enums builder bad_input)
 
 sanitize: sanitize-pool sanitized-build
 	cd $(SANITIZED) && $(UNDER_ASAN) PYTHONMALLOC=malloc $(SANITIZED_PYTEST) $(SELECTION) \
-		$(WATCHING_OBJECTS:%=tests/test_%.py)
+		$(WATCHING_OBJECTS:%=tests/%)
 	cd $(SANITIZED) && $(UNDER_ASAN) $(SANITIZED_PYTEST) $(SELECTION) \
-		$(patsubst %,--ignore=tests/test_%.py,$(NOT_SANITIZED) $(WATCHING_OBJECTS))
+		$(patsubst %,--ignore=tests/%,$(NOT_SANITIZED) $(WATCHING_OBJECTS))
 
 sanitized-build: $(VENV)/installed-extras
 	mkdir -p $(SANITIZED)
@@ -67,9 +68,9 @@ sanitized-build: $(VENV)/installed-extras
 # ThreadSanitizer cannot follow a forked child that starts threads.
 sanitize-pool: $(VENV)/installed-extras
 	CFLAGS="$(ASAN_FLAGS)" ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 \
-		$(SANITIZED_PYTEST) tests/test_pool.py -k "not fork"
+		$(SANITIZED_PYTEST) tests/native/test_pool.py -k "not fork"
 	CFLAGS="-g1 -fsanitize=thread" TSAN_OPTIONS=halt_on_error=1:allocator_may_return_null=1 \
-		$(SANITIZED_PYTEST) tests/test_pool.py -k "test_scenario and not fork"
+		$(SANITIZED_PYTEST) tests/native/test_pool.py -k "test_scenario and not fork"
 
 # These two are not part of CI.
 OLDEST_PYTHON ?= python3.10

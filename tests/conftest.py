@@ -1,6 +1,6 @@
 import pytest
 
-pytest.register_assert_rewrite("tests.support", "tests.op_table")
+pytest.register_assert_rewrite("tests.support")
 
 
 def pytest_generate_tests(metafunc):
@@ -8,6 +8,6 @@ def pytest_generate_tests(metafunc):
     marks = metafunc.definition.iter_markers("parametrize")
     if "level" in metafunc.fixturenames and not any("level" in mark.args[0] for mark in marks):
         # Imported late, so that the tests of the C runtime need no built extension.
-        from tests.support import LEVELS
+        from tests.support.levels import LEVELS
 
         metafunc.parametrize("level", LEVELS, ids="level{}".format)

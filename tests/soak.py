@@ -3,8 +3,8 @@
 import argparse
 import sys
 
-from tests.random_programs import generate
-from tests.test_random_programs import SETTINGS, check, check_gradient, patched
+from tests.support.program_checks import SETTINGS, check, check_gradient, patched
+from tests.support.random_programs import generate
 
 # Of every ten programs, in this order. Those in the second list are differentiated.
 EXACT = ["small", "small-tiled", "medium-tiled", "medium-short-sweeps", "small", "large", "small-tiled"]

@@ -1,0 +1,157 @@
+"""Calls, failures and new shapes leave memory and reference counts flat."""
+
+import contextlib
+import gc
+import sys
+
+import numpy as np
+import pytest
+
+import megaops
+from megaops import InputSpec, _native, ops
+from tests.support.levels import LEVELS, compile_op
+from tests.support.stress import Halve, repeated, run_script
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*keeps being traced again")
+HALVE = Halve()
+
+
+class Refuse(ops.PyOpBase):
+    def forward(self, x):
+        raise KeyError("no")
+
+
+def static(function, level=2):
+    return megaops.to_static(function, gopt_level=level)
+
+
+def selects(x):
+    return ops.CondTake()(x, x > 0)[0].sum()
+
+
+SUBJECTS = {
+    "op": lambda: ops.Elemwise("tanh"),
+    "new_op_each_time": lambda: lambda x: ops.Elemwise("add")(x, 2.5),
+    "compiled_op": lambda: compile_op(ops.Elemwise("exp"), 1, 2),
+    "static": lambda: static(lambda x: {"y": np.exp(x), "total": x.sum()}),
+    "highest_level": lambda: static(lambda x: np.tanh(x * x + 1) * x - 2, max(LEVELS)),
+    "gradient": lambda: megaops.value_and_grad(lambda x: np.sin(x).sum()),
+    "python_op": lambda: HALVE,
+    "python_stage": lambda: static(lambda x: HALVE(x + 1) * x),
+    "data_stage": lambda: megaops.to_static(selects, [InputSpec([None], "float64")]),
+    "draw": lambda: ops.Dropout(drop_prob=0.5),
+    "converted": lambda: lambda x: ops.Elemwise("abs")(x.astype(">f8")),
+}
+FAILING = {
+    "bad_index": lambda: static(lambda x: x[(x * 0 + 1e9).astype(int)]),
+    "singular": lambda: static(lambda x: np.linalg.inv(x[:1, None] * 0)),
+    "python_raises": lambda: static(lambda x, op=Refuse(): op(x + 1)),  # noqa: B008
+    "bad_shapes": lambda: lambda x: ops.Elemwise("add")(x, x[:2]),
+    "bad_dtype": lambda: lambda x: ops.Elemwise("add")(x, "text"),
+    "untraceable": lambda: static(lambda x: x if x.sum() else -x),
+}
+
+
+def blocks_gained(function, warm_up, arrays):
+    def blocks_after(arrays):
+        for x in arrays:
+            function(x)
+        gc.collect()
+        sys._clear_type_cache()
+        return sys.getallocatedblocks()
+
+    before = blocks_after(warm_up)
+    return blocks_after(arrays) - before
+
+
+def failing(function):
+    def call(x):
+        with contextlib.suppress(IndexError, KeyError, TypeError, ValueError):
+            function(x)
+            pytest.fail("it did not fail")
+
+    return call
+
+
+@pytest.mark.parametrize("name", [*SUBJECTS, *FAILING])
+def test_calls_leave_nothing_behind(name):
+    function = SUBJECTS[name]() if name in SUBJECTS else failing(FAILING[name]())
+    x, count = np.linspace(-1, 1, 9), 400 if name in FAILING else 2000
+    calls = [x] * count
+    blocks_gained(function, calls[:50], [])
+    references = sys.getrefcount(x), sys.getrefcount(x.dtype)
+    assert blocks_gained(function, [], calls) < count / 4
+    assert references == (sys.getrefcount(x), sys.getrefcount(x.dtype))
+
+
+def alive(kind):
+    gc.collect()
+    return sum(type(found) is kind for found in gc.get_objects())
+
+
+@pytest.mark.parametrize("name", ["compiled_op", "static", "gradient", "python_stage"])
+def test_new_shapes_push_out_old_ones(name):
+    function, counts = SUBJECTS[name](), []
+    for start in (2, 70):
+        for n in range(start, start + 66):
+            function(np.ones(n))
+        counts.append((alive(_native.Program), alive(_native.Entry)))
+    assert counts[0] == counts[1]
+
+
+def test_programs_do_not_multiply_from_stage_to_stage():
+    def function(x, y, z):
+        return selects(x) + selects(y) + selects(z)
+
+    compiled, before = static(function), alive(_native.Program)
+    arrays = [np.arange(6.0) - n for n in range(5)]
+    for x in arrays:
+        for y in arrays:
+            for z in arrays:
+                assert compiled(x, y, z) == sum(a[a > 0].sum() for a in (x, y, z))
+    assert alive(_native.Program) - before < len(arrays) ** 3
+
+
+def test_the_buffer_pool_is_bounded():
+    zeros = static(lambda x: x[:1] + x[1:])
+    held = [zeros(repeated(0, (20 + n) << 20, "int8")) for n in range(12)]
+    del held
+    assert 0 < _native.pooled_bytes() <= 256 << 20
+
+
+@pytest.mark.skipif(3 not in LEVELS, reason="needs llvmlite")
+def test_machine_code_is_freed_safely_from_cycles():
+    script = """
+        import gc, numpy as np, megaops
+        from llvmlite.binding import ExecutionEngine
+        from megaops.compiler import jit
+
+        jit._MAX_CACHED_RUNS = 1
+        x = np.ones(100_000)
+        for n in range(2, 9):
+            cycle = [megaops.to_static(lambda x: sum([x * x] * n, x) * x, gopt_level=3)]
+            cycle.append(cycle)
+            assert cycle[0](x)[0] == n + 1
+            jit._cache.clear()
+            del cycle
+            gc.collect()
+        print(sum(type(found) is ExecutionEngine for found in gc.get_objects()))
+    """
+    assert run_script(script) == "1"
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x + 1,
+        lambda x: np.cumsum(x)[-1],
+        lambda x: np.sort(x)[0],
+        lambda x: (x[:, None] * x[:1000]).T,
+        lambda x: HALVE(x * 2).sum(),
+    ],
+)
+def test_an_allocation_that_cannot_be_met(function, level):
+    compiled = static(function, level)
+    with pytest.raises(MemoryError):
+        compiled(repeated(1, 1 << 46))
+    np.testing.assert_array_equal(compiled(np.ones(3)), function(np.ones(3)))
