@@ -3,6 +3,26 @@ import pytest
 pytest.register_assert_rewrite("tests.support")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--forbid-skips", action="store_true", help="fail a test that would be skipped")
+
+
+def _without_skip(report, config):
+    if report.skipped and not hasattr(report, "wasxfail") and config.getoption("forbid_skips"):
+        report.outcome, report.longrepr = "failed", f"--forbid-skips: {report.longrepr[-1]}"
+    return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    return _without_skip((yield), item.config)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector):
+    return _without_skip((yield), collector.config)
+
+
 def pytest_generate_tests(metafunc):
     """A test that takes `level` runs at each optimisation level, unless it says which."""
     marks = metafunc.definition.iter_markers("parametrize")

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from examples import demo, gradient_hooks, implicit_gradient, minilm
+from tests.support.downloads import downloaded
 from tools.bench.minilm_references import numpy_encoder, onnx_encoder
 from tools.bench.report import speed_ups
 from tools.bench.suites import builder
@@ -13,17 +14,17 @@ BATCHES = [["Hello.", minilm.QUERY], [*minilm.SENTENCES, ""]]
 
 @pytest.fixture(scope="module")
 def model():
-    return minilm.load_model()
+    return downloaded(minilm.load_model)
 
 
 @pytest.fixture(scope="module")
 def tokenizer():
-    return minilm.load_tokenizer()
+    return downloaded(minilm.load_tokenizer)
 
 
 @pytest.fixture(scope="module")
 def reference():
-    return onnx_encoder()
+    return downloaded(onnx_encoder)
 
 
 @pytest.mark.parametrize("build", [minilm.build_encoder, numpy_encoder])
@@ -37,7 +38,7 @@ def test_minilm_matches_onnx_runtime_at_each_batch_shape(build, model, tokenizer
         np.testing.assert_allclose(vectors, reference(ids, mask), rtol=0, atol=1e-4, equal_nan=False)
 
 
-def test_minilm_ranks_the_related_sentences_first(capsys):
+def test_minilm_ranks_the_related_sentences_first(capsys, model, tokenizer):
     minilm.main([])
     query, best, second, *others = capsys.readouterr().out.splitlines()
     assert query == minilm.QUERY and "dough" in best and "cake" in second and len(others) == 2

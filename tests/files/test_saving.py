@@ -23,6 +23,7 @@ from megaops.files.values import DTYPES, OP_TYPES
 from tests import saved_samples as samples
 from tests.saved_samples import Scale, load_bytes, members_of, nested_op, reloaded, saved, zipped
 from tests.support import ROOT
+from tests.support.downloads import downloaded
 from tools.bench.suites import loading
 
 X = np.linspace(-1, 1, 6).reshape(3, 2)
@@ -301,7 +302,10 @@ def run_with_only_numpy(code, folder):
 
 
 def test_minilm_in_a_fresh_process_at_new_lengths(tmp_path):
-    encoder, tokenizer = minilm.build_encoder(*minilm.load_model()), minilm.load_tokenizer()
+    encoder, tokenizer = (
+        minilm.build_encoder(*downloaded(minilm.load_model)),
+        downloaded(minilm.load_tokenizer),
+    )
     encoder(*minilm.tokenize(tokenizer, ["Hello."]))
     megaops.save(encoder, tmp_path / "op")
     specs = [InputSpec([None, None], "int64")] * 2

@@ -4,9 +4,7 @@ from unittest import mock
 
 import numpy as np
 import pytest
-import torch
 from numpy.testing import assert_allclose, assert_array_equal
-from torch.nn import functional
 
 import megaops
 from megaops import ops
@@ -14,6 +12,8 @@ from megaops._opdef import ConvolutionBackwardFilter
 from megaops.compiler import pipeline
 from tests.native.harness import fenced
 from tests.support import image_references as references
+from tests.support import torch_records
+from tests.support.image_references import pairs
 from tests.support.levels import ISAS, compile_op, using_isa
 
 # Groups, and the inputs and outputs of each: gathered and in place, several parts and panels, and depthwise.
@@ -26,12 +26,6 @@ LAYOUTS = [np.ascontiguousarray, np.asfortranarray, lambda x: np.flip(np.flip(x)
 
 def whole_numbers(rng, shape, dtype="float32"):
     return LAYOUTS[rng.integers(len(LAYOUTS))](rng.integers(-3, 4, shape).astype(dtype))
-
-
-def pairs(**values):
-    return {
-        f"{name}_{side}": int(n) for name, pair in values.items() for side, n in zip("hw", pair, strict=True)
-    }
 
 
 def random_convolution(rng, groups, inputs, outputs):
@@ -76,30 +70,14 @@ def test_convolution_and_its_transposes(isa, channels):
 @pytest.mark.parametrize("isa", ISAS)
 @pytest.mark.parametrize("mode", ops.Pooling.Mode.__members__)
 def test_pooling_and_its_gradient_match_torch(isa, mode):
-    rng = np.random.default_rng(ISAS.index(isa))
-    for _ in range(12):
-        window, stride = rng.integers(1, [[7], [4]], (2, 2))
-        pad = rng.integers(0, window // 2 + 1)
-        op = ops.Pooling(
-            mode, format=str(rng.choice(["NCHW", "NHWC"])), **pairs(window=window, stride=stride, pad=pad)
-        )
-        x = torch.tensor(
-            rng.normal(size=(*rng.choice([1, 3, 17], 2), *window + rng.integers(0, 25, 2))),
-            requires_grad=True,
-        )
-        how = window.tolist(), stride.tolist(), pad.tolist()
-        y = (
-            functional.max_pool2d(x, *how)
-            if mode == "MAX"
-            else functional.avg_pool2d(x, *how, False, mode == "AVERAGE")
-        )
-        dy = torch.tensor(rng.normal(size=y.shape))
-        y.backward(dy)
-        x, y, dy, dx = (references.in_format(op, item.detach().numpy()).copy() for item in (x, y, dy, x.grad))
+    cases = zip(torch_records.poolings(mode), torch_records.recorded(mode), strict=True)
+    for (op, x, dy), expected in cases:
         with using_isa(isa):
-            found, pullback = megaops.vjp(op, x)
-            assert_allclose(found, y, atol=1e-14, err_msg=repr(op), strict=True)
-            assert_allclose(pullback(dy)[0], dx, atol=1e-14, err_msg=repr(op), strict=True)
+            y, pullback = megaops.vjp(op, references.in_format(op, x).copy())
+            (dx,) = pullback(references.in_format(op, dy).copy())
+        assert_allclose(y, references.pooling(op, references.in_format(op, x)), atol=1e-14, strict=True)
+        found = [array if op.format == "NCHW" else np.moveaxis(array, -1, 1) for array in (y, dx)]
+        assert_allclose(torch_records.digest(found), expected, rtol=0, atol=1e-11, err_msg=repr(op))
 
 
 @pytest.mark.parametrize("mode", ops.Pooling.Mode.__members__)
@@ -132,12 +110,9 @@ def test_nothing_is_read_beyond_an_input(isa, at_end, w_shape):
         assert_array_equal(op(fenced(x, 0, at_end), fenced(w, 1, at_end)), references.convolution(op, x, w))
 
 
-@pytest.mark.parametrize("batch", [1, 3, 16])
+@pytest.mark.parametrize("batch", torch_records.BATCHES)
 def test_a_training_step_matches_torch(batch):
     """The layers share tiles, and pass on whatever layout suits them."""
-    rng = np.random.default_rng(batch)
-    shapes = (batch, 3, 36, 30), (32, 3, 5, 5), (1, 32, 1, 1), (32, 1, 1, 3, 3), (32, 32, 3, 3)
-    arrays = [rng.normal(size=shape) for shape in shapes]
 
     def ours(x, first, scale, depthwise, last):
         x = ops.BatchNorm("DIM_1C11", epsilon=1e-5)(
@@ -148,19 +123,9 @@ def test_a_training_step_matches_torch(batch):
         y = np.maximum(ops.Convolution(pad_h=1, pad_w=1)(y, last) + x, 0)
         return np.mean(ops.AdaptivePooling("average", shape=[2, 3])(y) ** 2)
 
-    def theirs(x, first, scale, depthwise, last):
-        x = functional.conv2d(x, first, padding=2)
-        x = functional.batch_norm(x, None, None, scale.flatten(), -scale.flatten(), training=True)
-        x = functional.max_pool2d(x.tanh(), 3, 2, 1)
-        y = functional.conv2d(x, depthwise[:, 0], padding=1, groups=32)
-        y = (functional.conv2d(y, last, padding=1) + x).relu()
-        return functional.adaptive_avg_pool2d(y, (2, 3)).square().mean()
-
-    tensors = [torch.tensor(array, requires_grad=True) for array in arrays]
-    loss = theirs(*tensors)
-    value, gradients = megaops.value_and_grad(ours, tuple(range(5)))(*arrays)
-    for found, expected in zip((value, *gradients), (loss, *torch.autograd.grad(loss, tensors)), strict=True):
-        assert_allclose(found, expected.detach().numpy(), rtol=1e-8, atol=1e-8)
+    value, gradients = megaops.value_and_grad(ours, tuple(range(5)))(*torch_records.training_inputs(batch))
+    expected = torch_records.recorded(f"batch of {batch}")
+    assert_allclose(torch_records.digest([value, *gradients]), expected, rtol=0, atol=1e-8)
 
 
 @pytest.mark.parametrize("w_shape", [(1, 8, 8, 3, 3), (8, 1, 1, 3, 3)])

@@ -124,11 +124,15 @@ def test_scopes_nest_also_inside_a_trace(tmp_path):
     )
 
 
-def test_names_stay_text(tmp_path):
-    assert shutil.which("dot"), "this test needs Graphviz"
+@pytest.mark.skipif(not shutil.which("dot"), reason="needs Graphviz's dot")
+def test_names_stay_text_in_a_picture():
     report = profile(scoped(HOSTILE, HOSTILE), X)
     texts = [element.text for element in ElementTree.fromstring(report._repr_svg_()).iterfind(".//{*}text")]
     assert texts.count('"] <b>&amp;</b> \\N {a|b}\\n\\x00 \\ud800 é') == 3
+
+
+def test_names_stay_text_in_a_trace_file(tmp_path):
+    report = profile(scoped(HOSTILE, HOSTILE), X)
     report.to_chrome_trace(tmp_path / "trace.json")
     assert HOSTILE in json.loads((tmp_path / "trace.json").read_text())["traceEvents"][0]["args"]["scopes"]
 

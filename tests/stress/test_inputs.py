@@ -52,10 +52,16 @@ def test_pandas_columns(level):
     check(frame["b"], level)
 
 
-def test_torch_tensors(level):
-    import torch
+def test_tensors_of_another_library(level):
+    class Tensor:
+        """As PyTorch's does, it lends NumPy a view of memory that NumPy does not own."""
 
-    check(torch.from_numpy(VALUES)[::2], level)
+        def __array__(self, dtype=None, copy=None):
+            return np.frombuffer(memory)[::2]
+
+    Tensor.__module__ = "json"  # any installed library will do
+    memory = bytearray(VALUES.tobytes())
+    check(Tensor(), level)
 
 
 def test_positions_past_32_bits(level):

@@ -119,7 +119,6 @@ def test_the_buffer_pool_is_bounded():
     assert 0 < _native.pooled_bytes() <= 256 << 20
 
 
-@pytest.mark.skipif(3 not in LEVELS, reason="needs llvmlite")
 def test_machine_code_is_freed_safely_from_cycles():
     script = """
         import gc, numpy as np, megaops

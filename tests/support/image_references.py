@@ -109,3 +109,10 @@ def batch_norm(op, x, weight, shift, *running):
         updated = [old + op.avg_factor * (new - old) for old, new in zip(running, batch, strict=True)]
     deviation = np.sqrt(variance + op.epsilon)
     return *updated, mean, 1 / deviation, np.zeros(0), (x - mean) / deviation * weight + shift
+
+
+def pairs(**values):
+    """An op's parameters for both sides, from a pair for each."""
+    return {
+        f"{name}_{side}": int(n) for name, pair in values.items() for side, n in zip("hw", pair, strict=True)
+    }
