@@ -4,10 +4,10 @@
 from operator import index
 
 from megaops._opdef import CompNode, OpDef, PyOpBase
-from megaops.callbacks.layer import conventions_of
+from megaops.python_ops.base import conventions_of
 from megaops.graph.subgraph import MAX_STEPS, Step, Subgraph, describe_op, freeze_constant, snapshot_op
 from megaops.graph.subgraph_op import CompiledOp, SubgraphOp
-from megaops.rules import count_outputs
+from megaops.lowering import count_outputs
 
 
 cdef class SubgraphBuilder:

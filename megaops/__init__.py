@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from megaops import _opdef, locks, ops, settings
+from megaops import _opdef, locks, old_names, ops, settings
 from megaops._opdef import CompNode, apply
 from megaops._version import __version__ as __version__
 from megaops.graph.input_spec import InputSpec
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from megaops.files.errors import FormatError
     from megaops.files.saving import load, save
     from megaops.reports.report import explain, profile
-    from megaops.trace.static_function import to_static
+    from megaops.static.function import to_static
 
 __all__ = [
     "CompNode",
@@ -57,7 +57,7 @@ _LAZY_NAMES = {
     "files.errors": ("FormatError",),
     "files.saving": ("load", "save"),
     "reports.report": ("explain", "profile"),
-    "trace.static_function": ("to_static",),
+    "static.function": ("to_static",),
 }
 
 
@@ -80,4 +80,5 @@ def __dir__() -> list[str]:
 
 
 _opdef.set_runner_factory(runner_for)
+old_names.install()
 settings.read_environment()

@@ -8,14 +8,14 @@ from typing import Any
 
 from megaops import _native
 from megaops._opdef import OpDef, PyOpBase
-from megaops.callbacks import direct
-from megaops.callbacks.layer import Layer
 from megaops.compiler.lower import BAD_INPUT, Signature, with_origin
 from megaops.compiler.stages import Specialiser
 from megaops.graph.arrays import as_input
 from megaops.graph.inline import inline
 from megaops.graph.subgraph import describe_op, nested_graph, snapshot_op
-from megaops.rules import count_outputs, rule_for
+from megaops.lowering import count_outputs, rule_for
+from megaops.python_ops import direct
+from megaops.python_ops.base import Layer
 from megaops.trace.applying import apply_op
 from megaops.trace.array import Traced
 from megaops.trace.recorder import active_recorder

@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from megaops.trace import dispatch
+from megaops.numpy_api import dispatch
 
 PAGE = Path(__file__).resolve().parent.parent / "docs" / "numpy-functions.md"
 
@@ -90,7 +90,7 @@ def _listed(names: Iterable[str]) -> str:
 
 
 def render() -> str:
-    importlib.import_module("megaops.trace.protocols")  # fills the tables
+    importlib.import_module("megaops.numpy_api.operators")  # fills the tables
     by_identity = {id(function): found for function, found in dispatch.FUNCTIONS.items()}
     families: dict[str, list[str]] = collections.defaultdict(list)
     families.update((heading, []) for heading in _FAMILIES.values())

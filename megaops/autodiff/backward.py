@@ -25,10 +25,10 @@ from megaops._opdef import (
     Ufunc,
     Where,
 )
-from megaops.autodiff.carried import CarriedRule
 from megaops.autodiff.cotangents import Masked, dense, fitted, total, zeros_like
-from megaops.autodiff.python_ops import PythonRule
 from megaops.autodiff.rules import find_rule
+from megaops.autodiff.user_rules.python_ops import PythonRule
+from megaops.autodiff.user_rules.to_graph import CarriedRule
 from megaops.graph.custom_backward import CustomBackward
 from megaops.graph.subgraph import Step, describe_op
 from megaops.trace.array import Traced, lengths_of, reshaped, variable_of, wrap

@@ -17,17 +17,17 @@ import numpy as np
 
 from megaops._opdef import CustomGradient, OpDef, StopGradient
 from megaops.autodiff.backward import differentiating
-from megaops.autodiff.carried import carry_rules, refuse_captured
 from megaops.autodiff.cotangents import zeros_like
-from megaops.autodiff.evaluation import check_argnums, positions_of, stand_in_for, watched_copy
-from megaops.autodiff.linearity import is_linear
+from megaops.autodiff.forward_pass import check_argnums, positions_of, stand_in_for, watched_copy
 from megaops.autodiff.nesting import Nesting, float_leaves, holds_floats, refill
+from megaops.autodiff.user_rules.linearity import is_linear
+from megaops.autodiff.user_rules.speculate import holds_iterators, leaving_alone, may_rehearse, rehearsal
+from megaops.autodiff.user_rules.to_graph import carry_rules, refuse_captured
 from megaops.graph.subgraph import Step
+from megaops.static.pickling import Decorator
 from megaops.trace.array import Traced, variable_of, wrap
-from megaops.trace.decorators import Decorator
+from megaops.trace.copies import as_it_is_now
 from megaops.trace.recorder import Variable, active_recorder, current_recorder
-from megaops.trace.rehearsal import holds_iterators, leaving_alone, may_rehearse, rehearsal
-from megaops.trace.stopping import as_it_is_now
 from megaops.trace.trees import leaves
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from megaops._opdef import Broadcast, Concat, Identity
 from megaops.autodiff.backward import NotLinear, Tape
-from megaops.autodiff.evaluation import Evaluation
+from megaops.autodiff.forward_pass import Evaluation
 from megaops.core.dims import is_concrete
 from megaops.trace.array import Traced, apply, cast, lengths_of, reshaped, shape_operand
 from megaops.trace.recorder import refusal

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from megaops.capture.handlers import Handler
 from megaops.core import Shape, unify
 from megaops.core.node import DType
 from megaops.graph.arrays import WEAK_TYPES, as_array
 from megaops.graph.lazy import is_dask_array, outline_of
 from megaops.trace.array import Traced, cast, is_python_number, lengths_of, variable_of, wrap
-from megaops.trace.objects import Handler
 from megaops.trace.recorder import active_recorder
 from megaops.trace.trees import branches, leaves, map_leaves
 

@@ -9,13 +9,13 @@ import numpy as np
 
 from megaops import locks
 from megaops._opdef import GetVarShape, apply
-from megaops.autodiff.evaluation import Evaluation
+from megaops.autodiff.forward_pass import Evaluation
 from megaops.autodiff.nesting import Nesting
 from megaops.core import placeholder
 from megaops.graph.lazy import is_dask_array
 from megaops.graph.subgraph import Step, Subgraph
 from megaops.graph.subgraph_op import CompiledOp
-from megaops.rules import rule_for
+from megaops.lowering import rule_for
 from megaops.trace.array import Traced, lengths_of, variable_of, wrap
 from megaops.trace.recorder import active_recorder, current_recorder
 

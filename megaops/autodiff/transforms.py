@@ -12,15 +12,15 @@ from typing import Any
 import numpy as np
 
 from megaops._opdef import OpDef
-from megaops.autodiff.evaluation import Argnums, Evaluation, check_argnums, stand_in_for
+from megaops.autodiff.forward_pass import Argnums, Evaluation, check_argnums, stand_in_for
 from megaops.autodiff.jacobians import jacobian_of
 from megaops.autodiff.nesting import refill, type_of
 from megaops.autodiff.pullback import Pullback, split_off
 from megaops.graph.subgraph_op import CompiledOp
+from megaops.static.function import StaticFunction
 from megaops.trace.array import Traced, variable_of, wrap
+from megaops.trace.copies import as_it_is_now, without_gradient
 from megaops.trace.recorder import active_recorder
-from megaops.trace.static_function import StaticFunction
-from megaops.trace.stopping import as_it_is_now, without_gradient
 from megaops.trace.trees import leaves
 
 _MAX_REMEMBERED = 64

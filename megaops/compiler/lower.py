@@ -9,12 +9,12 @@ from numpy.exceptions import AxisError
 from numpy.linalg import LinAlgError
 
 from megaops import core
-from megaops.callbacks.results import comes_from_python_op
 from megaops.compiler.remainder import Answer, Remainder
 from megaops.core import Node
 from megaops.core.node import DType
 from megaops.graph.inline import FlatGraph, FlatStep
-from megaops.rules import Context, rule_for
+from megaops.lowering import Context, rule_for
+from megaops.python_ops.results import comes_from_python_op
 
 # For each input: its dtype, its Python type if it is weak, its shape, and its strides in elements.
 Signature: TypeAlias = tuple[tuple[DType, type | None, tuple[int, ...], tuple[int, ...]], ...]

@@ -6,15 +6,15 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from megaops import _native
-from megaops.compiler.emit import emit
-from megaops.compiler.fuse import fuse
-from megaops.compiler.layout import lay_out
+from megaops.compiler.cpu.emit import emit
+from megaops.compiler.cpu.kernels import tile
+from megaops.compiler.cpu.layout import lay_out
+from megaops.compiler.cpu.products import choose_product
 from megaops.compiler.lower import Signature
-from megaops.compiler.ownership import assign_ownership
-from megaops.compiler.products import choose_product
-from megaops.compiler.simplify import simplify
-from megaops.compiler.storage import choose_stored
-from megaops.compiler.tile import tile
+from megaops.compiler.passes.copy_insertion import assign_ownership
+from megaops.compiler.passes.fuse import fuse
+from megaops.compiler.passes.materialize import choose_stored
+from megaops.compiler.passes.simplify import simplify
 from megaops.core import Node
 
 

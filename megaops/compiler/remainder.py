@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from megaops.graph.inline import FlatGraph
-from megaops.rules import rule_for
+from megaops.lowering import rule_for
 
 # The integers that were asked for, or the range of variables that hold a function's results.
 Answer: TypeAlias = tuple[int, ...] | range

@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from megaops._opdef import apply
-from megaops.callbacks.results import checked_array, counted
 from megaops.custom.opaque import OpaqueGradient
 from megaops.graph.input_spec import InputSpec
+from megaops.python_ops.results import checked_array, counted
 from megaops.trace.array import Traced
 
 

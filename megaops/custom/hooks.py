@@ -8,11 +8,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from megaops._opdef import OpDef, apply
-from megaops.autodiff.carried import carry_rules
-from megaops.autodiff.evaluation import stand_in_for
+from megaops.autodiff.forward_pass import stand_in_for
 from megaops.autodiff.nesting import holds_floats, refill
-from megaops.autodiff.python_ops import checked_gradients, zero_filled
-from megaops.callbacks.layer import Layer
+from megaops.autodiff.user_rules.python_ops import checked_gradients, zero_filled
+from megaops.autodiff.user_rules.to_graph import carry_rules
 from megaops.core import placeholder
 from megaops.core.dims import none_as_open, open_as_none
 from megaops.custom.hook_calls import run_hook
@@ -21,8 +20,9 @@ from megaops.custom.primitives import Primitive
 from megaops.custom.signatures import common_dtype
 from megaops.graph.input_spec import InputSpec
 from megaops.graph.subgraph import describe_op, snapshot_op
+from megaops.python_ops.base import Layer
+from megaops.static.pickling import Decorator
 from megaops.trace.array import Traced, variable_of, wrap
-from megaops.trace.decorators import Decorator
 from megaops.trace.recorder import Recorder, Variable, active_recorder, current_recorder
 from megaops.trace.trees import leaves
 

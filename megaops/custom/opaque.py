@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
-from megaops.callbacks.layer import Layer
+from megaops.python_ops.base import Layer
 
 
 def name_of(function: Any) -> str:

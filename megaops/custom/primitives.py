@@ -14,10 +14,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from megaops._opdef import apply
-from megaops.autodiff.python_ops import checked_gradients, zero_filled
-from megaops.callbacks.declaration import operand_of
-from megaops.callbacks.layer import Conventions, Layer, Operand
-from megaops.callbacks.results import checked_outputs
+from megaops.autodiff.user_rules.python_ops import checked_gradients, zero_filled
 from megaops.core.node import DType
 from megaops.custom import inference, write_back
 from megaops.custom.hook_calls import run_hook
@@ -26,6 +23,9 @@ from megaops.custom.registries import bprop_getters, vm_impl_registry
 from megaops.custom.signatures import Signature, as_signatures, bind, common_dtype, promoted, sig_rw
 from megaops.graph.arrays import as_array
 from megaops.graph.input_spec import InputSpec
+from megaops.python_ops.base import Conventions, Layer, Operand
+from megaops.python_ops.declaration import operand_of
+from megaops.python_ops.results import checked_outputs
 from megaops.trace.array import Traced, variable_of, wrap_known
 from megaops.trace.recorder import active_recorder, current_recorder
 

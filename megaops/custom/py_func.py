@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from megaops._opdef import GetVarShape, apply
-from megaops.callbacks.layer import Layer
-from megaops.callbacks.results import as_specs, checked_array, counted
 from megaops.core.dims import is_concrete, open_as_none
 from megaops.custom.opaque import OpaqueGradient, check_callable, name_of
 from megaops.graph.input_spec import InputSpec
+from megaops.python_ops.base import Layer
+from megaops.python_ops.results import as_specs, checked_array, counted
 from megaops.trace.array import Traced, lengths_of
 
 

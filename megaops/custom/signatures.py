@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from megaops.callbacks.layer import Operand
 from megaops.core.node import DType
+from megaops.python_ops.base import Operand
 
 
 class sig_rw(enum.Enum):

@@ -15,9 +15,9 @@ from megaops._opdef import PyOpBase
 from megaops.core.node import DType, supported_dtype
 from megaops.distributed.graphs import StageGraph, in_chunks
 from megaops.distributed.local_ops import local_op
+from megaops.distributed.partition import Piece, Stage, Stored, as_result, as_stored, cut_into_stages
 from megaops.distributed.propagate import must_run_once, propagate
 from megaops.distributed.specs import DistributedInputSpec
-from megaops.distributed.stages import Piece, Stage, Stored, as_result, as_stored, cut_into_stages
 from megaops.distributed.tasks import StageTask
 from megaops.distributed.values import Patterns, Value, chunks_of, patterns_of
 from megaops.graph.arrays import WEAK_TYPES, as_array

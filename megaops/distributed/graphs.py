@@ -17,7 +17,7 @@ from dask.base import tokenize
 from dask.highlevelgraph import HighLevelGraph
 
 from megaops.distributed import tasks
-from megaops.distributed.stages import Piece, Stage
+from megaops.distributed.partition import Piece, Stage
 from megaops.distributed.values import chunks_of
 
 # The most partial results that one task combines.

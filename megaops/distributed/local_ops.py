@@ -11,7 +11,7 @@ from megaops import _opdef as ops
 from megaops import core
 from megaops.core import Dim
 from megaops.core.node import BOOL
-from megaops.distributed.stages import Piece, Stage
+from megaops.distributed.partition import Piece, Stage
 from megaops.distributed.values import Measure, Value, chunks_of
 from megaops.graph.input_spec import InputSpec
 from megaops.graph.subgraph import Step, Subgraph, freeze_constant

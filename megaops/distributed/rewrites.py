@@ -17,7 +17,7 @@ from megaops.core import Node, normalize_axis
 from megaops.core.dims import is_concrete
 from megaops.distributed.selections import adds_at_indices, is_zero, writing
 from megaops.distributed.values import Value
-from megaops.rules.reductions import EVERY_AXIS, FOLDS, reduction_dtypes
+from megaops.lowering.reductions import EVERY_AXIS, FOLDS, reduction_dtypes
 
 # Adds a step on values or constants, and gives its output.
 Emit: TypeAlias = Callable[..., Value]

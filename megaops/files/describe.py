@@ -9,7 +9,7 @@ from megaops.core.evaluate import Array
 from megaops.files import values
 from megaops.files.documents import from_document
 from megaops.files.errors import item, reading
-from megaops.files.loaded_function import decode_signature_of
+from megaops.files.functions.loaded import decode_signature_of
 from megaops.files.reader import Reader
 from megaops.files.saving import File, open_archive
 from megaops.files.values import Json

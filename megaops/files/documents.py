@@ -11,7 +11,7 @@ from megaops.core.dims import check_shape
 from megaops.core.evaluate import Array
 from megaops.core.node import DType
 from megaops.files.errors import FormatError, damaged, reading, typed
-from megaops.files.loaded_function import LoadedFunction, SavedFunction, decode_function, encode_function
+from megaops.files.functions.loaded import LoadedFunction, SavedFunction, decode_function, encode_function
 from megaops.files.reader import Reader
 from megaops.files.values import DTYPES, Json, look_up
 from megaops.files.writer import Writer

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from megaops._opdef import PyOpBase
+from megaops.capture.functions import Globals
 from megaops.custom import hooks
 from megaops.custom.hook_calls import HookCall
 from megaops.custom.primitives import Primitive
@@ -18,7 +19,6 @@ from megaops.files.errors import damaged, typed
 from megaops.files.names import importable_name, named_like
 from megaops.files.values import Convert, Json, look_up, refuse
 from megaops.graph.subgraph import describe_op
-from megaops.trace.function_copies import Globals
 from megaops.trace.trees import slots_of
 
 

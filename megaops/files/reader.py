@@ -11,7 +11,6 @@ import numpy as np
 from megaops._opdef import OpDef
 from megaops.core.evaluate import Array
 from megaops.files import values
-from megaops.files.checker import check_graph
 from megaops.files.errors import damaged, item, past_limit, reading, typed, unknown
 from megaops.files.names import find_by_import, needs_import
 from megaops.files.python_ops import decode_python_op, decode_signature
@@ -19,6 +18,7 @@ from megaops.files.values import OP_TYPES, Extension, Json, look_up
 from megaops.graph.custom_backward import CustomBackward
 from megaops.graph.subgraph import MAX_STEPS, Step, Subgraph
 from megaops.graph.subgraph_op import CompiledOp, SubgraphOp
+from megaops.lowering.verify import check_graph
 
 
 class Reader:

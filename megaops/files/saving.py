@@ -14,14 +14,14 @@ from megaops._version import __version__
 from megaops.files import limits
 from megaops.files.archive import Archive, write_archive
 from megaops.files.atomic import replacing
-from megaops.files.capture import capture
 from megaops.files.documents import from_document, to_document
 from megaops.files.errors import FormatError
-from megaops.files.loaded_function import LoadedFunction, SavedFunction
+from megaops.files.functions.export import capture
+from megaops.files.functions.loaded import LoadedFunction, SavedFunction
 from megaops.files.values import as_text
 from megaops.files.writer import Writer
+from megaops.static.function import StaticFunction
 from megaops.trace.recorder import active_recorder, refusal
-from megaops.trace.static_function import StaticFunction
 
 File: TypeAlias = str | bytes | os.PathLike[Any] | IO[bytes]
 _PATHS = (str, bytes, os.PathLike)

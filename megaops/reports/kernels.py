@@ -8,9 +8,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from megaops._opdef import Fold, Ufunc
-from megaops.compiler.cuts import PARALLEL_WORK, is_large
-from megaops.compiler.storage import cost_of
-from megaops.compiler.tasks import FIRST_ARRAY, Buffer, Kernel, Task
+from megaops.compiler.cpu.tasks import FIRST_ARRAY, Buffer, Kernel, Task
+from megaops.compiler.cpu.tilings import PARALLEL_WORK, is_large
+from megaops.compiler.passes.materialize import cost_of
 from megaops.core import Node
 from megaops.graph.inline import FlatStep
 from megaops.graph.subgraph import describe_op

@@ -1,1 +1,1 @@
-"""Turns a NumPy function into a Subgraph, by running it on arrays that record what is done to them."""
+"""Recording: arrays and numbers that note what is done to them, and the guards on where they came from."""

@@ -13,8 +13,6 @@ import numpy as np
 
 from megaops import _native, core
 from megaops._opdef import Broadcast, Expect, OpDef, PyOpBase, StopGradient, TypeCvt
-from megaops.callbacks.declaration import Declaration, operand_of
-from megaops.callbacks.layer import Layer
 from megaops.compiler.lower import BAD_INPUT, with_origin
 from megaops.core import Node
 from megaops.core.evaluate import Array
@@ -30,7 +28,9 @@ from megaops.graph.subgraph import (
     nested_graph,
     snapshot_op,
 )
-from megaops.rules import Context, count_outputs, rule_for
+from megaops.lowering import Context, count_outputs, rule_for
+from megaops.python_ops.base import Layer
+from megaops.python_ops.declaration import Declaration, operand_of
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _NOT_THE_USERS = (_PACKAGE, os.path.dirname(np.__file__) + os.sep, "<frozen")

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import megaops
 from megaops.compiler import pipeline
-from megaops.compiler.tasks import FIRST_ARRAY
+from megaops.compiler.cpu.tasks import FIRST_ARRAY
 from tests.support.stress import lines_run
 
 KILOBYTE = 1024

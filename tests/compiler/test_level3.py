@@ -10,7 +10,7 @@ import pytest
 
 import megaops
 from megaops import ops
-from megaops.compiler import jit, llvm_ir
+from megaops.compiler.cpu.llvm import ir, jit
 from tests.support.levels import ISAS, using_isa
 
 SPECIAL = [0.0, -0.0, 1.0, -2.5, 1e-40, 3e38, np.inf, -np.inf, np.nan]
@@ -22,7 +22,7 @@ def modules(monkeypatch):
     written = []
     monkeypatch.setattr(jit, "_cache", type(jit._cache)())
     monkeypatch.setattr(
-        jit, "write_module", lambda runs: written.append(llvm_ir.write_module(runs)) or written[-1]
+        jit, "write_module", lambda runs: written.append(ir.write_module(runs)) or written[-1]
     )
     return written
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import megaops
-from megaops.compiler import products
+from megaops.compiler.cpu import products
 from tests.support.levels import ISAS, using_isa
 
 # Every count of leftover rows and columns, several parts of k, and several blocks of m and n.

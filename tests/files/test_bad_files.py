@@ -14,8 +14,8 @@ from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
 from megaops import FormatError, ops
-from megaops.files.checker import check_graph
 from megaops.graph.subgraph import nested_graph
+from megaops.lowering.verify import check_graph
 from tests.saved_samples import Model, edited, load_bytes, members_of, nested_op, saved, static_step, zipped
 
 MODEL = Model()

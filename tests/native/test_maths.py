@@ -8,7 +8,7 @@ import pytest
 
 import megaops
 from megaops import _native
-from megaops.compiler.loops import elementwise_loop, own_loop
+from megaops.compiler.cpu.inner_loops import elementwise_loop, own_loop
 from tests.native.harness import ISAS, assert_same_bits, call, check_layouts, edge_values, find_loop
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")

@@ -11,7 +11,7 @@ from scipy import special
 
 import megaops
 from megaops import core, ops
-from megaops.rules import Context, count_outputs, rule_for
+from megaops.lowering import Context, count_outputs, rule_for
 from tests.support.layouts import LAYOUTS
 from tests.support.levels import ISAS, LEVELS, assert_fresh, compile_op, using_isa
 from tests.support.op_table import DTYPES, MODES, ROWS, Data, assert_matches, draw, encode, expected_outputs

@@ -123,7 +123,7 @@ def test_machine_code_is_freed_safely_from_cycles():
     script = """
         import gc, numpy as np, megaops
         from llvmlite.binding import ExecutionEngine
-        from megaops.compiler import jit
+        from megaops.compiler.cpu.llvm import jit
 
         jit._MAX_CACHED_RUNS = 1
         x = np.ones(100_000)

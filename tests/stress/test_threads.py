@@ -9,7 +9,7 @@ import scipy.stats
 
 import megaops
 from megaops import ops
-from megaops.trace import randomness
+from megaops.capture import randomness
 from tests.support.levels import LEVELS
 from tests.support.stress import Halve, run_script
 
@@ -92,7 +92,7 @@ def test_fork_during_an_import_a_trace_a_compilation_and_a_run():
             fork_while(lambda: static(x), lambda: np.isclose(static(x), np.sin(x).sum()), 2)
 
         def compile_anew():
-            getattr(sys.modules.get("megaops.compiler.jit"), "_cache", {}).clear()
+            getattr(sys.modules.get("megaops.compiler.cpu.llvm.jit"), "_cache", {}).clear()
             return megaops.to_static(lambda x: np.tanh(x * x - 1) * x + x, gopt_level=level)(x)[0] == 1
 
         fork_while(compile_anew, compile_anew, 5)
@@ -124,7 +124,7 @@ def test_exit_with_work_in_flight():
                 function(argument)
 
         def compile_anew(x):
-            getattr(sys.modules.get("megaops.compiler.jit"), "_cache", {}).clear()
+            getattr(sys.modules.get("megaops.compiler.cpu.llvm.jit"), "_cache", {}).clear()
             megaops.to_static(lambda x: np.tanh(x * x - 1) * x, gopt_level=int(sys.argv[1]))(x)
 
         megaops.set_num_threads(3)

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import special
 
 from megaops import _opdef as ops
-from megaops.rules import rule_for
+from megaops.lowering import rule_for
 
 RNG = np.random.default_rng(4)
 

@@ -9,18 +9,20 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import megaops
-from megaops.compiler import blocks, cuts, emit, fuse, loop_order, runs, storage, tile
+from megaops.compiler.cpu import emit, instructions, kernels, loop_order, tilings
+from megaops.compiler.cpu.llvm import writer
+from megaops.compiler.passes import fuse, materialize
 from tests.support.finite_differences import uniform
 from tests.support.levels import LEVELS
 from tests.support.random_programs import LARGE, MEDIUM, SMALL
 
 # With these, small arrays take the paths that large ones and long programs do.
 SMALL_TILES = (
-    (cuts, "_TILE_ELEMENTS", 8),
-    (cuts, "_MIN_RUN_BYTES", 8),
-    (cuts, "_ELEMENTS_PER_PARTIAL", 1),
-    (blocks, "_BLOCK_BYTES", 256),
-    (blocks, "_LONG_ROW", 6),
+    (tilings, "_TILE_ELEMENTS", 8),
+    (tilings, "_MIN_RUN_BYTES", 8),
+    (tilings, "_ELEMENTS_PER_PARTIAL", 1),
+    (instructions, "_BLOCK_BYTES", 256),
+    (instructions, "_LONG_ROW", 6),
     (loop_order, "_SHORT_AXIS", 4),
     (loop_order, "_MIN_PACKED_ELEMENTS", 16),
     (fuse, "_TINY", 4),
@@ -30,21 +32,21 @@ SMALL_TILES = (
 THREADS = ((emit, "PARALLEL_WORK", 0), (emit, "_BRIEF_WORK", 0))
 
 
-ALL_COMPILED = ((runs, "_SMALL_WORK", 0), (runs, "_MIN_ROW_VECTORS", 0))
+ALL_COMPILED = ((writer, "_SMALL_WORK", 0), (writer, "_MIN_ROW_VECTORS", 0))
 
 
 SHORT_SWEEPS = (
-    (cuts, "_TILE_ELEMENTS", 64),
-    (cuts, "_MIN_RUN_BYTES", 16),
-    (tile, "_MAX_TASKS", 3),
-    (cuts, "_MAX_PARTIALS", 3),
+    (tilings, "_TILE_ELEMENTS", 64),
+    (tilings, "_MIN_RUN_BYTES", 16),
+    (kernels, "_MAX_TASKS", 3),
+    (tilings, "_MAX_PARTIALS", 3),
     (fuse, "_MAX_FUNCTIONS", 6),
     (fuse, "_MAX_OPERANDS", 6),
     (fuse, "_MAX_SIBLINGS", 2),
     (fuse, "_MAX_WRITERS", 1),
-    (storage, "_MAX_FUNCTIONS", 2),
-    (storage, "_MAX_READS", 2),
-    (storage, "_RECOMPUTE_COST", 0),
+    (materialize, "_MAX_FUNCTIONS", 2),
+    (materialize, "_MAX_READS", 2),
+    (materialize, "_RECOMPUTE_COST", 0),
 )
 
 

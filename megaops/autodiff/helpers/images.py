@@ -19,7 +19,7 @@ from megaops._opdef import (
     PoolingDerivative,
 )
 from megaops.autodiff.helpers import Shaped
-from megaops.rules.batch_norm import averaged_axes
+from megaops.lowering.batch_norm import averaged_axes
 from megaops.trace.array import Traced, apply, cast, shape_operand
 
 _SLIDING = ("mode", "format", "pad_h", "pad_w", "stride_h", "stride_w")

@@ -23,7 +23,7 @@ from megaops.autodiff.cotangents import Added
 from megaops.autodiff.helpers import Shaped
 from megaops.autodiff.helpers.scans import along, doublings
 from megaops.autodiff.helpers.shapes import spread
-from megaops.rules.padding import padded_axes
+from megaops.lowering.padding import padded_axes
 from megaops.trace.array import Traced, apply, cast, reshaped, shape_operand
 
 # What stands in `slice_items` for a begin, an end and a step that are not given.

@@ -1,0 +1,1 @@
+"""Gradients that the user wrote."""

@@ -1,0 +1,1 @@
+"""What traced code sees of arguments, globals, closures, objects and modules."""

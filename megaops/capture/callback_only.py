@@ -1,0 +1,102 @@
+"""What only callbacks use is kept from the traced function, so that changes to it cause no new trace.
+
+Such a closure cell is left empty, and such a container is `Sealed`. If the function turns out to read one
+after all, it is traced again with that one in place.
+"""
+
+from __future__ import annotations
+
+import types
+from typing import Any, NoReturn
+
+from megaops.capture.proxies import CHANGING_METHODS, refusing_method
+from megaops.python_ops.snapshot import CODE_TYPES, contents_of
+
+
+class WasRead(BaseException):
+    """Not an Exception, so that the traced function does not catch it."""
+
+
+class Sealed:
+    """Stands for a container. Only a method that changes it may be named, to be handed to a callback."""
+
+    def __init__(self, unread: Unread, value: Any) -> None:
+        vars(self).update(unread=unread, value=value)
+
+    def __getattribute__(self, name: str) -> Any:
+        if name == "__dict__":
+            return object.__getattribute__(self, name)
+        if name == "__class__":
+            return type(vars(self)["value"])
+        if name in CHANGING_METHODS:
+            method = refusing_method(name, _was_read)
+            return types.MethodType(method, self)
+        _was_read(self)
+
+
+def _was_read(self: Sealed, *args: Any, **kwargs: Any) -> NoReturn:
+    vars(self)["unread"].needed.add(id(vars(self)["value"]))
+    raise WasRead
+
+
+for _name in (
+    "len iter reversed contains getitem setitem delitem bool eq ne lt le gt ge hash repr str format "
+    "add radd iadd mul rmul imul or ror ior and rand iand sub rsub isub xor rxor ixor"
+).split():
+    setattr(Sealed, f"__{_name}__", _was_read)
+
+
+class Unread:
+    """Lasts over the attempts at one trace. Cells and containers are known by their ids."""
+
+    def __init__(self) -> None:
+        # What callbacks use, and what of that the traced function reads too.
+        self.shared: set[int] = set()
+        self.needed: set[int] = set()
+        # In this attempt: what is being withheld, what was handed out, and the names of the empty cells.
+        self._withheld: set[int] = set()
+        self._handed_out: set[int] = set()
+        self._empty: dict[int, str] = {}
+        self._step_count: int | None = None
+
+    def start_attempt(self) -> None:
+        self._withheld, self._handed_out, self._empty = self.shared - self.needed, set(), {}
+
+    def share_cells_of(self, function: types.FunctionType) -> None:
+        for cell in function.__closure__ or ():
+            self.share_cell(cell)
+
+    def share_cell(self, cell: types.CellType) -> None:
+        value = contents_of(cell)
+        if id(cell) not in self.shared and (
+            not isinstance(value, CODE_TYPES) or getattr(value, "__closure__", None)
+        ):
+            self.shared.add(id(cell))
+            if isinstance(value, types.FunctionType):
+                self.share_cells_of(value)
+
+    def withholds(self, value: Any) -> bool:
+        if id(value) in self._withheld:
+            return True
+        self._handed_out.add(id(value))
+        return False
+
+    def leaves_empty(self, cell: types.CellType, value: Any, name: str) -> bool:
+        # An iterator is refused as soon as it is reached, though it may be a callback's alone.
+        if self.withholds(cell) or (hasattr(type(value), "__next__") and id(cell) not in self.needed):
+            self._empty[id(cell)] = name
+        return id(cell) in self._empty
+
+    def is_to_blame(self, error: NameError) -> bool:
+        missed = {cell for cell, name in self._empty.items() if repr(name) in str(error)}
+        self.needed |= missed
+        return bool(missed)
+
+    def is_settled(self, step_count: int) -> bool:
+        """After an attempt that succeeded: whether another could do no better."""
+        if self._step_count not in (None, step_count) and self._withheld:
+            # The function went another way, so it must have caught the NameError from an empty cell.
+            self.needed |= self.shared
+            return False
+        self._step_count = step_count
+        return self._handed_out.isdisjoint(self.shared - self.needed)

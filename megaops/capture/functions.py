@@ -1,0 +1,217 @@
+"""Copies of the user's functions, whose globals and closure cells hold stand-ins.
+
+A trace runs the copies. So it learns all that they read and write, and no other thread is affected.
+"""
+
+from __future__ import annotations
+
+import builtins
+import sys
+import types
+from collections.abc import Callable
+from typing import Any
+
+from megaops._native import MISSING
+from megaops.capture.bytecode import line_storing
+from megaops.capture.libraries import for_caller, traced_len
+from megaops.capture.proxies import FROZEN_TYPES, handler_of, is_proxy, real_of, refuse_write
+from megaops.python_ops.snapshot import contents_of
+from megaops.trace.array import Traced
+from megaops.trace.guards import Source
+from megaops.trace.recorder import active_recorder, refusal
+
+_MODULE_NAMES = ("__builtins__", "__name__", "__package__", "__spec__", "__file__", "__warningregistry__")
+_PLAIN = (type(None), bool, int, float, complex, str)
+
+
+class Globals(dict[str, Any]):
+    """The globals of a copy. A name that lands in the dict itself was assigned to."""
+
+    def __init__(self, outside: Any, real: dict[str, Any]) -> None:
+        super().__init__({name: real[name] for name in _MODULE_NAMES if name in real}, __builtins__=_BUILTINS)
+        self.outside, self.real = outside, real
+        self.read: dict[str, Any] = {}
+
+    def _look_up(self, name: str) -> Any:
+        if self.outside.recorder is not active_recorder():
+            return self.real.get(name, MISSING)
+        if name not in self.read:
+            self.read[name] = self.outside.global_variable(self.real, name)
+        return self.read[name]
+
+    def __missing__(self, name: str) -> Any:
+        if (value := self._look_up(name)) is MISSING:
+            raise KeyError(name)
+        return for_caller(value)
+
+    def __contains__(self, name: Any) -> bool:
+        return self._look_up(name) is not MISSING
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return self[name] if name in self else default
+
+
+class FunctionCopies:
+    def __init__(self, outside: Any) -> None:
+        self._outside = outside
+        self._globals: dict[int, Globals] = {}
+        self.codes: list[types.CodeType] = []
+        # What the copies' cells and attributes held at first.
+        self._cells: list[tuple[types.CellType, Any, str]] = []
+        # For each such cell, by id: the real one, and its register if it may be another on the next call.
+        self._real_cells: dict[int, tuple[types.CellType, int | None]] = {}
+        self._attributes: list[tuple[types.FunctionType, dict[str, Any]]] = []
+
+    def copy(self, source: Source) -> Callable[..., Any]:
+        function, outside, guards = source.value, self._outside, self._outside.guards
+        # A function that is passed in is often made anew for each call, so only its parts are guarded.
+        fresh = source.from_call and bool(function.__closure__ or "<" in function.__qualname__)
+        if fresh:
+            for name in ("__code__", "__globals__"):
+                guards.expect_is(
+                    guards.attribute(source.register, name, source.name), getattr(function, name)
+                )
+        else:
+            guards.expect_is(source.register, function)
+        if function.__code__.co_filename.endswith("functools.py") and hasattr(function, "registry"):
+            return self._single_dispatch(function)
+
+        if id(function.__globals__) not in self._globals:
+            self._globals[id(function.__globals__)] = Globals(outside, function.__globals__)
+        cells = tuple(types.CellType() for _ in function.__closure__ or ())
+        namespace = self._globals[id(function.__globals__)]
+        copy = types.FunctionType(function.__code__, namespace, function.__name__, None, cells)
+        outside.remember(source, copy)  # its own cells may lead to it
+        self.codes.append(function.__code__)
+        self._fill_cells(source, cells, fresh)
+        copy.__defaults__ = self._defaults(source, "__defaults__", fresh)
+        keyword_defaults = self._defaults(source, "__kwdefaults__", fresh)
+        copy.__kwdefaults__ = keyword_defaults and dict(keyword_defaults)
+        if vars(function).keys() - {"__wrapped__"}:
+            vars(copy).update(outside.attribute(source, "__dict__"))
+        self._attributes.append((copy, dict(vars(copy))))
+        return copy
+
+    def _single_dispatch(self, function: Any) -> Callable[..., Any]:
+        adopt, self._outside.tests_types = self._outside.adopt, True
+        return lambda first, *args, **kwargs: adopt(function.dispatch(real_of(first.__class__)))(
+            first, *args, **kwargs
+        )
+
+    def _fill_cells(self, source: Source, cells: tuple[types.CellType, ...], fresh: bool) -> None:
+        function, guards = source.value, self._outside.guards
+        closure = guards.attribute(source.register, "__closure__", source.name) if fresh and cells else None
+        for position, (name, cell) in enumerate(zip(function.__code__.co_freevars, cells, strict=True)):
+            real = function.__closure__[position]
+            value = contents_of(real)
+            if name == "__class__":  # the compiler's own cell, for `super()`, must stay a class
+                cell.cell_contents = value
+                continue
+            place = None if closure is None else guards.item(closure, position, name)
+            self._real_cells[id(cell)] = (real, place)
+            stand_in = MISSING
+            if not self._outside.unread.leaves_empty(real, value, name):
+                fetched = (
+                    guards.cell(real, name)
+                    if place is None
+                    else guards.attribute(place, "cell_contents", name)
+                )
+                stand_in = self._outside.stand_in(Source(value, fetched, name, from_call=fresh))
+            if stand_in is not MISSING:
+                cell.cell_contents = stand_in
+            self._cells.append((cell, stand_in, name))
+
+    def real_cell(self, cell: types.CellType) -> types.CellType | None:
+        """For a callback, the cell that this one of a copy stands for. None if the traced code made it."""
+        real, place = self._real_cells.get(id(cell), (None, None))
+        if real is not None:
+            self._outside.unread.share_cell(real)
+        if place is not None:
+            self._outside.guards.expect_is(place, real)
+        return real
+
+    def _defaults(self, source: Source, name: str, fresh: bool) -> Any:
+        defaults = getattr(source.value, name)
+        values = defaults.values() if isinstance(defaults, dict) else defaults
+        if not defaults or (not fresh and all(type(value) in _PLAIN for value in values)):
+            return defaults
+        return self._outside.stand_in(self._outside.attribute_source(source, name)._replace(in_object=False))
+
+    def refuse_changes(self) -> None:
+        """No stand-in can stop an assignment to a variable, so they are looked for afterwards."""
+        for namespace in self._globals.values():
+            for name in namespace.keys() - _MODULE_NAMES:
+                refuse_write(name, "a global", line_storing(self.codes, "STORE_GLOBAL", name))
+        for cell, stand_in, name in self._cells:
+            if contents_of(cell) is not stand_in:
+                codes = [code for code in self.codes if name in code.co_freevars]
+                refuse_write(name, "a closure variable", line_storing(codes, "STORE_DEREF", name))
+        for copy, attributes in self._attributes:
+            for name, value in vars(copy).items():
+                if attributes.get(name, MISSING) is not value:
+                    line = line_storing(self.codes, "STORE_ATTR", name)
+                    refuse_write(f"{copy.__name__}.{name}", "an attribute of a function", line)
+
+
+# The builtins that would otherwise see through a stand-in, or go round one.
+
+
+class _TypeStandIn(type):
+    def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+        if len(args) != 1:
+            return type(*args, **kwargs)
+        value, recorder = real_of(args[0]), active_recorder()
+        kind = value.__class__ if type(value) in (Traced, *FROZEN_TYPES) else type(value)
+        if recorder is not None and recorder.outside.is_users(kind):
+            return recorder.outside.adopt(kind)
+        return cls if kind is type else kind
+
+    def __instancecheck__(cls, instance: Any) -> bool:
+        return isinstance(instance, type)
+
+
+class _Super:
+    """The real `super` would run the base class's method uncopied, with its real globals."""
+
+    def __init__(self, *args: Any) -> None:
+        if not args:
+            frame = sys._getframe(1)
+            args = frame.f_locals["__class__"], frame.f_locals[frame.f_code.co_varnames[0]]
+        object.__setattr__(self, "args", args)
+
+    def __getattribute__(self, name: str) -> Any:
+        start, instance = object.__getattribute__(self, "args")
+        if not is_proxy(instance):
+            return getattr(super(real_of(start), instance), name)
+        return handler_of(instance).inherited(real_of(start), name)
+
+
+def _import(*args: Any, **kwargs: Any) -> Any:
+    module, recorder = builtins.__import__(*args, **kwargs), active_recorder()
+    return module if recorder is None else recorder.outside.adopt(module)
+
+
+def _build_class(body: Any, name: str, /, *bases: Any, **kwargs: Any) -> Any:
+    if any(map(is_proxy, bases)):
+        raise refusal(f"{name} inherits from a class outside the static function; define it outside too")
+    # A class body looks in the dict of globals itself, past `__missing__`.
+    namespace = body.__globals__
+    names = set(body.__code__.co_names) - namespace.keys()
+    lent = {key: namespace[key] for key in names if key in namespace}
+    namespace.update(lent)
+    try:
+        return builtins.__build_class__(body, name, *bases, **kwargs)
+    finally:
+        for key in lent:
+            del namespace[key]
+
+
+_BUILTINS = {
+    **vars(builtins),
+    "__build_class__": _build_class,
+    "__import__": _import,
+    "issubclass": lambda subclass, kinds: issubclass(real_of(subclass), kinds),
+    "len": traced_len,
+    "super": _Super,
+    "type": _TypeStandIn("type", (type,), {}),
+}

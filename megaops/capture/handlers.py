@@ -1,0 +1,257 @@
+"""How a proxy reads and writes the attributes of an object, a class or a module.
+
+Whatever of the user's code an access would run (a method, a property, `__getattr__`, `__setattr__`)
+is run as a copy, on the proxy.
+"""
+
+from __future__ import annotations
+
+import collections
+import functools
+import types
+from typing import Any
+
+import numpy as np
+
+from megaops._native import MISSING, Dispatcher
+from megaops._opdef import PyOpBase
+from megaops.capture.proxies import make_proxy, refuse_write
+from megaops.trace.array import Traced
+from megaops.trace.guards import Source
+from megaops.trace.recorder import active_recorder, escaped, refusal
+from megaops.trace.trees import is_made_of_attributes, slots_of, with_attributes
+
+CONTAINERS = (list, tuple, dict, set, frozenset, collections.deque)
+_PLAIN_SETTERS = (object.__setattr__, types.SimpleNamespace.__setattr__)
+
+
+def _class_attribute(classes: tuple[type, ...], name: str) -> tuple[type, Any]:
+    return next(((kind, vars(kind)[name]) for kind in classes if name in vars(kind)), (object, MISSING))
+
+
+def _has_own(name: str, value: Any) -> bool:
+    return name in getattr(value, "__dict__", ())
+
+
+class Handler:
+    """For an object that the traced function made. What it holds is the trace's own; its class is not."""
+
+    def __init__(self, outside: Any, value: Any) -> None:
+        self.outside, self.value = outside, value
+        self.proxy = make_proxy(self)
+        self._stored_on_proxy = object.__getattribute__(self.proxy, "__dict__")
+
+    def _find(self, name: str) -> tuple[type, Any]:
+        return _class_attribute(type(self.value).__mro__, name)
+
+    def _users_method(self, name: str) -> Any:
+        owner, found = self._find(name)
+        return self._bind(owner, name, found) if self.outside.is_users(found) else None
+
+    def _bind(self, owner: type, name: str, found: Any) -> Any:
+        """What an attribute of a class is for this instance. MISSING if Python can be left to say."""
+        adopt = self.outside.adopt
+        if isinstance(found, property):
+            return adopt(found.fget)(self.proxy)
+        if isinstance(found, classmethod):
+            kind = self.value if isinstance(self.value, type) else type(self.value)
+            return types.MethodType(adopt(found.__func__), adopt(kind))
+        if isinstance(found, (types.FunctionType, Dispatcher)):
+            function = getattr(adopt(owner), name)
+            return function if isinstance(self.value, type) else types.MethodType(function, self.proxy)
+        if isinstance(found, staticmethod) or not (found is MISSING or hasattr(found, "__get__")):
+            return getattr(adopt(owner), name)
+        return MISSING
+
+    def _reduce(self, protocol: int) -> Any:
+        """For the copy module, which would otherwise copy the real object."""
+        kind = type(self.value)
+        if not is_made_of_attributes(kind):
+            raise refusal(
+                f"a {kind.__name__} cannot be copied while tracing; copy it outside the static function"
+            )
+        names = [*slots_of(kind), *(self.get("__dict__") if hasattr(self.value, "__dict__") else ())]
+        names = [name for name in names if hasattr(self.proxy, name)]
+
+        def rebuild(*values: Any) -> Any:
+            return Handler(self.outside, with_attributes(kind, names, values)).proxy
+
+        return rebuild, tuple(map(self.get, names))
+
+    def collect(self) -> None:
+        """Takes over what `object.__setattr__` has put on the proxy."""
+        for name in list(self._stored_on_proxy):
+            self.store(name, self._stored_on_proxy.pop(name))
+
+    def get(self, name: str) -> Any:
+        self.collect()
+        if name == "__reduce_ex__":
+            return self._reduce
+        if not _has_own(name, self.value):
+            owner, found = self._find(name)
+            if isinstance(found, functools.cached_property):
+                self.store(name, self.outside.adopt(found.func)(self.proxy))
+            elif found is MISSING and (fallback := self._users_method("__getattr__")):
+                return fallback(name)
+            elif (bound := self._bind(owner, name, found)) is not MISSING:
+                return bound
+        return getattr(self.value, name)
+
+    def inherited(self, start: type, name: str) -> Any:
+        """As `super(start, proxy).name`."""
+        classes = (self.value if isinstance(self.value, type) else type(self.value)).__mro__
+        owner, found = _class_attribute(classes[classes.index(start) + 1 :], name)
+        if name == "__setattr__" and found in _PLAIN_SETTERS:
+            return self._set_plainly
+        bound = self._bind(owner, name, found)
+        return self._built_in(start, owner, name) if bound is MISSING else bound
+
+    def _built_in(self, start: type, owner: type, name: str) -> Any:
+        return getattr(super(start, self.value), name)
+
+    def set(self, name: str, value: Any) -> None:
+        """A `value` of MISSING deletes."""
+        if self.outside.recorder is not active_recorder():
+            raise escaped()
+        self.collect()
+        if value is not MISSING and (setter := self._users_method("__setattr__")):
+            setter(name, value)
+        # From Python 3.13, a module has object's own __setattr__.
+        elif type(self.value).__setattr__ in _PLAIN_SETTERS and not isinstance(self.value, types.ModuleType):
+            self._set_plainly(name, value)
+        else:
+            self._set_by_library(name, value)
+
+    def _set_plainly(self, name: str, value: Any) -> None:
+        _, found = self._find(name)
+        if not isinstance(found, property) or value is MISSING:
+            self.store(name, value)
+        elif found.fset is None:
+            raise AttributeError(f"property {name!r} of {type(self.value).__name__!r} object has no setter")
+        else:
+            self.outside.adopt(found.fset)(self.proxy, value)
+
+    def _set_by_library(self, name: str, value: Any) -> None:
+        delattr(self.value, name) if value is MISSING else setattr(self.value, name, value)
+
+    def store(self, name: str, value: Any) -> None:
+        object.__delattr__(self.value, name) if value is MISSING else object.__setattr__(
+            self.value, name, value
+        )
+
+
+class OutsideHandler(Handler):
+    """For an object that was there before the call. Reads are guarded, and assignments are put off."""
+
+    def __init__(self, outside: Any, source: Source) -> None:
+        super().__init__(outside, source.value)
+        self.source = source
+        self.read: dict[str, Any] = {}
+        self.assigned: dict[str, Any] = {}
+
+    def get(self, name: str) -> Any:
+        self.collect()
+        if name == "__reduce_ex__":
+            return self._reduce
+        if name in self.assigned:
+            return self.assigned[name]
+        if name not in self.read:
+            owner, found = self._find(name)
+            if isinstance(found, property) and self.outside.is_users(found.fget):
+                return self._bind(owner, name, found)
+            if self._is_containers(owner) and callable(found):
+                return getattr(self.outside.contents(self.source), name)
+            if found is MISSING and (fallback := self._fallback_for(name)):
+                return fallback(name)
+            self.read[name] = self.outside.attribute(self.source, name)
+        if name == "__dict__" and self.assigned:
+            return types.MappingProxyType({**self.read[name], **self.assigned})
+        if self.read[name] is MISSING:
+            raise AttributeError(f"{type(self.value).__name__!r} object has no attribute {name!r}")
+        return self.read[name]
+
+    def _is_containers(self, owner: type) -> bool:
+        return owner in CONTAINERS or (issubclass(owner, dict) and owner.__module__ == "collections")
+
+    def _fallback_for(self, name: str) -> Any:
+        if _has_own(name, self.value) or (fallback := self._users_method("__getattr__")) is None:
+            return None
+        guards = self.outside.guards
+        guards.expect_is(guards.call(functools.partial(_has_own, name), self.source.register), False)
+        return fallback
+
+    def _built_in(self, start: type, owner: type, name: str) -> Any:
+        if self._is_containers(owner):
+            return getattr(self.outside.contents(self.source), name)
+        if name in ("__getattribute__", "__delattr__"):
+            raise refusal(f"super().{name} cannot be traced on `{self.source.name}`; use plain attributes")
+        return super()._built_in(start, owner, name)
+
+    def _set_by_library(self, name: str, value: Any) -> None:
+        if self.read.get(name, MISSING) is value is not MISSING:
+            return  # the end of `helpers.table += 1`, which the array itself has ruled on
+        is_global = isinstance(self.value, (type, types.ModuleType))
+        refuse_write(
+            f"{self.source.name}.{name}", "a global" if is_global else "set by code that is not traced"
+        )
+
+    def store(self, name: str, value: Any) -> None:
+        if self.read.get(name, MISSING) is value is not MISSING:
+            self.assigned.pop(name, None)
+        elif (
+            hasattr(found := self._find(name)[1], "__set__") and type(found) is not types.MemberDescriptorType
+        ):
+            self._set_by_library(name, value)
+        elif type(value) is Traced or isinstance(value, (np.ndarray, np.generic, int, float, complex)):
+            self.assigned[name] = value
+        else:
+            raise refusal(
+                f"`{self.source.name}.{name}` can only be given an array or a number, as other changes would "
+                "happen only while tracing; return the value instead"
+            )
+
+    def construct(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Calls the class that this stands for."""
+        kind = self.value
+        if self.outside.is_plain_record(kind):
+            return kind(*args, **kwargs)
+        makes_its_own = self.outside.is_users(kind.__new__) and not issubclass(kind, tuple)
+        if makes_its_own or type(kind).__call__ is not type.__call__:
+            raise refusal(
+                f"{kind.__name__} has a __new__ or a metaclass of its own, which cannot be traced; "
+                "make the object outside the static function"
+            )
+        value = (
+            object.__new__(kind) if kind.__new__ is object.__new__ else kind.__new__(kind, *args, **kwargs)
+        )
+        if isinstance(value, PyOpBase):
+            self.outside.real_values.made[id(value)] = value
+        handler = Handler(self.outside, value)
+        handler.get("__init__")(*args, **kwargs)
+        return handler.proxy
+
+    def release(self) -> None:
+        vars(self).update(source=None, value=MISSING, read={}, assigned={})
+
+
+class LibraryHandler(OutsideHandler):
+    """For a library's object. The attributes that the user reads are guarded, but its methods run unseen."""
+
+    def get(self, name: str) -> Any:
+        owner, found = self._find(name)
+        if callable(found) and not self._is_containers(owner) and not _has_own(name, self.value):
+            return getattr(self.value, name)
+        return super().get(name)
+
+    def store(self, name: str, value: Any) -> None:
+        self._set_by_library(name, value)
+
+
+class PythonOpHandler(OutsideHandler):
+    """For an op written in Python. An assignment cannot be put off, as its callback would miss it."""
+
+    def store(self, name: str, value: Any) -> None:
+        raise refusal(
+            f"`{self.source.name}.{name}` belongs to an op, which cannot be changed while tracing; set it "
+            "outside the static function, or pass the value as an input"
+        )

@@ -1,0 +1,1 @@
+"""From fused loops to a Program for this processor."""

@@ -1,0 +1,147 @@
+"""Describes planned kernels to the executor, which checks them once and then trusts them."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from megaops import _native, locks
+from megaops.compiler.cpu.inner_loops import borrow
+from megaops.compiler.cpu.instructions import SweepWriter
+from megaops.compiler.cpu.memory_plan import aligned, plan_arena, plan_scratch
+from megaops.compiler.cpu.pairs import PairingWriter
+from megaops.compiler.cpu.prefetch import streams_ahead
+from megaops.compiler.cpu.tasks import Kernel, Task
+from megaops.compiler.cpu.tilings import PARALLEL_WORK
+from megaops.compiler.lower import Signature
+from megaops.core import Node, size_of
+from megaops.core.node import Fault
+
+# With less work than this, letting go of the GIL would cost a good part of the call.
+_BRIEF_WORK = 100_000
+_TASK_WORK = 500
+
+
+class Summary(NamedTuple):
+    kernel_count: int
+    task_count: int
+    arena_bytes: int
+    scratch_bytes: int
+
+
+class _Emitter:
+    def __init__(self, level: int) -> None:
+        self.writer: Callable[..., SweepWriter] = PairingWriter if level >= 2 else SweepWriter
+        self.batch = None
+        if level == 3:
+            with locks.loading:
+                from megaops.compiler.cpu.llvm.jit import Batch
+                from megaops.compiler.cpu.llvm.writer import CompilingWriter
+
+            self.batch = Batch(_native.get_isa())
+            self.writer = functools.partial(CompilingWriter, batch=self.batch)
+        self.faults: list[tuple[Any, Fault]] = []
+        self.scratch_bytes = 0
+        # These two are of the kernel in hand.
+        self.may_raise, self.loop_calls = False, 1
+        # What owns the loops that the program holds.
+        self.keep: set[Any] = set()
+
+    def routine(self, task: Task) -> tuple[Any, ...]:
+        routine, rank = task.routine, task.batch_rank
+        assert routine is not None
+        dtypes = tuple(access.buffer.dtype for access in task.accesses)
+        steps = []
+        for access, axes, dtype in zip(task.accesses, routine.axes, dtypes, strict=True):
+            strides = [access.strides[rank + axis] for axis in axes]
+            # BLAS looks at the strides of axes of length 1 too, so those get C order's.
+            for i in reversed(range(len(axes))):
+                if routine.lengths[axes[i]] == 1:
+                    strides[i] = (
+                        abs(strides[i + 1]) * routine.lengths[axes[i + 1]] if i + 1 < len(axes) else 1
+                    )
+            steps += [stride * dtype.itemsize for stride in strides]
+        fault, parameters = -1, routine.parameters
+        if routine.fault:
+            fault = len(self.faults)
+            self.faults.append((task.origin, routine.fault))
+        if not isinstance(routine.function, str):
+            self.keep.add(routine.function)
+            loop = borrow(routine.function, dtypes)
+            # LAPACK's loops set MemoryError if they get no workspace.
+            self.may_raise |= loop.may_raise
+            return *loop[:2], True, rank, fault, steps, ()
+        if routine.combine:
+            loop = borrow(routine.combine, routine.dtypes * 3)
+            self.may_raise |= loop.may_raise
+            self.keep.add(routine.combine)
+            parameters += loop[:2]
+        return _native.find_routine(routine.function), 0, False, rank, fault, steps, (*parameters, 0, 0)
+
+    def task(self, task: Task, scratch_start: int) -> tuple[Any, ...]:
+        operands = []
+        for access in task.accesses:
+            buffer = access.buffer
+            itemsize = buffer.dtype.itemsize
+            strides = [stride * itemsize for stride in access.strides]
+            offset = buffer.start + access.offset * itemsize
+            operands.append(
+                (buffer.place, offset, access.tile_step * itemsize, strides, itemsize if buffer.size else 0)
+            )
+        sweep = routine = None
+        if task.routine is None:
+            writer = self.writer(task, scratch_start, self.faults)
+            sweep, scratch_end, may_raise = writer.write()
+            self.may_raise |= may_raise
+            self.loop_calls += writer.calls_per_tile()
+            if may_raise:
+                self.keep.update(line.function.ufunc for line in task.operations)
+        else:
+            routine, scratch_end = self.routine(task), scratch_start
+        self.scratch_bytes = max(self.scratch_bytes, scratch_end)
+        return task.dims, task.tiled_dim, task.tile_length, operands, sweep, routine
+
+    def kernel(self, kernel: Kernel) -> tuple[Any, ...]:
+        self.may_raise = False
+        # A routine's own scratch memory comes first, where it will look for it.
+        reserved = max(aligned(task.routine.scratch_bytes) if task.routine else 0 for task in kernel.tasks)
+        scratch_start = plan_scratch(kernel, reserved)
+        self.loop_calls = 1
+        tasks = [self.task(task, scratch_start) for task in kernel.tasks]
+        # Compiled loops read their operands side by side, which the processor follows by itself.
+        streams = (
+            streams_ahead(kernel, self.loop_calls) if kernel.tile_count > 1 and self.batch is None else []
+        )
+        parallel = kernel.tile_count > 1 and sum(task.work for task in kernel.tasks) >= PARALLEL_WORK
+        return kernel.tile_count, parallel, self.may_raise, tasks, streams
+
+
+def _extent(shape: Sequence[int], strides: Sequence[int], itemsize: int) -> tuple[int, int]:
+    reaches = [(n - 1) * stride * itemsize for n, stride in zip(shape, strides, strict=True)]
+    return sum(reach for reach in reaches if reach < 0), sum(
+        reach for reach in reaches if reach > 0
+    ) + itemsize
+
+
+def emit(kernels: list[Kernel], signature: Signature, outputs: Sequence[Node], level: int) -> _native.Program:
+    arena_bytes = plan_arena(kernels, reuse=level >= 1)
+    if arena_bytes >= 1 << 62:
+        raise MemoryError(f"cannot allocate {arena_bytes} bytes for temporaries")
+    emitter = _Emitter(level)
+    described = [emitter.kernel(kernel) for kernel in kernels]
+    if emitter.batch is not None:
+        emitter.batch.finish()
+        emitter.keep.add(emitter.batch)
+    tasks = [task for kernel in kernels for task in kernel.tasks]
+    return _native.Program(
+        described,
+        [_extent(shape, strides, dtype.itemsize) for dtype, _, shape, strides in signature],
+        [(node.shape, node.dtype, size_of(node.shape) * node.dtype.itemsize) for node in outputs],
+        arena_bytes,
+        emitter.scratch_bytes,
+        tuple(emitter.faults),
+        sum(task.work + _TASK_WORK for task in tasks) < _BRIEF_WORK,
+        emitter.keep,
+        Summary(len(kernels), len(tasks), arena_bytes, emitter.scratch_bytes),
+    )

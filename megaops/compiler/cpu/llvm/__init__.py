@@ -1,0 +1,1 @@
+"""Loop bodies as machine code. Nothing imports this until a program needs it."""

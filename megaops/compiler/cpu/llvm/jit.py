@@ -1,0 +1,124 @@
+"""Level 3's machine code, through llvmlite. It is cached in memory by the structure of each run."""
+
+from __future__ import annotations
+
+import collections
+import functools
+import weakref
+from typing import Any, NamedTuple
+
+from megaops import locks
+from megaops.compiler.cpu.llvm.ir import Run, write_module
+from megaops.compiler.cpu.llvm.maths import FUNCTIONS
+
+_MAX_CACHED_RUNS = 2048
+# Code generation takes about 0.2 ms a line. Past this many new ones, a program uses the interpreter's loops.
+_MAX_NEW_LINES = 3000
+_MATHS_LINES = 30
+
+
+# Engines whose code is no longer in use. The next compilation frees them.
+_retired: list[Any] = []
+
+
+class _Memory:
+    """Keeps machine code alive. Freeing an engine takes llvmlite's lock, which a fork must not find held."""
+
+    def __init__(self, engine: Any) -> None:
+        weakref.finalize(self, _retired.append, engine).atexit = False
+
+
+class _Code(NamedTuple):
+    address: int
+    memory: _Memory
+
+
+_cache: collections.OrderedDict[tuple[Run, str], _Code] = collections.OrderedDict()
+
+
+@functools.cache
+def _processor(isa: str) -> tuple[Any, str, str]:
+    from llvmlite import binding
+
+    binding.initialize_native_target()
+    binding.initialize_native_asmprinter()
+    target = binding.Target.from_triple(binding.get_process_triple())
+    if isa == "baseline":
+        return target, "", ""
+    features = binding.get_host_cpu_features()
+    if isa != "avx512":
+        features.update(
+            (name, False) for name in features if name.startswith(("avx512", "avx10", "evex", "amx"))
+        )
+    return target, binding.get_host_cpu_name(), features.flatten()
+
+
+def _new_machine(isa: str) -> Any:
+    target, name, features = _processor(isa)
+    return target.create_target_machine(name, features, opt=1, jit=True)
+
+
+# A machine that has generated code holds most of a megabyte, so this one does it for all the engines.
+_generator = functools.cache(_new_machine)
+
+
+def _compile(runs: list[Run], isa: str) -> list[_Code]:
+    from llvmlite import binding
+
+    while _retired:
+        _retired.pop().close()
+    machine = _new_machine(isa)
+    with binding.create_context() as context:
+        with binding.parse_assembly(write_module(runs), context) as module:
+            module.triple, module.data_layout = machine.triple, str(machine.target_data)
+            module.verify()
+            object_code = _generator(isa).emit_object(module)
+        # An engine must start from a module, which has to go before its context does.
+        with binding.parse_assembly("", context) as empty:
+            engine = binding.create_mcjit_compiler(empty, machine)
+            engine.remove_module(empty)
+    memory = _Memory(engine)
+    engine.add_object_file(binding.ObjectFileRef.from_data(object_code))
+    engine.finalize_object()
+    return [_Code(engine.get_function_address(f"run{number}"), memory) for number in range(len(runs))]
+
+
+class Address:
+    """That of a run's code, once `Batch.finish` has compiled it."""
+
+    def __init__(self, code: _Code | None) -> None:
+        self.code = code
+
+    def __index__(self) -> int:
+        assert self.code is not None
+        return self.code.address
+
+
+class Batch:
+    """The runs of one program, which are compiled together since each module has a fixed cost."""
+
+    def __init__(self, isa: str) -> None:
+        self.isa = isa
+        self.addresses: dict[Run, Address] = {}
+        self.new_lines = 0
+
+    @property
+    def has_room(self) -> bool:
+        return self.new_lines < _MAX_NEW_LINES
+
+    def address_of(self, run: Run) -> Address:
+        if run not in self.addresses:
+            self.addresses[run] = Address(_cache.get((run, self.isa)))
+            # Counted even if cached, so that what is compiled never depends on what ran before.
+            self.new_lines += sum(_MATHS_LINES if line[:2] in FUNCTIONS else 1 for line in run.lines)
+        return self.addresses[run]
+
+    def finish(self) -> None:
+        missing = [run for run, address in self.addresses.items() if address.code is None]
+        if not missing:
+            return
+        with locks.loading:
+            for run, code in zip(missing, _compile(missing, self.isa), strict=True):
+                _cache[run, self.isa] = self.addresses[run].code = code
+            while len(_cache) > _MAX_CACHED_RUNS:
+                _cache.popitem(last=False)

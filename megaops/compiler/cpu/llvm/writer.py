@@ -1,0 +1,187 @@
+"""Level 3's way to write a sweep: runs of arithmetic become one compiled loop each.
+
+A run takes in our own maths functions, and the sums along rows of its values. Others stay calls, so
+`a * sin(b * x + c) + d` is a run, a call and a run. Rows that are apart or repeated are read where they lie.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from megaops.compiler.cpu.inner_loops import LOOP, has_fma, is_numpys
+from megaops.compiler.cpu.instructions import SweepWriter, is_flat
+from megaops.compiler.cpu.llvm import maths
+from megaops.compiler.cpu.llvm.ir import OPERAND, REGISTER, SCALAR, Line, Run, can_compile
+from megaops.compiler.cpu.llvm.jit import Batch
+from megaops.compiler.cpu.tasks import Store, Task
+from megaops.core.node import Fault
+
+_VECTOR_BYTES = {"baseline": 16, "avx2": 32, "avx512": 64}
+# Each line brings at most three inputs and an output, and a loop has at most 72 arguments.
+_MAX_LINES, _MAX_ARGUMENTS = 96, 64
+# In a small sweep, a run must save this many loop calls to be worth compiling.
+_SMALL_WORK, _LINES_IF_SMALL = 20_000, 4
+# Shorter rows are copied together, as too much of each would be left for the scalar loop.
+_MIN_ROW_VECTORS = 2
+
+
+class CompilingWriter(SweepWriter):
+    def __init__(self, task: Task, scratch_start: int, faults: list[tuple[Any, Fault]], batch: Batch) -> None:
+        self.batch, self.is_small = batch, task.work < _SMALL_WORK
+        super().__init__(task, scratch_start, faults)
+
+    def code(self, number: int) -> str:
+        return self.dtypes[number].str[1:]
+
+    def is_maths(self, number: int) -> bool:
+        return (self.line(number).function.name, self.code(number)) in maths.FUNCTIONS
+
+    def compiles(self, number: int) -> bool:
+        function, args, _ = self.line(number)
+        if function.ufunc is not None and not is_numpys(function.ufunc):
+            return False
+        if self.is_maths(number):
+            return not self.is_small
+        return can_compile(function.name, [*map(self.code, args)], self.code(number))
+
+    def takes_strides(self) -> bool:
+        numbers = range(len(self.task.accesses), len(self.dtypes))
+        return self.batch.has_room and not self.is_small and all(map(self.compiles, numbers))
+
+    def schedule(self) -> list[list[int]]:
+        """Arithmetic has even phases and calls odd ones. Each line goes as late as it can, which keeps it
+        beside its uses, and so out of memory.
+        """
+        numbers = range(len(self.task.accesses), len(self.dtypes))
+        if not self.batch.has_room:
+            return super().schedule()
+        parity = {number: int(not self.compiles(number)) for number in numbers}
+        phases: dict[int, int] = {}
+        for number in numbers:
+            earliest = max([phases.get(arg, 0) for arg in self.line(number).args])
+            phases[number] = earliest + (earliest + parity[number]) % 2
+        latest: dict[int, int] = {}
+        for number in reversed(numbers):
+            if not parity[number] and number in latest:
+                phases[number] = latest[number] - latest[number] % 2
+            for arg in self.line(number).args:
+                latest[arg] = min(latest.get(arg, phases[number]), phases[number])
+        units: list[list[int]] = []
+        touched: set[int] = set()
+        for number in sorted(numbers, key=phases.__getitem__):
+            last = (
+                units[-1] if units and not parity[number] and phases[units[-1][0]] == phases[number] else None
+            )
+            if (
+                last is None
+                or len(last) == _MAX_LINES
+                or self.argument_count(last, touched) + 5 > _MAX_ARGUMENTS
+            ):
+                units.append(last := [])
+                touched = set()
+            last.append(number)
+            touched.update(self.line(number).args)
+        least = _LINES_IF_SMALL if self.is_small else 1
+        return [
+            part
+            for unit in units
+            for part in ([unit] if len(unit) >= least else [[number] for number in unit])
+        ]
+
+    def argument_count(self, unit: list[int], touched: set[int]) -> int:
+        """At most: its inputs, and an output and a sum for each line."""
+        return (
+            len(touched.difference(unit))
+            + sum(self.uses[number] > 1 or number not in touched for number in unit) * 2
+        )
+
+    def row_step(self, number: int) -> int:
+        return self.task.accesses[number].strides[-2] * self.dtypes[number].itemsize
+
+    def needs_rows(self, number: int) -> bool:
+        """Whether it is an operand that only a loop over rows could use where it lies."""
+        if number >= len(self.task.accesses) or self.task.dims[-2] == 1:
+            return False
+        access = self.task.accesses[number]
+        return access.strides[-1] in (0, 1) and not (
+            is_flat(access, self.cols) and self.direct_step(number) is not None
+        )
+
+    def folded_dims(self, store: Store) -> int:
+        return sum(
+            1 << dim for dim, stride in enumerate(self.task.accesses[store.access].strides) if not stride
+        )
+
+    def row_sums(self, stores: list[Store], may_walk_rows: bool) -> list[Store]:
+        sums = [
+            store
+            for store in stores
+            if store.fold is np.add
+            and self.code(store.value) in ("f4", "f8")
+            and not self.task.accesses[store.access].strides[-1]
+            and (may_walk_rows or self.block_rows == 1 or not self.row_step(store.access))
+        ]
+        return [store for store in sums if self.folded_dims(store) == self.folded_dims(sums[0])][:4]
+
+    def argument(self, place: tuple[int, int], by_rows: bool) -> tuple[int, int, int]:
+        """An operand or a register with its step along a row, as a run takes it: place, step and kind."""
+        number, step = place
+        if not by_rows:
+            return number, step, OPERAND if step else SCALAR
+        if number >= len(self.task.accesses):
+            return number, step, REGISTER
+        return number, self.row_step(number), OPERAND if step else SCALAR
+
+    def source(self, value: int, by_rows: bool) -> tuple[int, int]:
+        if by_rows and value not in self.places and self.needs_rows(value):
+            return value, self.task.accesses[value].strides[-1]
+        return self.fetch(value)
+
+    def target(self, number: int, stores: list[Store], by_rows: bool) -> tuple[int, int]:
+        for store in stores if by_rows and self.uses[number] == 1 else ():
+            if store.value == number and not store.fold and self.task.accesses[store.access].strides[-1] == 1:
+                return store.access, 1
+        return self.destination(number, stores)
+
+    def run(self, unit: list[int], stores: list[Store]) -> list[Store]:
+        if not self.compiles(unit[0]) or (not self.batch.has_room and len(unit) == 1):
+            return super().run(unit, stores)
+        lines = [self.line(number) for number in unit]
+        inputs = list(dict.fromkeys(arg for line in lines for arg in line.args if arg not in unit))
+        vectors = [v for v in inputs if v >= len(self.task.accesses) or self.task.accesses[v].strides[-1]]
+        lanes = _VECTOR_BYTES[self.isa] // max(4, *(self.dtypes[value].itemsize for value in vectors + unit))
+        may_walk_rows = self.block_cols >= _MIN_ROW_VECTORS * lanes
+        sums = self.row_sums(stores, may_walk_rows)
+        operands = [*inputs, *(store.access for store in stores if not store.fold or store in sums)]
+        by_rows = may_walk_rows and any(map(self.needs_rows, operands))
+        if len(unit) == 1 and (self.is_small or not (sums or (by_rows and self.block_rows > 1))):
+            return super().run(unit, stores)
+
+        sources = [self.argument(self.source(value, by_rows), by_rows) for value in inputs]
+        for value in (*(arg for line in lines for arg in line.args), *(store.value for store in sums)):
+            self.release(value)
+        outputs = [number for number in unit if self.uses[number]]
+        self.places.update([(number, self.target(number, stores, by_rows)) for number in outputs])
+        targets = [self.argument(self.places[number], by_rows) for number in outputs]
+        totals = [self.argument((store.access, 0), by_rows) for store in sums]
+        local = {value: position for position, value in enumerate([*inputs, *unit])}
+        run = Run(
+            tuple((self.code(value), kind) for value, (_, _, kind) in zip(inputs, sources, strict=True)),
+            tuple(
+                Line(line.function.name, self.code(number), tuple(local[arg] for arg in line.args))
+                for number, line in zip(unit, lines, strict=True)
+            ),
+            tuple((local[number], kind) for number, (_, _, kind) in zip(outputs, targets, strict=True)),
+            tuple((local[store.value], self.code(store.access)) for store in sums),
+            lanes,
+            # Several vectors a step hide the latency of a sum or a polynomial, and a short loop's overhead.
+            2 if any(map(self.is_maths, unit)) or sums or len(unit) <= 8 else 1,
+            by_rows,
+            has_fma(self.isa),
+        )
+        places, steps, _ = zip(*sources, *targets, *totals, strict=True)
+        folded = self.folded_dims(sums[0]) if sums else 0
+        self.instructions.append((LOOP, self.batch.address_of(run), folded, places, steps))
+        return [store for store in stores if store not in sums]

@@ -1,0 +1,128 @@
+"""Chooses how each matrix product runs.
+
+BLAS is as fast as can be on a large product, but it brings its own threads, so nothing can share a tile
+with it, and it packs constant weights again on every call. So most float products use our own routine,
+and one with a vector is just a sum of products, which fuses like any other. A convolution is a product
+too, and a constant filter is packed in the same way.
+"""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from megaops import _native, core
+from megaops.compiler.cpu.inner_loops import has_fma
+from megaops.core import Node, convolution
+from megaops.core.dims import contiguous_strides
+from megaops.core.evaluate import Array
+from megaops.core.index_map import apply_to_strides
+from megaops.core.node import CONST, FLOAT32, FLOAT64, ROUTINE, VIEW
+from megaops.core.routines import Division
+
+# From this many multiplications on, BLAS wins even without fusion.
+_BLAS_PRODUCT = 1 << 31
+_PANEL_BYTES = {"baseline": 32, "avx2": 64, "avx512": 128}
+# MO_PRODUCT_A_BYTES and MO_PRODUCT_B_BYTES of the runtime.
+_A_BYTES, _B_BYTES = 288 << 10, 144 << 10
+
+# By the id of a constant's array, for as long as that lives: every specialisation shares one packed copy.
+_packed: dict[int, dict[Any, Array]] = {}
+
+
+def _pack(matrices: Array, width: int) -> Array:
+    """For each matrix, panels of `width` columns, one after another, starting on a cache line.
+
+    The result is typed as a transpose, so that a column is `k` elements further on.
+    """
+    *stack, k, n = matrices.shape
+    panels, whole = -(-n // width), n // width
+    size = core.size_of(stack) * panels * k * width
+    memory = np.zeros(size + 64, matrices.dtype)
+    start = -memory.ctypes.data % 64 // matrices.itemsize
+    packed = memory[start : start + size].reshape(*stack, panels, k, width)
+    packed[..., :whole, :, :] = (
+        matrices[..., : whole * width].reshape(*stack, k, whole, width).swapaxes(-2, -3)
+    )
+    packed[..., whole:, :, : n - whole * width] = matrices[..., None, :, whole * width :]
+    return packed.reshape(*stack, panels * width, k)
+
+
+def _pack_filter(w: Array, width: int, by_tap: bool) -> Array:
+    groups, outputs, *terms = w.shape
+    in_order = w if by_tap else np.moveaxis(w, -1, 2)
+    return _pack(in_order.reshape(groups, outputs, -1).swapaxes(1, 2), width).reshape(groups, -1, *terms)
+
+
+def _packed_constant(b: Node, pack: Callable[..., Array], *how: Any) -> Node | None:
+    """`pack(b, *how)`, if `b` is a constant."""
+    base = b.args[0] if b.kind == VIEW else b
+    if base.kind != CONST or core.size_of(b.shape) > base.attr.size:
+        return None
+    array, key = base.attr, (b.attr if b.kind == VIEW else None, b.shape, how)
+    if id(array) not in _packed:
+        _packed[id(array)] = {}
+        weakref.finalize(array, _packed.pop, id(array), None).atexit = False
+    versions = _packed[id(array)]
+    if key not in versions:
+        seen = array
+        if b.kind == VIEW:
+            offset, strides = apply_to_strides(b.attr, contiguous_strides(base.shape), b.ndim)
+            byte_strides = [stride * array.itemsize for stride in strides]
+            seen = np.ndarray(
+                b.shape, array.dtype, np.ascontiguousarray(array), offset * array.itemsize, byte_strides
+            )
+        if len(versions) == 16:
+            versions.clear()
+        versions[key] = pack(seen, *how)
+    return core.const(versions[key])
+
+
+def _with_packed_filter(node: Node) -> Node | None:
+    (x, w, *positions), routine = node.args, node.attr
+    *dilations, by_tap, is_packed = routine.parameters
+    width = _PANEL_BYTES[_native.get_isa()] // node.dtype.itemsize
+    packed = None if is_packed else _packed_constant(w, _pack_filter, width, by_tap)
+    if packed is None:
+        return None
+    routine = routine._replace(
+        parameters=(*dilations, by_tap, 1), divisions=convolution.divisions(routine.lengths, by_tap, width)
+    )
+    return Node(ROUTINE, (x, packed, *positions), routine, node.shape, node.dtype)
+
+
+def choose_product(node: Node) -> Node | None:
+    """A better node for a convolution, or for a product that is left to BLAS, if there is one."""
+    if node.kind == ROUTINE and node.attr.function in ("convolution.f4", "convolution.f8"):
+        return _with_packed_filter(node)
+    if node.kind != ROUTINE or node.attr.function is not np.matmul or node.dtype not in (FLOAT32, FLOAT64):
+        return None
+    (a, b), (m, k, n), isa = node.args, node.attr.lengths, _native.get_isa()
+    width = _PANEL_BYTES[isa] // node.dtype.itemsize
+    if 0 in node.shape:
+        return None
+    packed = _packed_constant(b, _pack, width) if has_fma(isa) and b.ndim == 2 and 2 * n > width else None
+    if packed is None and 1 in (m, k, n):
+        terms = core.expand_dims(a, [a.ndim]) * core.expand_dims(b, [b.ndim - 2])
+        return core.reshape(core.reduce(np.add, terms, [terms.ndim - 2]), node.shape)
+    if not has_fma(isa) or (packed is None and m * k * n >= _BLAS_PRODUCT):
+        return None
+    # Each tile of rows packs all of B, and each tile of columns reads all of A.
+    divisions = [Division(0, least=48 if packed else min(max(m // 8, 96), 192))]
+    if n % width == 0 or packed is None:
+        divisions.append(Division(2, least=64 if m <= 256 else 256, granule=width if n % width == 0 else 1))
+    # Only what the product can touch, so that small ones keep their scratch memory on the stack.
+    scratch = _B_BYTES + _A_BYTES if n > 2 * width else min(k * 2 * _PANEL_BYTES[isa], _B_BYTES)
+    routine = node.attr._replace(
+        function=f"product.{node.dtype.str[1:]}",
+        axes=((0, 1), (2, 1) if packed else (1, 2), (0, 2)),
+        divisions=tuple(divisions),
+        parameters=(int(packed is not None),),
+        scratch_bytes=scratch,
+        cost=node.dtype.itemsize / 12 * (1 + 8 / m) * max(width / 2 / n, 1),
+        threaded=False,
+    )
+    return Node(ROUTINE, (a, packed or b), routine, node.shape, node.dtype)

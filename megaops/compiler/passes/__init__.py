@@ -1,0 +1,1 @@
+"""Passes on core nodes that know nothing of the machine."""

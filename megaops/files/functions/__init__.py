@@ -1,0 +1,1 @@
+"""Static functions in files: what a call checks, runs, writes and returns."""

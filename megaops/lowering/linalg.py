@@ -1,0 +1,98 @@
+"""Inverses, determinants and factorisations. Like NumPy, they work in double precision and round after."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from megaops import core
+from megaops._opdef import SVD, Cholesky, Cofactors, Determinant, Eigh, LogDeterminant, MatrixInverse, Solve
+from megaops.core import Dim, Node, lapack
+from megaops.core.node import FLOAT64, INT64
+from megaops.lowering.promotion import promote_to_float
+from megaops.lowering.registry import Context, rule
+
+# Up to this, a determinant and an inverse agree to ten digits even if they come from different factors.
+_WORST_CONDITION = 1e6
+
+
+def _in_double(function: Callable[..., Node | Sequence[Node]], *operands: Node) -> list[Node]:
+    dtype = promote_to_float(operands)
+    results = function(*(core.cast(x, np.promote_types(dtype, FLOAT64)) for x in operands))
+    return [
+        core.cast(y, dtype if y.dtype.kind == "c" else np.finfo(dtype).dtype)
+        for y in ([results] if isinstance(results, Node) else results)
+    ]
+
+
+@rule(MatrixInverse)
+def inverse(op: MatrixInverse, context: Context, x: Node) -> list[Node]:
+    return _in_double(lapack.inverse, x)
+
+
+@rule(Solve, inputs=2)
+def solve(op: Solve, context: Context, a: Node, b: Node) -> list[Node]:
+    return _in_double(lapack.solve, a, b)
+
+
+@rule(Cholesky)
+def cholesky(op: Cholesky, context: Context, x: Node) -> list[Node]:
+    return _in_double(lambda x: lapack.cholesky(x, op.upper), x)
+
+
+@rule(Determinant)
+def determinant(op: Determinant, context: Context, x: Node) -> list[Node]:
+    return _in_double(lapack.determinant, x)
+
+
+@rule(LogDeterminant, outputs=2)
+def log_determinant(op: LogDeterminant, context: Context, x: Node) -> list[Node]:
+    return _in_double(lapack.log_determinant, x)
+
+
+@rule(Eigh, outputs=lambda op, input_count: 2 if op.vectors else 1)
+def eigh(op: Eigh, context: Context, x: Node) -> list[Node]:
+    return _in_double(lambda x: lapack.eigh(x, op.upper, op.vectors), x)
+
+
+@rule(SVD, outputs=lambda op, input_count: 3 if op.compute_uv else 1)
+def svd(op: SVD, context: Context, x: Node) -> list[Node]:
+    return _in_double(lambda x: lapack.svd(x, op.compute_uv, op.full_matrices), x)
+
+
+def _per_matrix(numbers: Node) -> Node:
+    return core.reshape(numbers, (*numbers.shape, 1, 1))
+
+
+def _cofactors_by_svd(x: Node) -> Node:
+    """Those of a diagonal matrix are the products of its other entries, and they turn with the matrix."""
+    last, order = x.ndim - 1, x.shape[-1]
+    finite = core.reduce(np.logical_and, core.ufunc(np.isfinite, x), (last - 1, last))
+    u, s, vh = lapack.svd(core.where(finite, x, 0))
+    # Logarithms keep a product of the large values from overflowing before it meets the small ones.
+    logarithms = core.where(core.eye(order, order, bool), 0, core.ufunc(np.log, core.expand_dims(s, [last])))
+    others = core.ufunc(np.exp, core.reduce(np.add, logarithms, (last - 1,)))
+    sign = _per_matrix(lapack.log_determinant(core.matmul(u, vh))[0])
+    return core.where(finite, sign * core.matmul(u * others, vh), np.nan)
+
+
+def _cofactors(context: Context, x: Node) -> Node:
+    """det * inv.T, or where that cannot be trusted the SVD, which runs only if a matrix needs it."""
+    scale, last = _per_matrix(lapack.determinant(x)), x.ndim - 1
+    inverse = core.transpose(lapack.inverse(x, raises=False), [*range(last - 1), last, last - 1])
+    # How much rounding the elements can change the determinant, however rows and columns are scaled.
+    condition = core.reduce(np.add, core.ufunc(np.abs, x * inverse), (last - 1, last))
+    size = core.ufunc(np.abs, scale)
+    regular = (condition < _WORST_CONDITION) & (size >= np.finfo(FLOAT64).tiny) & (size < np.inf)
+    all_regular = core.reduce(np.logical_and, regular, range(x.ndim))
+    suffices = context.integer(core.cast(core.reshape(all_regular, ()), INT64))
+    if isinstance(suffices, Dim):
+        return core.placeholder(x.shape, x.dtype)
+    result = scale * inverse
+    return result if suffices else core.where(regular, result, _cofactors_by_svd(x))
+
+
+@rule(Cofactors)
+def cofactors(op: Cofactors, context: Context, x: Node) -> list[Node]:
+    return _in_double(lambda x: _cofactors(context, x), x)

@@ -1,0 +1,60 @@
+"""Ops that make positions or work by them: counting, finding, sliding windows and `ufunc.at`."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from megaops import core
+from megaops._opdef import Arange, Nonzero, UfuncAt, Windows
+from megaops.core import Dim, Node
+from megaops.core.node import BOOL, INT64
+from megaops.core.views import view
+from megaops.lowering.indexing import count_bounds, select, write
+from megaops.lowering.registry import Context, rule
+
+
+@rule(Arange)
+def arange(op: Arange, context: Context, stop: Node) -> Node:
+    length = context.integer(stop)
+    return core.arange(length if isinstance(length, Dim) else max(length, 0))
+
+
+def true_positions(context: Context, x: Node) -> Node:
+    """As `np.flatnonzero`. The program ends a stage to learn how many there are."""
+    mask = core.reshape(core.cast(x, BOOL), (core.size_of(x.shape),))
+    ones = core.cast(mask, INT64)
+    count = context.integer(core.reduce(np.add, ones, (0,)))
+    if isinstance(count, Dim):
+        return core.placeholder((count,), INT64)
+    # The k-th true element goes to slot k, and all the false ones to slot 0.
+    slots = core.scan(np.add, ones, 0) * ones
+    found = core.scatter(core.full((count + 1,), 0, INT64), [0], [slots], 0, core.arange(mask.shape[0]))
+    return core.index(found, [slice(1, None)])
+
+
+@rule(Nonzero)
+def nonzero(op: Nonzero, context: Context, x: Node) -> Node:
+    return true_positions(context, x)
+
+
+@rule(UfuncAt, inputs=lambda op: 2 + count_bounds(op))
+def ufunc_at(op: UfuncAt, context: Context, x: Node, value: Node, *bounds: Node) -> Node:
+    function, dtype = op.ufunc, x.dtype
+    if (function.nin, function.nout) != (2, 1) or function.resolve_dtypes((dtype, dtype, None)) != (
+        dtype,
+    ) * 3:
+        raise TypeError(f"{function.__name__} must take two values of {dtype} and give one")
+    return write(x, select(op, context, x, bounds), value, function)
+
+
+@rule(Windows)
+def windows(op: Windows, context: Context, x: Node) -> Node:
+    axis = core.normalize_axis(op.axis, x.ndim)
+    count = x.shape[axis] - op.length + 1
+    if not isinstance(count, Dim) and count < 1:
+        raise ValueError(f"a window of {op.length} does not fit in axis {axis} of shape {x.shape}")
+    shape = (*x.shape[:axis], count, *x.shape[axis + 1 :], op.length)
+    if 0 in shape:
+        return core.full(shape, 0, x.dtype)
+    movers = [(i, x.ndim) if i == axis else (i,) for i in range(x.ndim)]
+    return view(x, shape, tuple((0, tuple((i, 1) for i in axes if shape[i] != 1)) for axes in movers))

@@ -1,0 +1,29 @@
+"""Ops written in Python. The tracer has a way of its own to record them, so these serve compiling alone."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from megaops._opdef import PyOpBase
+from megaops.core import Node
+from megaops.lowering.registry import Context, rule
+from megaops.python_ops.base import Layer
+from megaops.python_ops.declaration import Declaration, Invocation, operand_of
+
+
+def _output_count(op: PyOpBase, input_count: int) -> int | None:
+    return input_count if isinstance(op, Layer) and op._passes_through else None
+
+
+@rule(PyOpBase, inputs=(0, None), outputs=_output_count, effects=True)
+def python_op(op: PyOpBase, context: Context, *inputs: Node) -> Sequence[Node]:
+    if isinstance(op, Layer) and op._passes_through:
+        return inputs
+    declaration = Declaration(op, [operand_of(x, context.known(x)) for x in inputs])
+    results = declaration.placeholders()
+    if len(results) != context.output_count:
+        raise ValueError(
+            f"infer gives {len(results)} outputs, but the step has {context.output_count}; "
+            "SubgraphBuilder.apply takes their number as nr_outputs"
+        )
+    return context.call_python(Invocation(declaration, len(results)).function(), inputs, results)

@@ -1,0 +1,386 @@
+"""Reading and writing `x[key]`.
+
+A key is first parsed into one entry for each axis. Slices, integers and None make a `_Region`, which is a
+view. Index arrays gather and scatter, and a mask stands for the index arrays of its true elements.
+"""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from megaops._opdef import (
+    AddAxis,
+    IndexingMultiAxisVec,
+    IndexingSetMultiAxisVec,
+    Nonzero,
+    OpDef,
+    RemoveAxis,
+    SetSubtensor,
+    Subtensor,
+    UfuncAt,
+    Where,
+)
+from megaops.core import unify
+from megaops.numpy_api.dispatch import UFUNC_METHODS, made_real, run_now, traced_in
+from megaops.trace.array import (
+    ANY_ORDER,
+    CONTIGUOUS,
+    IN_C_ORDER,
+    Memory,
+    Traced,
+    View,
+    apply,
+    as_length,
+    assign,
+    cast,
+    holds_traced,
+    is_python_number,
+    known_array,
+    layout_like,
+    lengths_of,
+    lift,
+    note_write,
+    reshaped,
+    variable_of,
+    view_of,
+    wrap,
+)
+from megaops.trace.recorder import Variable, current_recorder, refusal
+
+Items = tuple[tuple[int, bool, bool, bool, bool], ...]
+
+_WHOLE = slice(None)
+_BAD_INDEX = "an index must be an integer, a slice, `...`, None, or an integer or boolean array, not {}"
+# Their result in a narrow integer dtype is the same whether the operands or the result are narrowed.
+_MODULAR = (np.add, np.subtract, np.multiply, np.bitwise_and, np.bitwise_or, np.bitwise_xor)
+
+
+def _bound(value: Any) -> int | Variable | None:
+    if value is None or type(value) is int:
+        return value
+    if type(value) is Traced and not is_python_number(value) and known_array(value) is None:
+        if value.dtype.kind not in "iu" or lengths_of(value):
+            raise TypeError(f"a slice's bounds must be integers or None, not {value!r}")
+        return variable_of(value)
+    length = as_length(value)
+    return variable_of(length) if type(length) is Traced else length
+
+
+def _entry(item: Any) -> Any:
+    """None, Ellipsis, a slice, an int, the Variable of an integer scalar, or a traced array."""
+    kind = type(item)
+    if kind is int or item is None or item is Ellipsis:
+        return item
+    if kind is slice:
+        return slice(_bound(item.start), _bound(item.stop), _bound(item.step))
+    if kind is Traced:
+        if item._kind is not np.ndarray and item.dtype.kind in "iu":
+            return variable_of(item)
+    elif not holds_traced(item):
+        if not isinstance(item, (bool, np.bool_, np.ndarray)) and hasattr(kind, "__index__"):
+            return operator.index(item)
+        array = np.asarray(item)
+        item = array.astype(np.intp) if array.size == 0 and array is not item else array
+        if item.dtype.kind not in "biu":
+            raise IndexError(_BAD_INDEX.format(item.dtype))
+    item = lift(item)
+    if item.dtype.kind not in "biu":
+        raise IndexError(_BAD_INDEX.format(item.dtype))
+    return item
+
+
+def _is_mask(entry: Any) -> bool:
+    return type(entry) is Traced and entry.dtype == bool
+
+
+def _parse(x: Traced, key: Any) -> tuple[list[Any], int | None]:
+    """Entries that cover every axis, and where among them the Ellipsis was."""
+    entries, ellipsis, rank, used = [], None, len(lengths_of(x)), 0
+    for item in key if isinstance(key, tuple) else (key,):
+        entry = _entry(item)
+        if entry is not Ellipsis:
+            entries.append(entry)
+            used += entry.ndim if _is_mask(entry) else entry is not None
+        elif ellipsis is None:
+            ellipsis = len(entries)
+        else:
+            raise IndexError("an index can only have a single ellipsis ('...')")
+    if used > rank:
+        raise IndexError(f"too many indices: the array has rank {rank}, but {used} were given")
+    position = len(entries) if ellipsis is None else ellipsis
+    entries[position:position] = [_WHOLE] * (rank - used)
+    return entries, ellipsis
+
+
+def _items_and_bounds(entries: Sequence[Any]) -> tuple[Items, list[Any]]:
+    """How the indexing ops take these entries, none of which is None or a mask."""
+    items, bounds = [], []
+    for axis, entry in enumerate(entries):
+        if type(entry) is not slice:
+            items.append((axis, False, False, False, True))
+            bounds.append(entry)
+        elif entry != _WHOLE:
+            start, stop, step = entry.start, entry.stop, entry.step
+            items.append((axis, start is not None, stop is not None, step is not None, False))
+            bounds += [bound for bound in (start, stop, step) if bound is not None]
+    return tuple(items), bounds
+
+
+@functools.lru_cache(maxsize=1024)
+def _indexing_op(op_type: Any, items: Items) -> OpDef:
+    return op_type(items=list(items))
+
+
+def _emit(op: OpDef, *operands: Any) -> Traced:
+    variables = [x if type(x) is Variable else variable_of(x) for x in operands]
+    return wrap(current_recorder().emit(op, variables)[0])
+
+
+def _add_axes(x: Traced, axes: Sequence[int]) -> Traced:
+    return apply(AddAxis(list(axes)), x) if axes else x
+
+
+def _remove_axes(x: Traced, axes: Sequence[int]) -> Traced:
+    return apply(RemoveAxis(list(reversed(axes))), x) if axes else x
+
+
+class _Region(NamedTuple):
+    """What a key without index arrays selects."""
+
+    items: Items
+    bounds: list[int | Variable]
+    new_axes: list[int]
+
+    @staticmethod
+    def of(entries: list[Any]) -> _Region:
+        if None not in entries:
+            return _Region(*_items_and_bounds(entries), [])
+        kept = [entry for entry in entries if entry is None or type(entry) is slice]
+        new_axes = [axis for axis, entry in enumerate(kept) if entry is None]
+        return _Region(*_items_and_bounds([entry for entry in entries if entry is not None]), new_axes)
+
+    def read(self, base: Traced) -> Traced:
+        if self.items:
+            base = _emit(_indexing_op(Subtensor, self.items), base, *self.bounds)
+        return _add_axes(base, self.new_axes)
+
+    def write(self, base: Traced, contents: Any) -> Traced:
+        contents = _remove_axes(contents, self.new_axes)
+        return _emit(_indexing_op(SetSubtensor, self.items), base, contents, *self.bounds)
+
+
+def _layout_of_region(x: Traced, entries: list[Any]) -> int:
+    if x._layout != CONTIGUOUS:
+        return x._layout
+    sliced = False
+    for entry in entries:
+        if type(entry) is slice:
+            if entry != _WHOLE and (sliced or entry.step not in (None, 1)):
+                return IN_C_ORDER
+            sliced = True
+        elif sliced and entry is not None:
+            return IN_C_ORDER
+    return CONTIGUOUS
+
+
+def runtime_view(x: Traced, view: View, layout: int) -> Traced:
+    """As `view_of`, for a view that depends on a traced value and so is not known even if `x` is."""
+    memory = x._memory
+    if known_array(x) is not None:
+        assert memory.known is not None
+        if memory.known.flags.writeable:
+            memory.variable, memory.known = memory.recorder.constant(memory.known), None
+        else:
+            x, view = Traced(Memory(variable_of(x))), View(view.read)
+    return view_of(x, view, np.asarray, layout)
+
+
+def _region_view(x: Traced, entries: list[Any]) -> Traced:
+    region = _Region.of(entries)
+    view, layout = View(region.read, region.write), _layout_of_region(x, entries)
+    if Variable in map(type, region.bounds):
+        return runtime_view(x, view, layout)
+    return view_of(x, view, lambda known: known[(*entries, ...)], layout)
+
+
+def _fitted_mask(mask: Traced, x: Traced, axis: int) -> Traced:
+    """`mask`, checked against the axes of `x` that it covers. Open lengths are checked in each call."""
+    shape, wanted = lengths_of(mask), lengths_of(x)[axis : axis + mask.ndim]
+    if unify(shape, wanted) is None:
+        raise IndexError(f"a boolean index of shape {shape} does not match the indexed lengths {wanted}")
+    return mask if shape == wanted else reshaped(mask, x.shape[axis : axis + mask.ndim])
+
+
+def true_positions(mask: Traced) -> tuple[Traced, ...]:
+    """As `np.nonzero`, for a bool array with at least one axis."""
+    if known_array(mask) is not None:
+        return run_now(np.nonzero, (mask,), {})
+    rest, positions = apply(Nonzero(), mask), []
+    for length in mask.shape[:0:-1]:
+        positions.append(rest % length)
+        rest = rest // length
+    return (rest, *reversed(positions))
+
+
+class _Picks(NamedTuple):
+    """What a key with index arrays selects, from the array with `new_axes` added."""
+
+    items: Items
+    bounds: list[Any]
+    new_axes: list[int]
+    layout: int
+
+    @staticmethod
+    def of(x: Traced, entries: list[Any], ellipsis: int | None) -> _Picks:
+        indices = [i for i, entry in enumerate(entries) if entry is not None and type(entry) is not slice]
+        adjacent = indices[-1] - indices[0] == len(indices) - 1
+        if adjacent and ellipsis is not None and 0 < indices[0] < ellipsis <= indices[-1]:
+            raise refusal("an Ellipsis that stands for no axis cannot be traced between index arrays")
+        plain: list[Any] = []
+        new_axes: list[int] = []
+        for entry in entries:
+            if entry is None or (_is_mask(entry) and not entry.ndim):
+                new_axes.append(len(plain))
+                plain += [_WHOLE] if entry is None else true_positions(get_item(entry, None))
+            elif _is_mask(entry):
+                plain += true_positions(_fitted_mask(entry, x, len(plain) - len(new_axes)))
+            else:
+                plain.append(entry)
+        # NumPy puts the indices' axes first in memory, wherever they are in the shape.
+        layout = ANY_ORDER if adjacent and indices[0] else layout_like([x, *plain])
+        return _Picks(*_items_and_bounds(plain), new_axes, layout)
+
+    def write(self, op: OpDef, x: Traced, value: Any) -> Traced:
+        return _remove_axes(_emit(op, _add_axes(x, self.new_axes), value, *self.bounds), self.new_axes)
+
+
+def all_known(*values: Any) -> bool:
+    return all(known_array(x) is not None for x in traced_in(values))
+
+
+def get_item(x: Traced, key: Any) -> Any:
+    if x._kind is not np.ndarray:
+        if is_python_number(x):
+            raise TypeError(f"'{x._kind.__name__}' object is not subscriptable")
+        x = lift(x)
+    entries, ellipsis = _parse(x, key)
+    kinds = set(map(type, entries))
+    if Traced not in kinds and (ellipsis is not None or slice in kinds or None in entries):
+        return _region_view(x, entries)
+    if all_known(x, key):
+        return run_now(operator.getitem, (x, key), {})
+    if Traced not in kinds:
+        return _Region.of(entries).read(x) if entries else wrap(variable_of(x))
+    items, bounds, new_axes, layout = _Picks.of(x, entries, ellipsis)
+    result = _emit(_indexing_op(IndexingMultiAxisVec, items), _add_axes(x, new_axes), *bounds)
+    result._layout = layout if result.ndim > 1 else CONTIGUOUS
+    return result if ellipsis is None else lift(result)
+
+
+def assignable(value: Any, dtype: Any) -> Any:
+    """`value` as an operand to store in an array of `dtype`. It raises where NumPy's conversion would."""
+    if type(value) is Traced:
+        if value._kind is complex and dtype.kind in "iuf":
+            raise TypeError(f"a Python complex cannot be stored in an array of {dtype}")
+        return value
+    if holds_traced(value):
+        return lift(value)
+    return value if type(value) is np.ndarray and value.dtype.kind in "biufc" else np.array(value, dtype)
+
+
+def _is_view_of(value: Any, x: Traced, region: _Region) -> bool:
+    return (
+        type(value) is Traced
+        and value._memory is x._memory
+        and value._views is not None
+        and getattr(value._views.last.read, "__self__", None) == region
+        and value._views.earlier is x._views
+    )
+
+
+def _set_by_choosing(x: Traced, entries: list[Any], value: Any) -> bool:
+    """Writes through a traced mask without counting its true elements, if the value is alike for them all."""
+    arrays = [i for i, entry in enumerate(entries) if type(entry) is Traced]
+    place, mask = arrays[0], entries[arrays[0]]
+    if len(arrays) > 1 or not _is_mask(mask) or known_array(mask) is not None:
+        return False
+    kept = [entry is None or type(entry) is slice for entry in entries]
+    before, after = sum(kept[:place]), sum(kept[place:])
+    shape = variable_of(value).node.shape
+    if len(shape) > after:
+        if shape[-after - 1] != 1 or before + after != len(entries) - 1:
+            return False
+        axis = len(shape) - after - 1
+        value = _add_axes(_remove_axes(value, [axis]), [axis] * mask.ndim)
+    region = _region_view(x, [*entries[:place], *[_WHOLE] * mask.ndim, *entries[place + 1 :]])
+    mask = _add_axes(_fitted_mask(mask, region, before), [mask.ndim] * after)
+    set_item(region, ..., apply(Where(), mask, cast(value, x.dtype), region))
+    return True
+
+
+def set_item(x: Traced, key: Any, value: Any) -> None:
+    note_write(x)
+    if all_known(x, key, value):
+        made_real(x)[made_real(key)] = made_real(value)
+        return
+    entries, ellipsis = _parse(x, key)
+    value = assignable(value, x.dtype)
+    if Traced not in map(type, entries):
+        region = _Region.of(entries)
+        # Python ends `x[a:b] += y` by assigning the view to itself.
+        if _is_view_of(value, x, region):
+            return
+        if region.new_axes:
+            set_item(_region_view(x, entries), ..., value)
+        else:
+            assign(x, region.write(x, value))
+    elif not _set_by_choosing(x, entries, value):
+        picks = _Picks.of(x, entries, ellipsis)
+        assign(x, picks.write(_indexing_op(IndexingSetMultiAxisVec, picks.items), x, value))
+
+
+def destination(x: Any, name: str) -> Traced:
+    """`x`, which the function called `name` is about to write to."""
+    if type(x) is not Traced and isinstance(x, np.ndarray):
+        raise refusal(
+            f"{name} cannot write a traced value into this array, which comes from an installed library; "
+            "make a copy of it with np.array first"
+        )
+    if type(x) is not Traced or x._kind is not np.ndarray:
+        raise TypeError(f"{name} must be given an array to write to, not {x.__class__.__name__}")
+    note_write(x)
+    return x
+
+
+def ufunc_at(ufunc: np.ufunc, a: Any, indices: Any, b: Any = None) -> None:
+    name = f"{ufunc.__name__}.at"
+    a = destination(a, name)
+    if ufunc.nin != 2 or ufunc.nout != 1:
+        raise refusal(f"{name} cannot be traced, as it is not a binary ufunc; assign to the elements instead")
+    if b is None:
+        raise ValueError(f"{name} needs a second operand")
+    fits = type(b) is int and a.dtype.kind in "iu" and np.iinfo(a.dtype).min <= b <= np.iinfo(a.dtype).max
+    b = lift(b)
+    loop = ufunc.resolve_dtypes((a.dtype, b.dtype, None))
+    dtype = loop[2]
+    if a.dtype.kind in "iu" and b.dtype.kind in "iu" and dtype.kind in "iu" and ufunc in _MODULAR:
+        dtype = a.dtype
+    elif fits and ufunc in (*_MODULAR, np.maximum, np.minimum):
+        dtype = a.dtype
+    elif len(set(loop)) > 1 or (dtype != a.dtype and not dtype.kind == a.dtype.kind in "fc"):
+        raise refusal(f"{name} cannot be traced with {b.dtype} values for an array of {a.dtype}; cast them")
+    entries, ellipsis = _parse(a, indices)
+    if Traced in map(type, entries):
+        picks = _Picks.of(a, entries, ellipsis)
+    else:
+        a, picks = _region_view(a, entries), _Picks((), [], [], CONTIGUOUS)
+    op = UfuncAt(ufunc, list(picks.items))
+    assign(a, cast(picks.write(op, cast(a, dtype), cast(b, dtype)), a.dtype))
+
+
+UFUNC_METHODS["at"] = ufunc_at

@@ -1,0 +1,258 @@
+"""Traces one call, and packs the result as an entry for the static function's cache."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from megaops import _native, locks
+from megaops.autodiff.user_rules.speculate import RehearsalFailed, leaving_alone
+from megaops.capture.callback_only import Unread, WasRead
+from megaops.capture.captures import Outside
+from megaops.capture.function_spec import FunctionSpec, Path, describe
+from megaops.capture.inputs import Input, NumberHistory
+from megaops.capture.randomness import SomeThreadDrew
+from megaops.compiler.stages import Specialiser
+from megaops.core.dims import open_as_none
+from megaops.graph.arrays import as_input
+from megaops.graph.inline import inline
+from megaops.graph.input_spec import InputSpec
+from megaops.graph.lazy import is_dask_array
+from megaops.graph.subgraph import Step, Subgraph
+from megaops.graph.subgraph_op import CompiledOp
+from megaops.numpy_api import operators  # noqa: F401  (completes the traced array)
+from megaops.static.convertible_arguments import indifferent_registers
+from megaops.static.op_attributes import checking_attributes
+from megaops.static.results import Results, Template
+from megaops.trace.array import CONTIGUOUS, is_python_number
+from megaops.trace.guards import INSTANCE, KEYWORDS, POSITIONAL, Guards, Source, overlap
+from megaops.trace.recorder import Recorder, Variable, expecting, refusal
+
+IS_CONTIGUOUS = operator.attrgetter("flags.c_contiguous")
+
+
+class Call(NamedTuple):
+    """A call with its arguments in their positions. `instance` is None unless it is a method's."""
+
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    instance: Any
+
+
+class Trace(NamedTuple):
+    # Its outputs are the results, the values assigned to attributes, and then the written arrays' contents.
+    op: CompiledOp
+    inputs: list[InputSpec]
+    outputs: list[InputSpec]
+    # The register of each of the instance's arrays, by name.
+    state: dict[str, int]
+    changed_state: frozenset[str]
+    specs: Mapping[Path, Any]
+    guards: Guards
+    specialiser: Specialiser
+    # For saving: the register of each input, which inputs are written, and what the call builds.
+    registers: tuple[int, ...]
+    written: tuple[int, ...]
+    template: Template
+    assignments: tuple[tuple[int, str, Template], ...]
+    # The registers of the arguments that would give the same answer in another form.
+    indifferent: frozenset[int]
+
+
+class _NumbersVary(Exception):
+    """The function assigns to numbers that it read as constants, so it must be traced with them as inputs."""
+
+
+def _call_stand_ins(outside: Outside, function: Callable[..., Any], spec: FunctionSpec, call: Call) -> Any:
+    guards = outside.guards
+    guards.expect_length(POSITIONAL, len(call.args))
+    guards.expect_keys(KEYWORDS, tuple(call.kwargs))
+
+    def argument(root: int, key: Any, value: Any, path: Path) -> Any:
+        name = describe(path)
+        return outside.stand_in(Source(value, guards.item(root, key, name), name, path, from_call=True))
+
+    args = [argument(POSITIONAL, i, value, spec.path_of(i)) for i, value in enumerate(call.args)]
+    kwargs = {name: argument(KEYWORDS, name, value, (name,)) for name, value in call.kwargs.items()}
+    if call.instance is not None:
+        args.insert(0, outside.stand_in(Source(call.instance, INSTANCE, "self", from_call=True)))
+    return outside.adopt(function)(*args, **kwargs)
+
+
+def _guard_writes(outside: Outside, written: Sequence[Input]) -> None:
+    guards, line = outside.guards, outside.first_line
+    arrays = [given for given in outside.inputs if given.is_array]
+    for given in written:
+        array, name = given.source.value, given.source.name
+        if not array.flags.writeable:
+            raise ValueError(f"`{name}` is written to, but it is read-only")
+        others = [other.source for other in arrays if other is not given]
+        for other in (None, *others):
+            if overlap(array, other and other.value):
+                culprit = f"`{other.name}`" if other else "itself"
+                raise refusal(f"`{name}` is written to and shares memory with {culprit}; pass a copy", line)
+        guards.expect_apart(given.source.register, [other.register for other in others])
+    if outside.recorder.assumes_layout and outside.recorder.has_writes:
+        for given in arrays:
+            if given.traced._layout == CONTIGUOUS and not is_dask_array(given.source.value):
+                guards.expect_is(guards.call(IS_CONTIGUOUS, given.source.register), True)
+
+
+def _build_graph(name: str, outside: Outside, outputs: Sequence[Variable]) -> tuple[Subgraph, list[Input]]:
+    recorder = outside.recorder
+    used = {variable.number for variable in outputs}.union(*(step.inputs for step in recorder.steps))
+    inputs, raw, checks = [], [], []
+    for given in outside.inputs:
+        number, spec, host = given.variable.number, given.spec, given.traced._host
+        if host is not None and host.pinned:
+            recorder.constants[number] = (
+                host.value if is_python_number(given.traced) else np.asarray(host.value)
+            )
+        elif given.source.path or number in used or given.traced._memory.written:
+            inputs.append(given)
+            raw.append(recorder.new_variable(given.variable.node).number)
+            expect = expecting(spec, spec.name or "", is_python_number(given.traced))
+            checks.append(Step(expect, (raw[-1],), (number,)))
+    steps, numbers = checks + recorder.steps, [variable.number for variable in outputs]
+    return Subgraph.from_variables(name, raw, recorder.constants, steps, numbers), inputs
+
+
+def _run_converted(runner: _native.Runner, written: Collection[int], inputs: Sequence[Any]) -> Any:
+    """For arrays that programs cannot read as they are, such as those in another byte order."""
+    converted = tuple(map(as_input, inputs))
+    outputs = runner.run(converted)
+    for position in written:
+        if converted[position] is not inputs[position]:
+            inputs[position][...] = converted[position]
+    return outputs
+
+
+def _spec_of(variable: Variable) -> InputSpec:
+    return InputSpec(open_as_none(variable.node.shape), variable.node.dtype)
+
+
+class _Effects(NamedTuple):
+    """What a call gives and changes. The templates refer to `outputs` by position."""
+
+    outputs: list[Variable]
+    template: Template
+    assignments: tuple[tuple[int, str, Template], ...]
+    written: list[Input]
+    changed: frozenset[str]
+
+
+def _effects_of(outside: Outside, returned: Any) -> _Effects:
+    outside.refuse_changes()
+    results = Results(outside)
+    template = results.template(returned)
+    assigned = [(handler.source, *item) for handler in outside.handlers for item in handler.assigned.items()]
+    names = {f"{owner.name}.{name}" for owner, name, _ in assigned}
+    written = [given for given in outside.inputs if given.traced._memory.written]
+    changed = frozenset(names.union(given.source.name for given in written))
+    if changed and outside.inputs.are_lazy:
+        raise refusal(
+            f"`{min(changed)}` is written to, which a call with Dask arrays cannot do, as it computes "
+            "nothing yet; return the new value instead",
+            outside.first_line,
+        )
+    if outside.history is not None and (constants := names & outside.constant_numbers):
+        raise _NumbersVary(constants)
+    assignments = tuple(
+        (owner.register, name, results.template(value, True)) for owner, name, value in assigned
+    )
+    _guard_writes(outside, written)
+    return _Effects(results.outputs, template, assignments, written, changed)
+
+
+def _make_entry(name: str, outside: Outside, effects: _Effects, level: int) -> _native.Entry:
+    contents = [given.traced._memory.variable or given.variable for given in effects.written]
+    outputs = effects.outputs + contents
+    graph, inputs = _build_graph(name, outside, outputs)
+    op = CompiledOp(graph, level)
+    flat, count = inline(op, len(inputs), len(outputs)), len(effects.outputs)
+    writes = dict(zip(map(inputs.index, effects.written), flat.outputs[count:], strict=True))
+    specialiser = Specialiser(flat._replace(outputs=flat.outputs[:count]), level, writes)
+    runner = checking_attributes(_native.Runner(specialiser), outside.handlers)
+
+    arrays = [given.source for given in inputs if given.is_array] + outside.inputs.constant_arrays
+    registers = tuple(given.source.register for given in inputs)
+    trace = Trace(
+        op,
+        [given.spec for given in inputs],
+        [_spec_of(variable) for variable in outputs],
+        {
+            array.name: array.register
+            for array in arrays
+            if array.from_call and array.name.startswith("self.")
+        },
+        effects.changed,
+        outside.specs,
+        outside.guards,
+        specialiser,
+        registers,
+        tuple(writes),
+        effects.template,
+        effects.assignments,
+        indifferent_registers(outside, outputs),
+    )
+    run_converted: Callable[..., Any] = functools.partial(_run_converted, runner, writes)
+    if outside.inputs.are_lazy:
+        with locks.loading:
+            from megaops.distributed.calls import LazyCall
+
+        run_converted = LazyCall(op, count, trace.inputs)
+        runner = _native.Runner(run_converted)
+    guards = outside.guards.finish()
+    return _native.Entry(
+        guards, registers, runner, run_converted, effects.template, effects.assignments, trace
+    )
+
+
+def trace_call(
+    function: Callable[..., Any],
+    spec: FunctionSpec,
+    call: Call,
+    specs: Mapping[Path, Any],
+    history: NumberHistory,
+    level: int,
+) -> _native.Entry:
+    numbers_are_inputs, rehearses, unread = True, True, Unread()
+    suspects: dict[str, float] = {}
+    name = getattr(function, "__name__", type(function).__name__)
+    while True:
+        recorder = Recorder()
+        recorder.rehearses = rehearses
+        unread.start_attempt()
+        outside = Outside(recorder, function, specs, history if numbers_are_inputs else None, unread)
+        try:
+            with recorder.recording(), outside.generators.watching(suspects):
+                returned = _call_stand_ins(outside, function, spec, call)
+                if recorder.carry_rules is not None:
+                    with leaving_alone(returned):
+                        recorder.steps = recorder.carry_rules(tuple(recorder.steps))
+                effects = _effects_of(outside, returned)
+            if unread.is_settled(len(recorder.steps)):
+                return _make_entry(name, outside, effects, level)
+        except WasRead:
+            pass
+        except SomeThreadDrew as drew:
+            suspects[drew.module] = drew.seconds
+        except _NumbersVary as vary:
+            history.varying.update(vary.args[0])
+        except (Exception, RehearsalFailed) as error:
+            if isinstance(error, NameError) and unread.is_to_blame(error):
+                continue
+            has_numbers = any(given.traced._host is not None for given in outside.inputs)
+            if isinstance(error, TypeError) and numbers_are_inputs and has_numbers:
+                # The function may need a number's value in a way that a traced one cannot give.
+                numbers_are_inputs = False
+            elif recorder.has_rehearsed:
+                numbers_are_inputs, rehearses, unread = True, False, Unread()
+            else:
+                raise
+        finally:
+            outside.release()

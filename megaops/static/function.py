@@ -1,0 +1,283 @@
+"""`to_static`, and the function that it returns. A call that hits the cache never reaches this file."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import itertools
+import sys
+import textwrap
+import types
+import warnings
+import weakref
+from collections.abc import Callable, Mapping
+from typing import Any, overload
+
+import numpy as np
+
+from megaops._native import MISSING, Dispatcher, Entry
+from megaops.capture.bytecode import loads_to_call
+from megaops.capture.function_spec import FunctionSpec, Path
+from megaops.capture.inputs import NumberHistory
+from megaops.core.evaluate import Array
+from megaops.graph.input_spec import InputSpec
+from megaops.graph.lazy import outline
+from megaops.graph.subgraph_op import CompiledOp, check_level
+from megaops.locks import ProcessLock
+from megaops.static.entry import Call, Trace, trace_call
+from megaops.static.pickling import published_as
+from megaops.trace.copies import call_with_stops
+from megaops.trace.recorder import active_recorder, refusal
+from megaops.trace.trees import leaves
+
+_TRACES_BEFORE_WARNING = 8
+# Another thread may change what a function reads between its trace and its run.
+_ATTEMPTS = 4
+_TWIN = "._twin"
+
+
+class ConcreteProgram:
+    """One trace of a static function.
+
+    `op` is pure. It takes `inputs`: the arguments' arrays and numbers, then whatever else the function
+    reads. It gives `outputs`: the results, then the new values of what the function assigns or writes to.
+    """
+
+    def __init__(self, trace: Trace, instance: Any) -> None:
+        self._trace = trace
+        self.op: CompiledOp = trace.op
+        self.inputs, self.outputs = list(trace.inputs), list(trace.outputs)
+        self.parameters: dict[str, Array] = {}
+        self.buffers: dict[str, Array] = {}
+        for name, register in trace.state.items() if instance is not None else ():
+            arrays = self.buffers if name in trace.changed_state else self.parameters
+            arrays[name.removeprefix("self.")] = trace.guards.fetch_from(instance, register)
+
+    def __repr__(self) -> str:
+        return f"<ConcreteProgram {self.op.name!r}: {self.inputs} -> {self.outputs}>"
+
+
+class StaticFunction(Dispatcher):
+    """A NumPy function that is traced and compiled for each kind of call."""
+
+    def __init__(
+        self, function: Callable[..., Any], input_spec: Any, level: int, instance: Any = None
+    ) -> None:
+        functools.update_wrapper(self, function, updated=())
+        self._function, self._level = function, level
+        self._instance_ref = None if instance is None else weakref.ref(instance)
+        self.function_spec = spec = FunctionSpec(function, input_spec, instance is not None)
+        self._names, self._defaults = tuple(spec.args_name), spec.defaults
+        self._positional_only = spec.positional_only
+        self._report_missing = spec.report_missing
+        self._kept_instance: Any = None
+        self._traced_count = 0
+        self._numbers = NumberHistory()
+        self._bound: dict[int, StaticFunction] = {}
+        self._lock = ProcessLock()
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        if instance is None or self._instance_ref is not None:
+            return self
+        bound = self._bound.get(id(instance))
+        if bound is None:
+            try:
+                weakref.finalize(instance, self._bound.pop, id(instance), None).atexit = False
+            except TypeError:
+                return types.MethodType(self, instance)  # it cannot be held weakly, so it is an argument
+            bound = StaticFunction(self._function, self.function_spec.input_spec, self._level, instance)
+            bound = self._bound.setdefault(id(instance), bound)
+            if loads_to_call(sys._getframe(1)):
+                # In `Model().forward(x)`, nothing else would keep the instance for the call.
+                return types.MethodType(lambda _, /, *args, **kwargs: bound(*args, **kwargs), instance)
+        return bound
+
+    def __repr__(self) -> str:
+        return f"<static function {getattr(self._function, '__qualname__', self._function)}>"
+
+    def __reduce__(self) -> Any:
+        published = _published_as(self._function)
+        if published is self:
+            if not isinstance(self._function, types.FunctionType):
+                return self._function.__qualname__
+            return _from_twin, (self._twin, self.function_spec.input_spec, self._level)
+        # Where a decorator has taken the function's name, pickle can find it only by way of that.
+        decorated = isinstance(published, StaticFunction) and published._function is self._function
+        function = published if decorated else self._function
+        return _with_instance, (function, self.function_spec.input_spec, self._level, self._get_instance())
+
+    @functools.cached_property
+    def _twin(self) -> Callable[..., Any]:
+        """The function under a name of its own, since the decorator has taken the real one.
+
+        pickle stores that name. cloudpickle stores the code where another process could not import it.
+        """
+        return _renamed(self._function, f"{self._function.__qualname__}{_TWIN}")
+
+    @property
+    def code(self) -> str:
+        """The function's source."""
+        return textwrap.dedent(inspect.getsource(self._function))
+
+    def get_traced_count(self) -> int:
+        """How many times the function has been traced."""
+        return self._traced_count
+
+    def get_concrete_program(self, /, *args: Any, **kwargs: Any) -> ConcreteProgram:
+        """The trace for these arrays or specs. Nothing is run."""
+        spec = self.function_spec
+        described = list(spec.input_spec or ())[len(args) :]
+        for name, entry in itertools.zip_longest(spec.args_name[len(args) :][: len(described)], described):
+            args += (kwargs.pop(name, entry),)
+        args, kwargs = self._bind(args, kwargs)
+        specs = spec.specs_by_path(args)
+        samples: dict[Any, Array] = {}
+
+        def sample(path: Path, value: Any) -> Any:
+            if not isinstance(value, InputSpec):
+                return value
+            if not isinstance(specs.get(path), InputSpec):
+                # The trace will serve later calls too, and those on NumPy arrays must not turn lazy.
+                specs[path] = InputSpec(value.shape, value.dtype, value.name, value.stop_gradient)
+            make = outline if value._is_distributed else np.empty
+            shape = tuple(1 if n is None else n for n in value.shape)
+            return samples.setdefault(value.name or path, make(shape, value.dtype))
+
+        if any(isinstance(leaf, InputSpec) for leaf in leaves((args, kwargs))):
+            args, kwargs = spec.map_arguments(sample, args, kwargs)
+        call = Call(args, kwargs, self._get_instance())
+        return ConcreteProgram(self._entry_for(call, specs, exact=bool(samples)).trace, call.instance)
+
+    @property
+    def concrete_program(self) -> ConcreteProgram:
+        """The trace for input_spec if that covers the arguments, or else the one that the last call used."""
+        specs = self.function_spec.input_spec
+        if specs is not None and all(default is not MISSING for default in self._defaults[len(specs) :]):
+            return self.get_concrete_program()
+        if not self._entries:
+            raise ValueError(f"{self!r} has no program yet: call it, or give it an input_spec")
+        return ConcreteProgram(self._entries[0].trace, self._get_instance())
+
+    def _get_instance(self) -> Any:
+        instance = self._instance_ref and self._instance_ref()
+        if instance is None and self._instance_ref is not None:
+            raise RuntimeError(
+                f"the instance of {self!r} is gone; keep a reference to it for as long as you call this"
+            )
+        return instance
+
+    def _call_in_trace(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        recorder = active_recorder()
+        if recorder is None:
+            return MISSING
+        function = recorder.outside.adopt(self._function)
+        if self._instance_ref is not None:
+            self._get_instance()
+            function = functools.partial(function, recorder.outside.referent(self._instance_ref))
+        return call_with_stops(function, self.function_spec, args, kwargs)
+
+    def _call_missed(self, args: tuple[Any, ...], kwargs: dict[str, Any], instance: Any) -> Any:
+        call = Call(args, kwargs, instance)
+        specs = self.function_spec.specs_by_path(args)
+        for _ in range(_ATTEMPTS):
+            entry = self._entry_for(call, specs)
+            if (result := entry.run(*call)) is not MISSING:
+                return result
+        outcome = entry.match(*call)
+        reason = entry.trace.guards.explain(outcome) if isinstance(outcome, int) else "what it reads changes"
+        raise refusal(f"no trace of {self!r} holds even for the call that made it: {reason} on every read")
+
+    def _trace_and_inputs(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple[Trace, tuple[Any, ...]]:
+        """What a call would run, and on which values."""
+        call = Call(*self._bind(args, kwargs), self._get_instance())
+        entry = self._entry_for(call, self.function_spec.specs_by_path(call.args))
+        if isinstance(inputs := entry.match(*call), int):
+            raise refusal(f"no trace of {self!r} holds: {entry.trace.guards.explain(inputs)} on every read")
+        return entry.trace, inputs
+
+    def _entry_for(self, call: Call, specs: Mapping[Path, Any], exact: bool = False) -> Entry:
+        with self._lock():
+            rejections = []
+            for entry in self._entries:
+                outcome = entry.match(*call)
+                if isinstance(outcome, int):
+                    rejections.append((entry.trace, outcome))
+                elif not exact or entry.trace.specs == specs:
+                    return entry
+            entry = trace_call(self._function, self.function_spec, call, specs, self._numbers, self._level)
+            self._remember(entry)
+            self._traced_count += 1
+            if self._traced_count == _TRACES_BEFORE_WARNING and rejections:
+                trace, position = rejections[0]
+                message = f"{self!r} keeps being traced again, because {trace.guards.explain(position)}"
+                warnings.warn(message, RuntimeWarning, stacklevel=3)
+            return entry
+
+
+def _published_as(function: Any) -> Any:
+    """What the function's module has under its name."""
+    return published_as(getattr(function, "__module__", ""), getattr(function, "__qualname__", ""))
+
+
+def _renamed(function: Any, name: str) -> Callable[..., Any]:
+    copy = types.FunctionType(
+        function.__code__, function.__globals__, None, function.__defaults__, function.__closure__
+    )
+    for attribute in functools.WRAPPER_ASSIGNMENTS:
+        setattr(copy, attribute, getattr(function, attribute))
+    vars(copy).update(vars(function))
+    copy.__qualname__, copy.__kwdefaults__ = name, function.__kwdefaults__
+    return copy
+
+
+def _from_twin(twin: Any, input_spec: Any, level: int) -> StaticFunction:
+    function = _renamed(twin, twin.__qualname__.removesuffix(_TWIN))
+    published = _published_as(function)
+    if isinstance(published, StaticFunction) and published._twin is twin:
+        return published
+    return StaticFunction(function, input_spec, level)
+
+
+def _with_instance(function: Any, input_spec: Any, level: int, instance: Any) -> StaticFunction:
+    """A static function that keeps its instance alive, as nothing else would."""
+    function = function._function if isinstance(function, StaticFunction) else function
+    static = StaticFunction(function, input_spec, level, instance)
+    static._kept_instance = instance
+    return static
+
+
+@overload
+def to_static(
+    function: Callable[..., Any], input_spec: Any = None, gopt_level: int = 2
+) -> StaticFunction: ...
+@overload
+def to_static(
+    function: None = None, input_spec: Any = None, gopt_level: int = 2
+) -> Callable[[Callable[..., Any]], StaticFunction]: ...
+def to_static(function: Callable[..., Any] | None = None, input_spec: Any = None, gopt_level: int = 2) -> Any:
+    """Compiles a NumPy function. Use it as `@to_static`, `@to_static(...)` or `to_static(function, ...)`.
+
+    `input_spec` is a list that mirrors the leading arguments, with an InputSpec for each array.
+    `gopt_level` is from 0 to 3.
+    """
+    level = check_level(gopt_level)
+    if function is None:
+        return functools.partial(to_static, input_spec=input_spec, gopt_level=level)
+    if isinstance(function, (staticmethod, classmethod)):
+        return type(function)(to_static(function.__func__, input_spec, level))
+    if isinstance(function, type) or not callable(function):
+        raise TypeError(f"to_static takes a function, not {function!r}; pass a spec as input_spec=[...]")
+    if isinstance(function, StaticFunction):
+        input_spec = function.function_spec.input_spec if input_spec is None else input_spec
+        static = StaticFunction(function._function, input_spec, level, function._get_instance())
+        static._kept_instance = function._kept_instance
+        return static
+    if isinstance(function, types.MethodType) and hasattr(function.__self__, "__weakref__"):
+        return StaticFunction(function.__func__, input_spec, level, function.__self__)
+    if isinstance(type(function).__call__, (types.FunctionType, StaticFunction)) and hasattr(
+        function, "__weakref__"
+    ):
+        return _with_instance(type(function).__call__, input_spec, level, function)
+    return StaticFunction(function, input_spec, level)
