@@ -8,12 +8,13 @@ from typing import Any
 
 from megaops import _native
 from megaops._opdef import OpDef, PyOpBase
-from megaops.compiler.lower import BAD_INPUT, Signature, with_origin
+from megaops.compiler.options import Signature
 from megaops.compiler.stages import Specialiser
 from megaops.graph.arrays import as_input
 from megaops.graph.inline import inline
 from megaops.graph.subgraph import describe_op, nested_graph, snapshot_op
 from megaops.lowering import count_outputs, rule_for
+from megaops.lowering.errors import BAD_INPUT, with_origin
 from megaops.python_ops import direct
 from megaops.python_ops.base import Layer
 from megaops.trace.applying import apply_op

@@ -8,17 +8,24 @@ from pathlib import Path
 import pytest
 
 PACKAGE = Path(__file__).parent.parent / "megaops"
-# A part may import those before it.
+# A part may import those before it. A module belongs to the longest of these paths that leads to it.
 LAYERS = """
-    _version _opdef _native locks settings random_streams core graph callbacks rules compiler _builder trace
-    runners ops autodiff custom primitive reports files distributed __init__ __main__
+    _version _opdef _native locks old_names settings random_streams core graph python_ops lowering
+    compiler/options compiler/passes compiler/cpu compiler/cpu/llvm compiler _builder
+    trace numpy_api capture static runners ops autodiff custom primitive reports files distributed
+    __init__ __main__
 """.split()
-# Where a function has to reach up, it imports on the spot.
+# To keep an optional part unloaded, a function may reach up by importing on the spot.
 REACHING_UP = {
     ("autodiff/pullback", "distributed"),
+    ("compiler/cpu/emit", "compiler/cpu/llvm"),
     ("graph/subgraph_op", "files"),
-    ("trace/tracing", "distributed"),
+    ("static/entry", "distributed"),
 }
+
+
+def layer_of(path):
+    return max((part for part in LAYERS if f"{path}/".startswith(f"{part}/")), key=len, default="__init__")
 
 
 def imported_parts(tree):
@@ -29,20 +36,38 @@ def imported_parts(tree):
             names = [f"{node.module}.{alias.name}" for alias in node.names]
         elif isinstance(node, ast.Import):
             names = [alias.name for alias in node.names]
-        for package, part, *_ in (f"{name}.".split(".") for name in names):
+        for package, *path in (name.split(".") for name in names):
             if package == "megaops":
-                yield part if part in LAYERS else "__init__", node.col_offset > 0
+                yield layer_of("/".join(path)), node.col_offset > 0
+
+
+IMPORTS = [
+    (path.relative_to(PACKAGE).with_suffix("").as_posix(), part, is_deferred)
+    for path in PACKAGE.rglob("*.py")
+    for part, is_deferred in imported_parts(ast.parse(path.read_text()))
+]
 
 
 def test_imports_run_downwards():
     upwards = set()
-    for path in PACKAGE.rglob("*.py"):
-        relative = path.relative_to(PACKAGE).with_suffix("")
-        for part, is_deferred in imported_parts(ast.parse(path.read_text())):
-            if LAYERS.index(part) > LAYERS.index(relative.parts[0]):
-                assert is_deferred, f"{relative} imports {part}"
-                upwards.add((relative.as_posix(), part))
+    for module, part, is_deferred in IMPORTS:
+        if LAYERS.index(part) > LAYERS.index(layer_of(module)):
+            assert is_deferred, f"{module} imports {part}"
+            upwards.add((module, part))
     assert upwards == REACHING_UP
+
+
+@pytest.mark.parametrize(
+    ("layer", "unknown"),
+    [
+        ("trace", ("compiler", "numpy_api", "capture")),
+        ("numpy_api", ("compiler", "capture")),
+        ("compiler/passes", ("compiler/cpu", "_native")),
+    ],
+)
+def test_what_a_part_does_without(layer, unknown):
+    imported = {part for module, part, _ in IMPORTS if layer_of(module) == layer}
+    assert imported and not [part for part in imported if part.startswith(unknown)]
 
 
 def test_the_runtime_knows_nothing_of_python():
@@ -63,5 +88,5 @@ def test_importing_loads_nothing_optional(use):
         "numpy",
         *sys.stdlib_module_names,
     }
-    optional = ("autodiff", "custom", "distributed", "files", "reports", "compiler.jit")
+    optional = ("autodiff", "custom", "distributed", "files", "reports", "compiler.cpu.llvm")
     assert not {"numpy.random", "zipfile", *(f"megaops.{name}" for name in optional)}.intersection(loaded)

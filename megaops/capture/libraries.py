@@ -18,8 +18,9 @@ import numpy as np
 
 from megaops.capture import randomness
 from megaops.capture.bytecode import loads_to_call
-from megaops.numpy_api.dispatch import call_function, made_real
+from megaops.numpy_api.dispatch import call_function
 from megaops.trace.array import Traced, cast
+from megaops.trace.concrete import made_real
 from megaops.trace.numbers import call_math
 from megaops.trace.recorder import active_recorder, refusal
 

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from megaops.locks import holding_numpy_random
-from megaops.numpy_api.dispatch import made_real
+from megaops.trace.concrete import made_real
 from megaops.trace.recorder import active_recorder, refusal
 
 MODULES = ("numpy.random", "random", "secrets")

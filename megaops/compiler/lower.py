@@ -3,22 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias
-
-from numpy.exceptions import AxisError
-from numpy.linalg import LinAlgError
+from typing import Any, NamedTuple
 
 from megaops import core
+from megaops.compiler.options import Signature
 from megaops.compiler.remainder import Answer, Remainder
 from megaops.core import Node
-from megaops.core.node import DType
+from megaops.core.node import append_new
 from megaops.graph.inline import FlatGraph, FlatStep
 from megaops.lowering import Context, rule_for
-from megaops.python_ops.results import comes_from_python_op
-
-# For each input: its dtype, its Python type if it is weak, its shape, and its strides in elements.
-Signature: TypeAlias = tuple[tuple[DType, type | None, tuple[int, ...], tuple[int, ...]], ...]
-BAD_INPUT = (AxisError, LinAlgError, TypeError, ValueError, IndexError, OverflowError)
+from megaops.lowering.errors import BAD_INPUT, with_origin
 
 
 class Request(Exception):
@@ -58,29 +52,6 @@ class Lowered(NamedTuple):
     context: Context
     stop: int
     request: Request | None
-
-
-def with_origin(error: Exception, origin: object) -> Exception:
-    if comes_from_python_op(error):
-        raise error
-    kind = next(kind for kind in BAD_INPUT if isinstance(error, kind))
-    return kind(f"{origin}: {error}")
-
-
-def append_new(roots: Iterable[Node], nodes: list[Node], origin: Any) -> None:
-    """Lists the nodes that have no origin yet, arguments first, and gives them this one."""
-    pending = list(roots)
-    while pending:
-        node = pending[-1]
-        if node.origin is None:
-            for arg in node.args:
-                if arg.origin is None:
-                    pending.append(arg)
-            if pending[-1] is not node:
-                continue
-            node.origin = origin
-            nodes.append(node)
-        pending.pop()
 
 
 def _lower_step(step: FlatStep, context: Context, values: dict[int, Node]) -> Sequence[Node]:

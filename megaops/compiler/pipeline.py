@@ -10,7 +10,7 @@ from megaops.compiler.cpu.emit import emit
 from megaops.compiler.cpu.kernels import tile
 from megaops.compiler.cpu.layout import lay_out
 from megaops.compiler.cpu.products import choose_product
-from megaops.compiler.lower import Signature
+from megaops.compiler.options import Signature
 from megaops.compiler.passes.copy_insertion import assign_ownership
 from megaops.compiler.passes.fuse import fuse
 from megaops.compiler.passes.materialize import choose_stored

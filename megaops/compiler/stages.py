@@ -15,10 +15,11 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from megaops import _native, core
-from megaops.compiler.lower import Lowered, Request, Signature, append_new, lower
+from megaops.compiler.lower import Lowered, Request, lower
+from megaops.compiler.options import Signature
 from megaops.compiler.pipeline import compile_nodes
 from megaops.compiler.remainder import Known, Remainder, Uses
-from megaops.core.node import CONST
+from megaops.core.node import CONST, append_new
 from megaops.graph.inline import FlatGraph, FlatStep
 from megaops.graph.subgraph import describe_op
 from megaops.python_ops.results import comes_from_python_op

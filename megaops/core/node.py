@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -277,3 +277,19 @@ def ufunc(function: np.ufunc, *operands: Any) -> Any:
     if function.nout == 1:
         return _elementwise(resolved, *args)
     return tuple(_elementwise(resolved._replace(pick=pick), *args) for pick in range(function.nout))
+
+
+def append_new(roots: Iterable[Node], nodes: list[Node], origin: Any) -> None:
+    """Lists the nodes that have no origin yet, arguments first, and gives them this one."""
+    pending = list(roots)
+    while pending:
+        node = pending[-1]
+        if node.origin is None:
+            for arg in node.args:
+                if arg.origin is None:
+                    pending.append(arg)
+            if pending[-1] is not node:
+                continue
+            node.origin = origin
+            nodes.append(node)
+        pending.pop()

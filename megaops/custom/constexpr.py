@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from megaops.custom.opaque import check_callable, name_of
-from megaops.numpy_api.dispatch import made_real
 from megaops.python_ops.snapshot import Watch, same_values
 from megaops.static.pickling import Decorator
 from megaops.trace.array import wrap_known
+from megaops.trace.concrete import made_real
 from megaops.trace.recorder import active_recorder, paused
 from megaops.trace.trees import map_leaves
 

@@ -16,7 +16,7 @@ from megaops.distributed.values import Measure, Value, chunks_of
 from megaops.graph.input_spec import InputSpec
 from megaops.graph.subgraph import Step, Subgraph, freeze_constant
 from megaops.graph.subgraph_op import CompiledOp
-from megaops.trace.recorder import expecting
+from megaops.lowering.traced_values import expecting
 
 # A larger constant is an input, which Dask sends to a worker once and not with each task.
 _MAX_CONSTANT_BYTES = 2048

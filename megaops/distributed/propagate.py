@@ -12,13 +12,13 @@ from typing import Any
 
 from megaops import core
 from megaops._opdef import OpDef
-from megaops.compiler.lower import BAD_INPUT, with_origin
 from megaops.core import Node
 from megaops.distributed.axes import axes_for
 from megaops.distributed.rewrites import rewrite
 from megaops.distributed.values import ShardedStep, Value
 from megaops.graph.inline import FlatGraph, FlatStep
 from megaops.lowering import Context, rule_for
+from megaops.lowering.errors import BAD_INPUT, with_origin
 from megaops.python_ops.base import Layer
 
 # Light steps are run again by later stages, but a loop's whole history must not be.

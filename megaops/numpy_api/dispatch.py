@@ -8,7 +8,7 @@ The modules in `functions` fill the tables here::
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -16,11 +16,10 @@ import numpy as np
 from megaops.core.dims import open_as_none
 from megaops.core.node import supported_dtype
 from megaops.trace.array import Traced, known_array, lengths_of, mark_rivals, wrap_known
+from megaops.trace.concrete import can_be_real, made_real, traced_in
 from megaops.trace.recorder import refusal
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-
-WAY_OUT = "compute it outside the static function and pass the result in, or call it through megaops.py_func"
 
 
 class Implementation(NamedTuple):
@@ -48,50 +47,6 @@ def implements(*functions: Any, method: str = "", aliases: bool = False) -> Call
         return function
 
     return register
-
-
-def traced_in(value: Any) -> Iterator[Traced]:
-    if type(value) is Traced:
-        yield value
-    elif isinstance(value, (list, tuple)):
-        for item in value:
-            yield from traced_in(item)
-    elif isinstance(value, dict):
-        yield from traced_in(list(value.values()))
-    elif type(value) is slice:
-        yield from traced_in((value.start, value.stop, value.step))
-
-
-def can_be_real(x: Traced) -> bool:
-    return x._host is not None or known_array(x) is not None
-
-
-def real_value(x: Traced, purpose: str) -> Any:
-    """The value itself. That of a number from outside then becomes part of the cache's key."""
-    known = known_array(x)
-    if known is not None:
-        return known
-    if x._host is not None:
-        return x._host.pin()
-    if x._kind is int:
-        raise refusal(f"{purpose} needs the value of an open length; fix that length in the InputSpec")
-    raise refusal(
-        f"{purpose} needs the value of a traced array, which is not known while tracing. To choose between "
-        f"values use np.where; otherwise {WAY_OUT}. (An outside array is known if it is read-only and owns "
-        "its data.)"
-    )
-
-
-def made_real(value: Any, purpose: str = "this call") -> Any:
-    if type(value) is Traced:
-        return real_value(value, purpose)
-    if next(traced_in(value), None) is None:
-        return value
-    if type(value) is slice:
-        return slice(*made_real((value.start, value.stop, value.step), purpose))
-    if isinstance(value, dict):
-        return {key: made_real(item, purpose) for key, item in value.items()}
-    return (list if isinstance(value, list) else tuple)(made_real(item, purpose) for item in value)
 
 
 def _rewrapped(result: Any, operands: list[Traced]) -> Any:

@@ -26,7 +26,7 @@ from megaops._opdef import (
     Where,
 )
 from megaops.core import unify
-from megaops.numpy_api.dispatch import UFUNC_METHODS, made_real, run_now, traced_in
+from megaops.numpy_api.dispatch import UFUNC_METHODS, run_now
 from megaops.trace.array import (
     ANY_ORDER,
     CONTIGUOUS,
@@ -50,6 +50,7 @@ from megaops.trace.array import (
     view_of,
     wrap,
 )
+from megaops.trace.concrete import made_real, traced_in
 from megaops.trace.recorder import Variable, current_recorder, refusal
 
 Items = tuple[tuple[int, bool, bool, bool, bool], ...]

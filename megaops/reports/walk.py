@@ -13,13 +13,14 @@ import numpy as np
 from megaops import _native, core
 from megaops._opdef import OpDef
 from megaops.compiler.cpu.tasks import Kernel
-from megaops.compiler.lower import BAD_INPUT, Request
+from megaops.compiler.lower import Request
 from megaops.compiler.stages import Specialiser
 from megaops.core import Node
 from megaops.graph.arrays import as_input
 from megaops.graph.input_spec import InputSpec
 from megaops.graph.subgraph import describe_op, nested_graph, snapshot_op
 from megaops.lowering import rule_for
+from megaops.lowering.errors import BAD_INPUT
 from megaops.reports.kernels import Handover, KernelReport, describe, name_of, part_of
 from megaops.runners import specialiser_for
 from megaops.static.function import StaticFunction, to_static

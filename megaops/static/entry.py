@@ -10,12 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from megaops import _native, locks
-from megaops.autodiff.user_rules.speculate import RehearsalFailed, leaving_alone
-from megaops.capture.callback_only import Unread, WasRead
 from megaops.capture.captures import Outside
-from megaops.capture.function_spec import FunctionSpec, Path, describe
-from megaops.capture.inputs import Input, NumberHistory
-from megaops.capture.randomness import SomeThreadDrew
+from megaops.capture.function_spec import Path
+from megaops.capture.inputs import Input
 from megaops.compiler.stages import Specialiser
 from megaops.core.dims import open_as_none
 from megaops.graph.arrays import as_input
@@ -24,23 +21,16 @@ from megaops.graph.input_spec import InputSpec
 from megaops.graph.lazy import is_dask_array
 from megaops.graph.subgraph import Step, Subgraph
 from megaops.graph.subgraph_op import CompiledOp
+from megaops.lowering.traced_values import expecting
 from megaops.numpy_api import operators  # noqa: F401  (completes the traced array)
 from megaops.static.convertible_arguments import indifferent_registers
 from megaops.static.op_attributes import checking_attributes
 from megaops.static.results import Results, Template
 from megaops.trace.array import CONTIGUOUS, is_python_number
-from megaops.trace.guards import INSTANCE, KEYWORDS, POSITIONAL, Guards, Source, overlap
-from megaops.trace.recorder import Recorder, Variable, expecting, refusal
+from megaops.trace.guards import Guards, overlap
+from megaops.trace.recorder import Variable, refusal
 
 IS_CONTIGUOUS = operator.attrgetter("flags.c_contiguous")
-
-
-class Call(NamedTuple):
-    """A call with its arguments in their positions. `instance` is None unless it is a method's."""
-
-    args: tuple[Any, ...]
-    kwargs: dict[str, Any]
-    instance: Any
 
 
 class Trace(NamedTuple):
@@ -61,26 +51,6 @@ class Trace(NamedTuple):
     assignments: tuple[tuple[int, str, Template], ...]
     # The registers of the arguments that would give the same answer in another form.
     indifferent: frozenset[int]
-
-
-class _NumbersVary(Exception):
-    """The function assigns to numbers that it read as constants, so it must be traced with them as inputs."""
-
-
-def _call_stand_ins(outside: Outside, function: Callable[..., Any], spec: FunctionSpec, call: Call) -> Any:
-    guards = outside.guards
-    guards.expect_length(POSITIONAL, len(call.args))
-    guards.expect_keys(KEYWORDS, tuple(call.kwargs))
-
-    def argument(root: int, key: Any, value: Any, path: Path) -> Any:
-        name = describe(path)
-        return outside.stand_in(Source(value, guards.item(root, key, name), name, path, from_call=True))
-
-    args = [argument(POSITIONAL, i, value, spec.path_of(i)) for i, value in enumerate(call.args)]
-    kwargs = {name: argument(KEYWORDS, name, value, (name,)) for name, value in call.kwargs.items()}
-    if call.instance is not None:
-        args.insert(0, outside.stand_in(Source(call.instance, INSTANCE, "self", from_call=True)))
-    return outside.adopt(function)(*args, **kwargs)
 
 
 def _guard_writes(outside: Outside, written: Sequence[Input]) -> None:
@@ -145,7 +115,7 @@ class _Effects(NamedTuple):
     changed: frozenset[str]
 
 
-def _effects_of(outside: Outside, returned: Any) -> _Effects:
+def effects_of(outside: Outside, returned: Any) -> _Effects:
     outside.refuse_changes()
     results = Results(outside)
     template = results.template(returned)
@@ -160,7 +130,7 @@ def _effects_of(outside: Outside, returned: Any) -> _Effects:
             outside.first_line,
         )
     if outside.history is not None and (constants := names & outside.constant_numbers):
-        raise _NumbersVary(constants)
+        raise NumbersVary(constants)
     assignments = tuple(
         (owner.register, name, results.template(value, True)) for owner, name, value in assigned
     )
@@ -168,7 +138,7 @@ def _effects_of(outside: Outside, returned: Any) -> _Effects:
     return _Effects(results.outputs, template, assignments, written, changed)
 
 
-def _make_entry(name: str, outside: Outside, effects: _Effects, level: int) -> _native.Entry:
+def make_entry(name: str, outside: Outside, effects: _Effects, level: int) -> _native.Entry:
     contents = [given.traced._memory.variable or given.variable for given in effects.written]
     outputs = effects.outputs + contents
     graph, inputs = _build_graph(name, outside, outputs)
@@ -212,47 +182,5 @@ def _make_entry(name: str, outside: Outside, effects: _Effects, level: int) -> _
     )
 
 
-def trace_call(
-    function: Callable[..., Any],
-    spec: FunctionSpec,
-    call: Call,
-    specs: Mapping[Path, Any],
-    history: NumberHistory,
-    level: int,
-) -> _native.Entry:
-    numbers_are_inputs, rehearses, unread = True, True, Unread()
-    suspects: dict[str, float] = {}
-    name = getattr(function, "__name__", type(function).__name__)
-    while True:
-        recorder = Recorder()
-        recorder.rehearses = rehearses
-        unread.start_attempt()
-        outside = Outside(recorder, function, specs, history if numbers_are_inputs else None, unread)
-        try:
-            with recorder.recording(), outside.generators.watching(suspects):
-                returned = _call_stand_ins(outside, function, spec, call)
-                if recorder.carry_rules is not None:
-                    with leaving_alone(returned):
-                        recorder.steps = recorder.carry_rules(tuple(recorder.steps))
-                effects = _effects_of(outside, returned)
-            if unread.is_settled(len(recorder.steps)):
-                return _make_entry(name, outside, effects, level)
-        except WasRead:
-            pass
-        except SomeThreadDrew as drew:
-            suspects[drew.module] = drew.seconds
-        except _NumbersVary as vary:
-            history.varying.update(vary.args[0])
-        except (Exception, RehearsalFailed) as error:
-            if isinstance(error, NameError) and unread.is_to_blame(error):
-                continue
-            has_numbers = any(given.traced._host is not None for given in outside.inputs)
-            if isinstance(error, TypeError) and numbers_are_inputs and has_numbers:
-                # The function may need a number's value in a way that a traced one cannot give.
-                numbers_are_inputs = False
-            elif recorder.has_rehearsed:
-                numbers_are_inputs, rehearses, unread = True, False, Unread()
-            else:
-                raise
-        finally:
-            outside.release()
+class NumbersVary(Exception):
+    """The function assigns to numbers that it read as constants, so it must be traced with them as inputs."""

@@ -24,11 +24,13 @@ from megaops.graph.input_spec import InputSpec
 from megaops.graph.lazy import outline
 from megaops.graph.subgraph_op import CompiledOp, check_level
 from megaops.locks import ProcessLock
-from megaops.static.entry import Call, Trace, trace_call
+from megaops.static.attempts import Call, trace_call
+from megaops.static.entry import Trace
 from megaops.static.pickling import published_as
-from megaops.trace.copies import call_with_stops
+from megaops.trace.array import Traced, assign
+from megaops.trace.copies import without_gradient
 from megaops.trace.recorder import active_recorder, refusal
-from megaops.trace.trees import leaves
+from megaops.trace.trees import branches, leaves
 
 _TRACES_BEFORE_WARNING = 8
 # Another thread may change what a function reads between its trace and its run.
@@ -281,3 +283,29 @@ def to_static(function: Callable[..., Any] | None = None, input_spec: Any = None
     ):
         return _with_instance(type(function).__call__, input_spec, level, function)
     return StaticFunction(function, input_spec, level)
+
+
+def call_with_stops(function: Callable[..., Any], spec: FunctionSpec, args: Any, kwargs: Any) -> Any:
+    """Calls a static function's body in another's trace, and cuts the gradient where its specs say so."""
+    if not any(getattr(leaf, "stop_gradient", False) for leaf in spec.flat_input_spec):
+        return function(*args, **kwargs)
+    copies: dict[int, tuple[Any, Any]] = {}
+
+    def stopped(entry: Any, value: Any) -> Any:
+        if getattr(entry, "stop_gradient", False) and type(value) is Traced:
+            return copies.setdefault(id(value), (value, without_gradient(value)))[1]
+        wanted, found = branches(entry), branches(value)
+        if wanted is None or found is None:
+            return value
+        keys = found[0] if isinstance(value, (list, tuple)) else wanted[0]
+        entries = dict(zip(keys, wanted[1], strict=False))
+        return found[2]([stopped(entries.get(key), x) for key, x in zip(found[0], found[1], strict=True)])
+
+    # A method that is reached through its class still has `self` among its parameters.
+    entries = [*[None] * (spec.args_name[:1] == ["self"]), *(spec.input_spec or ())]
+    by_name = dict(zip(spec.args_name, entries, strict=False))
+    result = function(*stopped(entries, args), **stopped(by_name, kwargs))
+    for original, copy in copies.values():
+        if copy._memory is not original._memory and copy._memory.written:
+            assign(original, copy)
+    return result

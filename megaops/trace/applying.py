@@ -9,9 +9,9 @@ import numpy as np
 
 from megaops._opdef import OpDef, PyOpBase
 from megaops.graph.subgraph import describe_op, snapshot_op
-from megaops.numpy_api.dispatch import made_real
 from megaops.python_ops.base import conventions_of
 from megaops.trace.array import Memory, Traced, variable_of, wrap_known
+from megaops.trace.concrete import made_real
 from megaops.trace.recorder import current_recorder
 
 

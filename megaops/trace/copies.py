@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from megaops._opdef import StopGradient
-from megaops.capture.function_spec import FunctionSpec
-from megaops.trace.array import Memory, Traced, assign, known_array, variable_of, wrap_known
+from megaops.trace.array import Memory, Traced, known_array, variable_of, wrap_known
 from megaops.trace.recorder import current_recorder
-from megaops.trace.trees import branches
 
 
 def as_it_is_now(leaf: Any) -> Any:
@@ -33,29 +30,3 @@ def without_gradient(leaf: Any) -> Any:
     copy = Traced(Memory(variable), leaf._kind, leaf._layout)
     copy._host = leaf._host and leaf._host.alias(differentiated=False)
     return copy
-
-
-def call_with_stops(function: Callable[..., Any], spec: FunctionSpec, args: Any, kwargs: Any) -> Any:
-    """Calls a static function's body in another's trace, and cuts the gradient where its specs say so."""
-    if not any(getattr(leaf, "stop_gradient", False) for leaf in spec.flat_input_spec):
-        return function(*args, **kwargs)
-    copies: dict[int, tuple[Any, Any]] = {}
-
-    def stopped(entry: Any, value: Any) -> Any:
-        if getattr(entry, "stop_gradient", False) and type(value) is Traced:
-            return copies.setdefault(id(value), (value, without_gradient(value)))[1]
-        wanted, found = branches(entry), branches(value)
-        if wanted is None or found is None:
-            return value
-        keys = found[0] if isinstance(value, (list, tuple)) else wanted[0]
-        entries = dict(zip(keys, wanted[1], strict=False))
-        return found[2]([stopped(entries.get(key), x) for key, x in zip(found[0], found[1], strict=True)])
-
-    # A method that is reached through its class still has `self` among its parameters.
-    entries = [*[None] * (spec.args_name[:1] == ["self"]), *(spec.input_spec or ())]
-    by_name = dict(zip(spec.args_name, entries, strict=False))
-    result = function(*stopped(entries, args), **stopped(by_name, kwargs))
-    for original, copy in copies.values():
-        if copy._memory is not original._memory and copy._memory.written:
-            assign(original, copy)
-    return result

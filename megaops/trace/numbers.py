@@ -14,8 +14,8 @@ from typing import Any
 import numpy as np
 
 from megaops._opdef import PythonArithmetic
-from megaops.numpy_api.dispatch import made_real, real_value
 from megaops.trace.array import Traced, apply, known_array
+from megaops.trace.concrete import made_real, real_value
 from megaops.trace.guards import Guards, Source, fits_in_a_graph
 from megaops.trace.recorder import current_recorder, refusal
 

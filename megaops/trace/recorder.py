@@ -12,12 +12,10 @@ from typing import Any
 import numpy as np
 
 from megaops import _native, core
-from megaops._opdef import Broadcast, Expect, OpDef, PyOpBase, StopGradient, TypeCvt
-from megaops.compiler.lower import BAD_INPUT, with_origin
+from megaops._opdef import Broadcast, OpDef, PyOpBase, StopGradient, TypeCvt
 from megaops.core import Node
 from megaops.core.evaluate import Array
 from megaops.graph.custom_backward import CustomBackward
-from megaops.graph.input_spec import InputSpec
 from megaops.graph.lazy import is_lazy
 from megaops.graph.subgraph import (
     MAX_STEPS,
@@ -29,6 +27,8 @@ from megaops.graph.subgraph import (
     snapshot_op,
 )
 from megaops.lowering import Context, count_outputs, rule_for
+from megaops.lowering.errors import BAD_INPUT, with_origin
+from megaops.lowering.traced_values import expecting
 from megaops.python_ops.base import Layer
 from megaops.python_ops.declaration import Declaration, operand_of
 
@@ -223,10 +223,6 @@ class Recorder:
             _state.recorder = outer
         if self.failure is not None:
             raise self.failure
-
-
-def expecting(spec: InputSpec, name: str, weak: bool = False) -> Expect:
-    return Expect(name, [-1 if n is None else n for n in spec.shape], spec.dtype, weak)
 
 
 def _is_uniform(array: Array) -> bool:

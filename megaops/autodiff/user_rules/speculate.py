@@ -15,11 +15,11 @@ from typing import Any
 
 from megaops._opdef import PyOpBase
 from megaops.capture.callback_only import Sealed, WasRead
-from megaops.capture.functions import contents_of
 from megaops.capture.handlers import CONTAINERS, OutsideHandler
 from megaops.capture.proxies import FROZEN_TYPES, handler_of, is_proxy
 from megaops.capture.randomness import is_generator
 from megaops.graph.subgraph import Step
+from megaops.python_ops.snapshot import contents_of
 from megaops.trace.array import Traced
 from megaops.trace.recorder import current_recorder
 

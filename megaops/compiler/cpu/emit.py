@@ -14,7 +14,7 @@ from megaops.compiler.cpu.pairs import PairingWriter
 from megaops.compiler.cpu.prefetch import streams_ahead
 from megaops.compiler.cpu.tasks import Kernel, Task
 from megaops.compiler.cpu.tilings import PARALLEL_WORK
-from megaops.compiler.lower import Signature
+from megaops.compiler.options import Signature
 from megaops.core import Node, size_of
 from megaops.core.node import Fault
 

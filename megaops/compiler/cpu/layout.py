@@ -28,7 +28,7 @@ from megaops.compiler.cpu.tasks import (
     collapse,
     moving_task,
 )
-from megaops.compiler.lower import Signature
+from megaops.compiler.options import Signature
 from megaops.compiler.passes.copy_insertion import Owned, chain_of
 from megaops.compiler.passes.fuse import Expression, Statement, Sweep
 from megaops.compiler.passes.materialize import cost_of

@@ -12,11 +12,10 @@ from typing import Any
 import numpy as np
 
 from megaops import core
-from megaops.compiler.lower import append_new
 from megaops.core import Node
 from megaops.core.evaluate import evaluate_node
 from megaops.core.index_map import broadcast_map
-from megaops.core.node import CONST, INPUT, MAP, VIEW
+from megaops.core.node import CONST, INPUT, MAP, VIEW, append_new
 from megaops.core.views import view
 
 _SMALL_CONSTANT_BYTES = 2048

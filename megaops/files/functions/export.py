@@ -9,13 +9,13 @@ from typing import Any
 from megaops import _native
 from megaops._native import MISSING, GuardCode
 from megaops.autodiff.transforms import innermost
-from megaops.capture.functions import contents_of
 from megaops.files import values
 from megaops.files.functions.guard_translation import Translation, fetches_of, registers_tested
 from megaops.files.functions.loaded import SavedFunction
 from megaops.files.functions.replay import Replay
 from megaops.files.functions.user_types import Opaque, encode_stand_in
 from megaops.graph.input_spec import InputSpec
+from megaops.python_ops.snapshot import contents_of
 from megaops.static.entry import Trace
 from megaops.static.function import StaticFunction
 from megaops.trace.guards import INSTANCE, KEYWORDS, POSITIONAL

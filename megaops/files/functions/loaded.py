@@ -23,7 +23,7 @@ from megaops.files.writer import Writer
 from megaops.graph.arrays import WEAK_TYPES
 from megaops.graph.input_spec import InputSpec
 from megaops.graph.subgraph_op import CompiledOp
-from megaops.static.entry import Call
+from megaops.static.attempts import Call
 from megaops.static.function import StaticFunction
 from megaops.trace.recorder import active_recorder
 

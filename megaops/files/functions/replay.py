@@ -28,9 +28,9 @@ from megaops.files.values import Convert, Extension, Json, as_text, look_up
 from megaops.graph.arrays import WEAK_TYPES
 from megaops.graph.input_spec import InputSpec
 from megaops.graph.subgraph_op import CompiledOp
-from megaops.numpy_api.dispatch import can_be_real, made_real
 from megaops.trace.applying import apply_op
 from megaops.trace.array import CONTIGUOUS, Traced, cast, is_python_number, lengths_of, lift, variable_of
+from megaops.trace.concrete import can_be_real, made_real
 from megaops.trace.numbers import call_math
 from megaops.trace.recorder import current_recorder, refusal
 from megaops.trace.trees import attribute_branches, branches

@@ -9,7 +9,6 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from megaops._opdef import Arange
-from megaops.numpy_api.dispatch import made_real
 from megaops.numpy_api.indexing import get_item
 from megaops.trace.array import (
     CONTIGUOUS,
@@ -21,6 +20,7 @@ from megaops.trace.array import (
     variable_of,
     wrap_known,
 )
+from megaops.trace.concrete import made_real
 from megaops.trace.recorder import refusal
 
 

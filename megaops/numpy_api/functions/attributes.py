@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from megaops._opdef import Where
-from megaops.numpy_api.dispatch import ATTRIBUTES, implements, made_real, real_value
+from megaops.numpy_api.dispatch import ATTRIBUTES, implements
 from megaops.numpy_api.functions.arguments import as_axes, as_order, as_shape, copied, is_fortran_order
 from megaops.numpy_api.functions.axes import transpose
 from megaops.numpy_api.functions.shapes import broadcast_arrays, flattened, stretched
@@ -23,6 +23,7 @@ from megaops.trace.array import (
     layout_like,
     lift,
 )
+from megaops.trace.concrete import made_real, real_value
 
 
 def _typed(x: Any) -> Traced:

@@ -13,7 +13,6 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from megaops._opdef import AddAxis, Broadcast, Dimshuffle, RemoveAxis, Require
 from megaops.core import broadcast_shapes, unify
 from megaops.core.node import DType
-from megaops.numpy_api.dispatch import made_real
 from megaops.numpy_api.ufuncs import deliver
 from megaops.trace.array import (
     ANY_ORDER,
@@ -26,6 +25,7 @@ from megaops.trace.array import (
     reshaped,
     shape_operand,
 )
+from megaops.trace.concrete import made_real
 
 # NumPy's own default for "not given", which wrappers around its functions pass on.
 ABSENT: Any = np._NoValue  # type: ignore[attr-defined]

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from megaops._opdef import Concat, Where
-from megaops.numpy_api.dispatch import SUBSTITUTES, can_be_real, implements, run_now, traced_in
+from megaops.numpy_api.dispatch import SUBSTITUTES, implements, run_now
 from megaops.numpy_api.functions.arguments import as_order, as_shape, copied, counting
 from megaops.numpy_api.functions.attributes import check_cast, example_of, layout_in
 from megaops.numpy_api.functions.axes import atleast_1d, expand_dims, moveaxis, transpose
@@ -29,6 +29,7 @@ from megaops.trace.array import (
     variable_of,
     wrap,
 )
+from megaops.trace.concrete import can_be_real, traced_in
 from megaops.trace.recorder import current_recorder, refusal
 
 _MAX_KNOWN_BESIDE_DASK = 4096

@@ -10,12 +10,13 @@ import numpy as np
 
 from megaops._opdef import Where
 from megaops.core import unify
-from megaops.numpy_api.dispatch import implements, run_now, traced_in
+from megaops.numpy_api.dispatch import implements, run_now
 from megaops.numpy_api.functions.common import ABSENT, broadcast, copied, deliver_whole
 from megaops.numpy_api.functions.complex_parts import from_parts
 from megaops.numpy_api.functions.folding import reduce
 from megaops.numpy_api.ufuncs import call_ufunc, deliver
 from megaops.trace.array import Traced, apply, cast, is_python_number, known_array, lengths_of, lift
+from megaops.trace.concrete import traced_in
 
 
 def _operand(value: Any) -> Any:

@@ -10,7 +10,7 @@ import numpy as np
 
 from megaops._opdef import Concat
 from megaops.core import unify
-from megaops.numpy_api.dispatch import can_be_real, implements, made_real
+from megaops.numpy_api.dispatch import implements
 from megaops.numpy_api.functions.arguments import (
     along,
     as_axes,
@@ -36,6 +36,7 @@ from megaops.trace.array import (
     lift,
     reshaped,
 )
+from megaops.trace.concrete import can_be_real, made_real
 from megaops.trace.recorder import refusal
 
 

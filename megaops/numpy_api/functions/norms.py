@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 
 from megaops._opdef import AddAxis
-from megaops.numpy_api.dispatch import implements, made_real
+from megaops.numpy_api.dispatch import implements
 from megaops.numpy_api.functions.common import axes_of, without_axes
 from megaops.numpy_api.functions.folding import reduce
 from megaops.numpy_api.functions.linalg import svdvals
 from megaops.numpy_api.functions.statistics import squared_magnitude
 from megaops.trace.array import Traced, apply, cast, lift
+from megaops.trace.concrete import made_real
 
 
 def _inexact(x: Any) -> Traced:

@@ -9,11 +9,12 @@ import numpy as np
 
 from megaops._opdef import AddAxis, Arange, Concat, MatrixMul, RemoveAxis
 from megaops.core import may_equal
-from megaops.numpy_api.dispatch import implements, made_real
+from megaops.numpy_api.dispatch import implements
 from megaops.numpy_api.functions.common import axes_of, broadcast, deliver_whole, one_axis, permuted, require
 from megaops.numpy_api.functions.contraction import Term, contract, contract_pair
 from megaops.numpy_api.ufuncs import deliver
 from megaops.trace.array import Traced, apply, cast, lengths_of, lift, reshaped
+from megaops.trace.concrete import made_real
 from megaops.trace.recorder import refusal
 
 

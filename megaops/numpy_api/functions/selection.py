@@ -10,7 +10,7 @@ import numpy as np
 
 from megaops._opdef import Broadcast, Where
 from megaops.core import may_equal
-from megaops.numpy_api.dispatch import ATTRIBUTES, implements, made_real, run_now
+from megaops.numpy_api.dispatch import ATTRIBUTES, implements, run_now
 from megaops.numpy_api.functions.arguments import along, as_axis, copied, counting
 from megaops.numpy_api.functions.attributes import check_cast, size
 from megaops.numpy_api.functions.axes import expand_dims
@@ -31,6 +31,7 @@ from megaops.trace.array import (
     lift,
     reshaped,
 )
+from megaops.trace.concrete import made_real
 from megaops.trace.recorder import refusal
 
 
