@@ -18,24 +18,24 @@ cdef tuple picked(tuple values, tuple positions):
 cdef class Stage:
     """Its values are the arguments, then its program's outputs, then `fixed`.
 
-    `function` gets the `asked` ones, and its results join the `carried` ones as the next stage's arguments.
+    `function` gets the `asked` ones, and its results join the `live` ones as the next stage's arguments.
     Without a function, the asked value holds integers that the next stage is compiled for.
     `continuation` gives the next runner, for those integers or for the number of results.
-    Where values are parked, `exchange(parked, carried, outcome)` does instead, and gives the carried values too.
+    Where values are spilled, `exchange(spilled, live, outcome)` does instead, and gives the live values too.
     `locate(error, origin)` says where the function failed.
     """
 
     cdef readonly Runner runner
     cdef readonly object function, origin
     cdef object continuation, locate, exchange
-    cdef tuple fixed, weak, carried, asked
+    cdef tuple fixed, weak, live, asked
     cdef Runner following
 
     def __cinit__(
-        self, Runner runner, tuple fixed not None, tuple weak not None, tuple carried not None,
+        self, Runner runner, tuple fixed not None, tuple weak not None, tuple live not None,
         tuple asked not None, function, continuation, origin, locate, exchange=None,
     ):
-        self.runner, self.fixed, self.weak, self.carried, self.asked = runner, fixed, weak, carried, asked
+        self.runner, self.fixed, self.weak, self.live, self.asked = runner, fixed, weak, live, asked
         self.function, self.continuation, self.origin, self.locate = function, continuation, origin, locate
         self.exchange = exchange
 
@@ -46,9 +46,9 @@ cdef class Stage:
         cdef Stage stage = self
         cdef Runner runner
         cdef Arguments read
-        cdef dict parked = {}
+        cdef dict spilled = {}
         while True:
-            runner, arguments = stage.advance(arguments, parked)
+            runner, arguments = stage.advance(arguments, spilled)
             open_arguments(&read, len(arguments))
             try:
                 require(read_arguments(&read, arguments), "a stage's arguments")
@@ -60,7 +60,7 @@ cdef class Stage:
                 close_arguments(&read)
             stage = <Stage>program
 
-    cpdef tuple advance(self, tuple values, dict parked=None):
+    cpdef tuple advance(self, tuple values, dict spilled=None):
         """Runs this stage alone. Gives the next one's runner and arguments."""
         cdef Py_ssize_t position
         if self.runner is not None:
@@ -74,12 +74,12 @@ cdef class Stage:
                 converted[position] = kind(converted[position])
             values = tuple(converted)
         cdef tuple asked = picked(values, self.asked)
-        values = picked(values, self.carried)
+        values = picked(values, self.live)
         if self.function is None:
             outcome = tuple(map(int, np.ravel(asked))) if asked else None
             if self.exchange is not None:
-                runner, carried = self.exchange(parked, values, outcome)
-                return <Runner?>runner, <tuple?>carried
+                runner, live = self.exchange(spilled, values, outcome)
+                return <Runner?>runner, <tuple?>live
             return <Runner?>self.continuation(outcome), values
         try:
             if type(self.function) is Callback:
@@ -91,8 +91,8 @@ cdef class Stage:
             self.locate(error, self.origin)
             raise
         if self.exchange is not None:
-            runner, carried = self.exchange(parked, values, len(results))
-            return <Runner?>runner, <tuple?>carried + results
+            runner, live = self.exchange(spilled, values, len(results))
+            return <Runner?>runner, <tuple?>live + results
         if self.following is None:
             self.following = <Runner?>self.continuation(len(results))
         return self.following, values + results

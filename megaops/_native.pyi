@@ -60,7 +60,7 @@ class Stage:
         runner: Runner | None,
         fixed: tuple[Any, ...],
         weak: tuple[tuple[int, type], ...],
-        carried: tuple[int, ...],
+        live: tuple[int, ...],
         asked: tuple[int, ...],
         function: object,
         continuation: object,
@@ -70,7 +70,7 @@ class Stage:
     ) -> None: ...
     def __call__(self, arguments: tuple[Any, ...]) -> Any: ...
     def advance(
-        self, values: tuple[Any, ...], parked: dict[int, Any] | None = None
+        self, values: tuple[Any, ...], spilled: dict[int, Any] | None = None
     ) -> tuple[Runner, tuple[Any, ...]]: ...
 
 MISSING: Any

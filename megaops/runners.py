@@ -16,7 +16,7 @@ from megaops.graph.subgraph import describe_op, nested_graph, snapshot_op
 from megaops.lowering import count_outputs, rule_for
 from megaops.lowering.errors import BAD_INPUT, with_origin
 from megaops.python_ops import direct
-from megaops.python_ops.base import Layer
+from megaops.python_ops.base import InternalPythonOp
 from megaops.trace.applying import apply_op
 from megaops.trace.array import Traced
 from megaops.trace.recorder import active_recorder
@@ -71,7 +71,7 @@ def _shared_runner(op: OpDef, scope: str, isa: str) -> _native.Runner:
 
 def runner_for(op: OpDef) -> Callable[..., Any]:
     """Equal built-in ops share their programs, since people make one for each call."""
-    if isinstance(op, Layer) and not op._never_changes:
+    if isinstance(op, InternalPythonOp) and not op._never_changes:
         return functools.partial(direct.writing_back, op, _native.Runner(_Applied(op)))
     if isinstance(op, PyOpBase) or nested_graph(op) is not None or not hasattr(op, "__copy__"):
         return _native.Runner(_Applied(snapshot_op(op)))

@@ -28,7 +28,7 @@ from megaops._opdef import (
 from megaops.autodiff.cotangents import Masked, dense, fitted, total, zeros_like
 from megaops.autodiff.rules import find_rule
 from megaops.autodiff.user_rules.python_ops import PythonRule
-from megaops.autodiff.user_rules.to_graph import CarriedRule
+from megaops.autodiff.user_rules.to_graph import GraphRule
 from megaops.graph.custom_backward import CustomBackward
 from megaops.graph.subgraph import Step, describe_op
 from megaops.trace.array import Traced, lengths_of, reshaped, variable_of, wrap
@@ -85,7 +85,7 @@ class Tape:
         self._recorder = recorder = current_recorder()
         self._inputs, self._outputs = [*map(variable_of, inputs)], [*map(variable_of, outputs)]
         # The variables that depend on the inputs, and the steps that read them.
-        self._active = active = {variable.number for variable in self._inputs} | recorder.watched
+        self._active = active = {variable.number for variable in self._inputs} | recorder.always_active
         self._complex: set[int] = set()
         self._steps = []
         for step in recorder.steps[start:]:
@@ -129,7 +129,7 @@ class Tape:
         if isinstance(op, PyOpBase):
             self._recorder.custom_rules.setdefault(id(op), PythonRule(op))
         elif type(op) is CustomBackward:
-            self._recorder.custom_rules.setdefault(id(op), CarriedRule(op))
+            self._recorder.custom_rules.setdefault(id(op), GraphRule(op))
         rule = self._recorder.custom_rules.get(id(op)) or find_rule(op)
         if isinstance(rule, str):
             raise _fail(step, rule)

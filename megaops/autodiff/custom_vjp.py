@@ -2,7 +2,7 @@
 
 The forward half is traced in line. Its results then pass through a `CustomGradient` step, which also reads
 the arguments, and whose rule traces the backward half. Where nothing is being differentiated, the function
-itself is traced instead, and the forward half is only rehearsed, for `carried` to make a graph of.
+itself is traced instead, and the forward half is only speculated, for `to_graph` to make a graph of.
 """
 
 from __future__ import annotations
@@ -18,11 +18,11 @@ import numpy as np
 from megaops._opdef import CustomGradient, OpDef, StopGradient
 from megaops.autodiff.backward import differentiating
 from megaops.autodiff.cotangents import zeros_like
-from megaops.autodiff.forward_pass import check_argnums, positions_of, stand_in_for, watched_copy
+from megaops.autodiff.forward_pass import check_argnums, differentiated_copy, positions_of, stand_in_for
 from megaops.autodiff.nesting import Nesting, float_leaves, holds_floats, refill
 from megaops.autodiff.user_rules.linearity import is_linear
-from megaops.autodiff.user_rules.speculate import holds_iterators, leaving_alone, may_rehearse, rehearsal
-from megaops.autodiff.user_rules.to_graph import carry_rules, refuse_captured
+from megaops.autodiff.user_rules.speculate import holds_iterators, leaving_alone, may_speculate, speculate
+from megaops.autodiff.user_rules.to_graph import refuse_captured, rules_to_graphs
 from megaops.graph.subgraph import Step
 from megaops.static.pickling import Decorator
 from megaops.trace.array import Traced, variable_of, wrap
@@ -60,7 +60,7 @@ class _Rule:
         self.op, self.name, self.is_linear, self.leading = op, name, True, leading
         self._bwd, self._arguments, self._results = bwd, arguments, results
         self.first_captured = op.count + sum(map(bool, arguments.types))
-        # The rehearsed steps that make the residuals, or None if there are no residuals to be had.
+        # The speculated steps that make the residuals, or None if there are no residuals to be had.
         self.forward_steps: list[Step] | None = None
 
     def __call__(
@@ -86,8 +86,8 @@ class _Rule:
 def _read_only_copy(leaf: Any) -> Any:
     if type(leaf) is not Traced or not holds_floats(leaf):
         return leaf
-    copy = watched_copy(leaf)
-    copy._memory.refusal_to_write = "a custom_vjp function cannot write to its arguments; write to a copy"
+    copy = differentiated_copy(leaf)
+    copy._storage.refusal_to_write = "a custom_vjp function cannot write to its arguments; write to a copy"
     return copy
 
 
@@ -128,8 +128,8 @@ class custom_vjp(Decorator):
             # The forward half serves one order, so it may call this function again for those that remain.
             with differentiating(-1):
                 return self._marked(bwd, args, self._run(fwd, args))
-        if recorder.rehearsal is not None and recorder.rehearsal.call is not None:
-            functions, passed, value = recorder.rehearsal.call
+        if recorder.speculation is not None and recorder.speculation.call is not None:
+            functions, passed, value = recorder.speculation.call
             if functions is self._functions and _same_leaves(passed, args):
                 return _snapshot(value)
         return self._marked(bwd, args, self._run(lambda *args: (fn(*args), None), args), fwd)
@@ -151,7 +151,7 @@ class custom_vjp(Decorator):
         return args
 
     def _run(self, fwd: Any, args: Sequence[Any], known_value: Any = None) -> _Pass:
-        """In a rehearsal, a call of this function on the same arguments gives `known_value`."""
+        """In a speculation, a call of this function on the same arguments gives `known_value`."""
         recorder, fixed = current_recorder(), positions_of(self._nondiff, len(args))
         first = len(recorder.steps)
         passed = [
@@ -159,7 +159,7 @@ class custom_vjp(Decorator):
             for position, arg in enumerate(args)
         ]
         if known_value is not None:
-            recorder.rehearsal.call = self._functions, passed, known_value
+            recorder.speculation.call = self._functions, passed, known_value
         start = len(recorder.steps)
         returned = fwd(*passed)
         if not isinstance(returned, (tuple, list)) or len(returned) != 2:
@@ -181,7 +181,7 @@ class custom_vjp(Decorator):
         sources = [variable_of(x) for x in float_leaves(primals)]
         op = CustomGradient(len(found.results))
         rule = _Rule(op, self._name, bwd, found.leading, Nesting(primals), Nesting(found.value))
-        recorder.custom_rules[id(op)], recorder.carry_rules = rule, carry_rules
+        recorder.custom_rules[id(op)], recorder.rules_to_graphs = rule, rules_to_graphs
         stopped = [recorder.emit(StopGradient(), [y])[0] for y in found.results]
         marked = iter(recorder.emit(op, [*stopped, *sources, *found.captured]))
         value = refill(
@@ -189,8 +189,8 @@ class custom_vjp(Decorator):
         )
         if fwd is None:
             rule.forward_steps = []
-        elif may_rehearse() and not holds_iterators(fwd, args):
-            with leaving_alone(fwd, args), rehearsal() as forward:
+        elif may_speculate() and not holds_iterators(fwd, args):
+            with leaving_alone(fwd, args), speculate() as forward:
                 rule.leading = self._run(fwd, args, value).leading
             rule.forward_steps = forward.steps
         return value

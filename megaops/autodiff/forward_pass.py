@@ -8,8 +8,8 @@ from typing import Any, NamedTuple, TypeAlias
 
 from megaops.autodiff.backward import Tape, differentiating, fresh_variable
 from megaops.autodiff.nesting import Nesting, float_leaves, refill, type_of
-from megaops.trace.array import Memory, Traced, assign, is_python_number, lift, wrap
-from megaops.trace.numbers import Host
+from megaops.trace.array import Storage, Traced, assign, is_python_number, lift, wrap
+from megaops.trace.numbers import GuardedNumber
 from megaops.trace.recorder import Recorder, Variable, current_recorder, refusal
 from megaops.trace.trees import leaves
 
@@ -38,35 +38,37 @@ def positions_of(argnums: Argnums, count: int) -> list[int]:
 def stand_in_for(value: Any, made_in: Recorder | None) -> Any:
     """For what a transformation holds. If that was made in this trace, it holds stand-ins already."""
     recorder = current_recorder()
-    return value if made_in is recorder else recorder.outside.adopt(value)
+    return value if made_in is recorder else recorder.environment.wrap_constant(value)
 
 
-def watched_copy(leaf: Any) -> Traced:
+def differentiated_copy(leaf: Any) -> Traced:
     """What a function gets in place of `leaf`, so that only the uses made through it are differentiated."""
     variable = fresh_variable(leaf)
     if type(leaf) is Traced:
-        copy, host = Traced(Memory(variable), leaf._kind, leaf._layout), leaf._host
+        copy, guarded = Traced(Storage(variable), leaf._kind, leaf._layout), leaf._number
     else:
         copy = wrap(variable)
-        host = Host(current_recorder().outside.guards, leaf) if is_python_number(leaf) else None
-    if host is not None and is_python_number(leaf):
-        copy._host = host.alias(differentiated=True)
+        guarded = (
+            GuardedNumber(current_recorder().environment.guards, leaf) if is_python_number(leaf) else None
+        )
+    if guarded is not None and is_python_number(leaf):
+        copy._number = guarded.alias(differentiated=True)
     return copy
 
 
-class _Watched(NamedTuple):
+class _Argument(NamedTuple):
     original: Any
     copy: Traced
     # The contents of the original's memory before the call.
     before: Variable | None
 
 
-def _watch(leaf: Any, position: int, allow_integers: bool, watched: list[_Watched]) -> Any:
+def _differentiated(leaf: Any, position: int, allow_integers: bool, differentiated: list[_Argument]) -> Any:
     found = type_of(leaf)
     if found is not None and found.dtype.kind == "f":
-        before = leaf._memory.variable if type(leaf) is Traced else None
-        watched.append(_Watched(leaf, watched_copy(leaf), before))
-        return watched[-1].copy
+        before = leaf._storage.variable if type(leaf) is Traced else None
+        differentiated.append(_Argument(leaf, differentiated_copy(leaf), before))
+        return differentiated[-1].copy
     if leaf is None or (allow_integers and found is not None and found.dtype.kind != "c"):
         return leaf
     came = leaf.__class__.__name__ if found is None or found.weak else found.dtype
@@ -75,29 +77,29 @@ def _watch(leaf: Any, position: int, allow_integers: bool, watched: list[_Watche
 
 def _is_seen_otherwise(original: Traced, arguments: Any, start: int) -> bool:
     """Whether the function had it as another argument too, or read it some other way since step `start`."""
-    memory = original._memory
-    if sum(type(leaf) is Traced and leaf._memory is memory for leaf in leaves(arguments)) > 1:
+    storage = original._storage
+    if sum(type(leaf) is Traced and leaf._storage is storage for leaf in leaves(arguments)) > 1:
         return True
-    steps = memory.recorder.steps[start:]
-    return memory.variable is not None and any(memory.variable.number in step.inputs for step in steps)
+    steps = storage.recorder.steps[start:]
+    return storage.variable is not None and any(storage.variable.number in step.inputs for step in steps)
 
 
-def _pass_writes_on(watched: Sequence[_Watched], arguments: Any, start: int) -> None:
+def _pass_writes_on(differentiated: Sequence[_Argument], arguments: Any, start: int) -> None:
     """A write to a copy goes on to its original, unless the function could have told the two apart."""
-    for original, copy, before in watched:
+    for original, copy, before in differentiated:
         if type(original) is Traced:
-            shared = copy._memory.written and _is_seen_otherwise(original, arguments, start)
-            if shared or original._memory.variable is not before:
+            shared = copy._storage.written and _is_seen_otherwise(original, arguments, start)
+            if shared or original._storage.variable is not before:
                 raise refusal(
                     "a differentiated argument shares memory with another array, and one of them is "
                     "written to; pass a copy"
                 )
-    for original, copy, _ in watched:
-        if copy._memory.written:
+    for original, copy, _ in differentiated:
+        if copy._storage.written:
             assign(lift(original), copy)
 
 
-class Evaluation:
+class ForwardPass:
     """One call, with its `value` and `aux`.
 
     `tape` leads from `inputs` to `outputs`. These are the floating-point leaves of the chosen arguments and
@@ -114,14 +116,17 @@ class Evaluation:
         allow_integers: bool = False,
     ) -> None:
         recorder = current_recorder()
-        watched: list[_Watched] = []
+        differentiated: list[_Argument] = []
         passed, positions = list(args), positions_of(argnums, len(args))
         for position in positions:
-            copies = [_watch(leaf, position, allow_integers, watched) for leaf in leaves(args[position])]
+            copies = [
+                _differentiated(leaf, position, allow_integers, differentiated)
+                for leaf in leaves(args[position])
+            ]
             passed[position] = refill(args[position], copies)
         chosen = tuple(passed[position] for position in positions)
         self.arguments = Nesting(chosen[0] if isinstance(argnums, int) else chosen)
-        self.inputs = float_leaves([entry.copy for entry in watched])
+        self.inputs = float_leaves([entry.copy for entry in differentiated])
 
         start = len(recorder.steps)
         with differentiating():
@@ -137,4 +142,4 @@ class Evaluation:
                 )
         self.results, self.outputs = Nesting(self.value), float_leaves(self.value)
         self.tape = Tape(start, self.inputs, self.outputs)
-        _pass_writes_on(watched, (args, kwargs), start)
+        _pass_writes_on(differentiated, (args, kwargs), start)

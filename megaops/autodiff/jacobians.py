@@ -11,7 +11,7 @@ import numpy as np
 
 from megaops._opdef import Broadcast, Concat, Identity
 from megaops.autodiff.backward import NotLinear, Tape
-from megaops.autodiff.forward_pass import Evaluation
+from megaops.autodiff.forward_pass import ForwardPass
 from megaops.core.dims import is_concrete
 from megaops.trace.array import Traced, apply, cast, lengths_of, reshaped, shape_operand
 from megaops.trace.recorder import refusal
@@ -72,9 +72,9 @@ def _blocks(tape: Tape, inputs: Sequence[Traced], outputs: Sequence[Traced]) -> 
     ]
 
 
-def jacobian_of(evaluation: Evaluation) -> Any:
+def jacobian_of(forward: ForwardPass) -> Any:
     """Nested as the results are and, within that, as the arguments are."""
-    if not evaluation.outputs:
+    if not forward.outputs:
         raise TypeError("the function must return real floating-point values to be differentiated")
-    blocks = _blocks(evaluation.tape, evaluation.inputs, evaluation.outputs)
-    return evaluation.results.fill(map(evaluation.arguments.fill, blocks))
+    blocks = _blocks(forward.tape, forward.inputs, forward.outputs)
+    return forward.results.fill(map(forward.arguments.fill, blocks))

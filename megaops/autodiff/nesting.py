@@ -57,8 +57,8 @@ def refill(tree: Any, values: Iterable[Any]) -> Any:
             return next(remaining)
         made = found[2]([rebuilt(child) for child in found[1]])
         # Its methods must be traced as those of any other object are, or what they read would go stale.
-        if recorder is not None and recorder.outside.has_users_methods(type(made)):
-            return Handler(recorder.outside, made).proxy
+        if recorder is not None and recorder.environment.has_users_methods(type(made)):
+            return Handler(recorder.environment, made).proxy
         return made
 
     return rebuilt(tree)

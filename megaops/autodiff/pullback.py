@@ -9,7 +9,7 @@ import numpy as np
 
 from megaops import locks
 from megaops._opdef import GetVarShape, apply
-from megaops.autodiff.forward_pass import Evaluation
+from megaops.autodiff.forward_pass import ForwardPass
 from megaops.autodiff.nesting import Nesting
 from megaops.core import placeholder
 from megaops.graph.lazy import is_dask_array
@@ -45,12 +45,12 @@ def _steps_leading_to(results: Sequence[int], steps: Sequence[Step]) -> list[Ste
     return found[::-1]
 
 
-def split_off(evaluation: Evaluation, level: int) -> tuple[Backward, list[Traced]]:
+def split_off(forward: ForwardPass, level: int) -> tuple[Backward, list[Traced]]:
     """Records the backward pass, and takes it out of the trace again. Also gives the residuals."""
     recorder = current_recorder()
     start = len(recorder.steps)
-    seeds = [recorder.new_variable(placeholder(lengths_of(y), y.dtype)) for y in evaluation.outputs]
-    results = [variable_of(gradient).number for gradient in evaluation.tape.pull([*map(wrap, seeds)])]
+    seeds = [recorder.new_variable(placeholder(lengths_of(y), y.dtype)) for y in forward.outputs]
+    results = [variable_of(gradient).number for gradient in forward.tape.pull([*map(wrap, seeds)])]
     recorded = _steps_leading_to(results, recorder.steps[start:])
     del recorder.steps[start:]
 
@@ -67,7 +67,7 @@ def split_off(evaluation: Evaluation, level: int) -> tuple[Backward, list[Traced
     constants = {number: recorder.constants[number] for number in used if number in recorder.constants}
     residuals = [number for number in used if number not in own and number not in constants]
     graph = Subgraph.from_variables("pullback", residuals + given, constants, steps, results)
-    backward = Backward(CompiledOp(graph, level), evaluation.arguments)
+    backward = Backward(CompiledOp(graph, level), forward.arguments)
     return backward, [wrap(recorder.variables[number]) for number in residuals]
 
 

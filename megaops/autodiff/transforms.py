@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from megaops._opdef import OpDef
-from megaops.autodiff.forward_pass import Argnums, Evaluation, check_argnums, stand_in_for
+from megaops.autodiff.forward_pass import Argnums, ForwardPass, check_argnums, stand_in_for
 from megaops.autodiff.jacobians import jacobian_of
 from megaops.autodiff.nesting import refill, type_of
 from megaops.autodiff.pullback import Pullback, split_off
@@ -32,16 +32,14 @@ def _detached(tree: Any) -> Any:
     return refill(tree, (wrap(variable_of(x), x._layout) if type(x) is Traced else x for x in leaves(tree)))
 
 
-def _gradient_of(evaluation: Evaluation) -> Any:
-    found = type_of(evaluation.value)
+def _gradient_of(forward: ForwardPass) -> Any:
+    found = type_of(forward.value)
     if found is None or found.shape or found.dtype.kind != "f":
-        came = (
-            evaluation.value.__class__.__name__ if found is None else f"{found.dtype} of shape {found.shape}"
-        )
+        came = forward.value.__class__.__name__ if found is None else f"{found.dtype} of shape {found.shape}"
         raise TypeError(
             f"grad needs a function that returns a float scalar, not {came}; see jacobian and vjp"
         )
-    return evaluation.arguments.fill(evaluation.tape.pull([np.ones((), found.dtype)]))
+    return forward.arguments.fill(forward.tape.pull([np.ones((), found.dtype)]))
 
 
 class _Derivative:
@@ -66,12 +64,12 @@ class _Derivative:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         function = stand_in_for(self.__wrapped__, self._made_in)
-        evaluation = Evaluation(function, args, kwargs, self.argnums, self.has_aux)
-        derivative = jacobian_of(evaluation) if self.kind == "jacobian" else _gradient_of(evaluation)
+        forward = ForwardPass(function, args, kwargs, self.argnums, self.has_aux)
+        derivative = jacobian_of(forward) if self.kind == "jacobian" else _gradient_of(forward)
         if self.kind != "value_and_grad":
-            return (derivative, evaluation.aux) if self.has_aux else derivative
-        value = wrap(variable_of(evaluation.outputs[0]))
-        return ((value, evaluation.aux) if self.has_aux else value), derivative
+            return (derivative, forward.aux) if self.has_aux else derivative
+        value = wrap(variable_of(forward.outputs[0]))
+        return ((value, forward.aux) if self.has_aux else value), derivative
 
 
 def innermost(function: Any) -> Any:
@@ -184,19 +182,19 @@ def _call_static(body: Callable[..., Any], fn: Any, has_aux: bool, *args: Any) -
     return _static_for(body, _identity_of(plain), _module_of(fn), _level_of(fn), bool(has_aux))(fn, *args)
 
 
-def _evaluate_all(fn: Any, args: Sequence[Any], has_aux: bool) -> Evaluation:
-    return Evaluation(fn, args, {}, tuple(range(len(args))), has_aux, allow_integers=True)
+def _evaluate_all(fn: Any, args: Sequence[Any], has_aux: bool) -> ForwardPass:
+    return ForwardPass(fn, args, {}, tuple(range(len(args))), has_aux, allow_integers=True)
 
 
 def _vjp(fn: Any, has_aux: bool, level: int, *args: Any) -> Any:
-    evaluation = _evaluate_all(fn, args, has_aux)
-    return _detached(evaluation.value), evaluation.aux, *split_off(evaluation, level)
+    forward = _evaluate_all(fn, args, has_aux)
+    return _detached(forward.value), forward.aux, *split_off(forward, level)
 
 
-def _pullback_in_trace(evaluation: Evaluation) -> Callable[[Any], Any]:
+def _pullback_in_trace(forward: ForwardPass) -> Callable[[Any], Any]:
     def pullback(gradients: Any) -> Any:
-        given = evaluation.results.flatten(gradients, "the gradients")
-        return evaluation.arguments.fill(evaluation.tape.pull(given))
+        given = forward.results.flatten(gradients, "the gradients")
+        return forward.arguments.fill(forward.tape.pull(given))
 
     return pullback
 
@@ -211,18 +209,18 @@ def vjp(fn: Callable[..., Any], *args: Any, has_aux: bool = False) -> tuple[Any,
         value, aux, backward, residuals = _call_static(_vjp, fn, has_aux, *args)
         pullback: Callable[[Any], Any] = Pullback(backward, residuals, value)
     else:
-        evaluation = _evaluate_all(fn, args, has_aux)
-        value, aux, pullback = _detached(evaluation.value), evaluation.aux, _pullback_in_trace(evaluation)
+        forward = _evaluate_all(fn, args, has_aux)
+        value, aux, pullback = _detached(forward.value), forward.aux, _pullback_in_trace(forward)
     return (value, pullback, aux) if has_aux else (value, pullback)
 
 
 def _jvp(fn: Any, has_aux: bool, level: int, primals: Any, tangents: Any) -> Any:
     # The function may write to an argument that is also a tangent.
     tangents = refill(tangents, [*map(as_it_is_now, leaves(tangents))])
-    evaluation = _evaluate_all(fn, primals, has_aux)
-    given = evaluation.arguments.flatten(tangents, "the tangents")
-    results = _detached(evaluation.value), evaluation.results.fill(evaluation.tape.transposed().pull(given))
-    return (*results, evaluation.aux) if has_aux else results
+    forward = _evaluate_all(fn, primals, has_aux)
+    given = forward.arguments.flatten(tangents, "the tangents")
+    results = _detached(forward.value), forward.results.fill(forward.tape.transposed().pull(given))
+    return (*results, forward.aux) if has_aux else results
 
 
 def jvp(

@@ -1,6 +1,6 @@
 """What only callbacks use is kept from the traced function, so that changes to it cause no new trace.
 
-Such a closure cell is left empty, and such a container is `Sealed`. If the function turns out to read one
+Such a closure cell is left empty, and such a container is `Withheld`. If the function turns out to read one
 after all, it is traced again with that one in place.
 """
 
@@ -13,15 +13,15 @@ from megaops.capture.proxies import CHANGING_METHODS, refusing_method
 from megaops.python_ops.snapshot import CODE_TYPES, contents_of
 
 
-class WasRead(BaseException):
+class WithheldWasRead(BaseException):
     """Not an Exception, so that the traced function does not catch it."""
 
 
-class Sealed:
+class Withheld:
     """Stands for a container. Only a method that changes it may be named, to be handed to a callback."""
 
-    def __init__(self, unread: Unread, value: Any) -> None:
-        vars(self).update(unread=unread, value=value)
+    def __init__(self, callback_only: CallbackOnly, value: Any) -> None:
+        vars(self).update(callback_only=callback_only, value=value)
 
     def __getattribute__(self, name: str) -> Any:
         if name == "__dict__":
@@ -34,19 +34,19 @@ class Sealed:
         _was_read(self)
 
 
-def _was_read(self: Sealed, *args: Any, **kwargs: Any) -> NoReturn:
-    vars(self)["unread"].needed.add(id(vars(self)["value"]))
-    raise WasRead
+def _was_read(self: Withheld, *args: Any, **kwargs: Any) -> NoReturn:
+    vars(self)["callback_only"].needed.add(id(vars(self)["value"]))
+    raise WithheldWasRead
 
 
 for _name in (
     "len iter reversed contains getitem setitem delitem bool eq ne lt le gt ge hash repr str format "
     "add radd iadd mul rmul imul or ror ior and rand iand sub rsub isub xor rxor ixor"
 ).split():
-    setattr(Sealed, f"__{_name}__", _was_read)
+    setattr(Withheld, f"__{_name}__", _was_read)
 
 
-class Unread:
+class CallbackOnly:
     """Lasts over the attempts at one trace. Cells and containers are known by their ids."""
 
     def __init__(self) -> None:

@@ -1,6 +1,6 @@
 """The one door through which traced code sees anything that it did not make itself.
 
-Arguments, globals, closure variables and attributes all come through `Outside.stand_in`. It writes the
+Arguments, globals, closure variables and attributes all come through `Captures.wrap`. It writes the
 guards that keep a trace from going stale, and returns what the code gets instead of the real value:
 
     an array            a traced input (a constant, if it is read-only and owns its data)
@@ -26,7 +26,7 @@ import numpy as np
 from megaops._native import MISSING, Dispatcher
 from megaops._opdef import OpDef, PyOpBase
 from megaops.capture import randomness
-from megaops.capture.callback_only import Sealed, Unread
+from megaops.capture.callback_only import CallbackOnly, Withheld
 from megaops.capture.function_spec import Path
 from megaops.capture.functions import FunctionCopies, Globals
 from megaops.capture.handlers import CONTAINERS, LibraryHandler, OutsideHandler, PythonOpHandler
@@ -41,12 +41,12 @@ from megaops.capture.proxies import (
     is_proxy,
     refuse_if_changed,
 )
-from megaops.capture.unwrap import RealValues
+from megaops.capture.unwrap import Unwrapper
 from megaops.capture.user_code import Ownership, is_written_in_python, package_of
 from megaops.graph.input_spec import InputSpec
 from megaops.graph.lazy import is_dask_array
-from megaops.python_ops.base import Layer
-from megaops.trace.array import Memory, Traced
+from megaops.python_ops.base import InternalPythonOp
+from megaops.trace.array import Storage, Traced
 from megaops.trace.guards import Guards, Source
 from megaops.trace.recorder import Recorder, escaped, refusal
 from megaops.trace.trees import is_dataclass_instance
@@ -88,7 +88,7 @@ def _plain_copy(container: Any) -> Any:
     return dict(base.items(container)) if issubclass(base, dict) else tuple(base.__iter__(container))
 
 
-class Outside:
+class Captures:
     """`specs` has the leaves of input_spec.
 
     `history` says which outside numbers are inputs, as those among the arguments are. If it is None,
@@ -101,10 +101,10 @@ class Outside:
         function: Any,
         specs: Mapping[Path, Any],
         history: NumberHistory | None,
-        unread: Unread,
+        callback_only: CallbackOnly,
     ) -> None:
-        self.recorder, self.specs, self.history, self.unread = recorder, specs, history, unread
-        recorder.outside = self
+        self.recorder, self.specs, self.history, self.callback_only = recorder, specs, history, callback_only
+        recorder.environment = self
         self.is_users = Ownership(function).is_users
         code = getattr(function, "__code__", None)
         # Where to point when no one line is to blame.
@@ -114,7 +114,7 @@ class Outside:
         self.handlers: list[OutsideHandler] = []
         self.constant_numbers: set[str] = set()
         self.functions = FunctionCopies(self)
-        self.real_values = RealValues(self)
+        self.unwrapper = Unwrapper(self)
         self.generators = randomness.GlobalGenerators()
         self._seen: dict[int, tuple[Source, Any]] = {}
         self._contents: dict[int, Any] = {}
@@ -124,8 +124,8 @@ class Outside:
         # Whether megaops itself has chosen by the type of a value, on the function's behalf.
         self.tests_types = False
 
-    def owns(self, memory: Memory) -> bool:
-        return any(given.traced._memory is memory for given in self.inputs)
+    def owns(self, storage: Storage) -> bool:
+        return any(given.traced._storage is storage for given in self.inputs)
 
     def has_users_methods(self, kind: type) -> bool:
         members = [item for base in kind.__mro__ if self.is_users(base) for item in vars(base).items()]
@@ -145,24 +145,24 @@ class Outside:
 
     # Ways in
 
-    def adopt(self, value: Any) -> Any:
+    def wrap_constant(self, value: Any) -> Any:
         """The stand-in for a function, class or module that is reached by no path that could change."""
-        if is_proxy(value) or type(value) in (Traced, Sealed):
+        if is_proxy(value) or type(value) in (Traced, Withheld):
             return value
         if id(value) in self._seen:
             return self._seen[id(value)][1]
         is_named = isinstance(value, (type, types.FunctionType, types.ModuleType))
         name = value.__name__ if is_named else type(value).__name__
-        return self.stand_in(Source(value, self.guards.constant(value), name))
+        return self.wrap(Source(value, self.guards.constant(value), name))
 
-    def referent(self, reference: Callable[[], Any]) -> Any:
+    def wrap_referent(self, reference: Callable[[], Any]) -> Any:
         """The stand-in for the instance of a static method."""
         register = self.guards.call(type(reference).__call__, self.guards.constant(reference))
-        return self.stand_in(Source(reference(), register, type(reference()).__name__))
+        return self.wrap(Source(reference(), register, type(reference()).__name__))
 
     def global_variable(self, namespace: dict[str, Any], name: str) -> Any:
         register = self.guards.global_variable(namespace, name)
-        return self.stand_in(Source(namespace.get(name, MISSING), register, name))
+        return self.wrap(Source(namespace.get(name, MISSING), register, name))
 
     def attribute_source(self, owner: Source, name: str) -> Source:
         value, full_name = getattr(owner.value, name, MISSING), f"{owner.name}.{name}"
@@ -172,13 +172,13 @@ class Outside:
         return Source(value, register, full_name, path, owner.from_call, in_object)
 
     def attribute(self, owner: Source, name: str) -> Any:
-        return self.stand_in(self.attribute_source(owner, name))
+        return self.wrap(self.attribute_source(owner, name))
 
     def _item(self, container: Source, key: Any, label: Any) -> Any:
         name = f"{container.name}.{label}" if container.in_object else f"{container.name}[{label!r}]"
         register = self.guards.item(container.register, key, name)
         path = container.path and (*container.path, label)
-        return self.stand_in(
+        return self.wrap(
             container._replace(value=container.value[key], register=register, name=name, path=path)
         )
 
@@ -186,11 +186,11 @@ class Outside:
         """A key must be the stand-in that the function would look it up by."""
         if type(key) is tuple:
             return tuple(map(self._key, key))
-        return key if isinstance(key, (*_SINGLETONS, *_VALUES)) else self.adopt(key)
+        return key if isinstance(key, (*_SINGLETONS, *_VALUES)) else self.wrap_constant(key)
 
     # Stand-ins
 
-    def stand_in(self, source: Source) -> Any:
+    def wrap(self, source: Source) -> Any:
         value, register = source.value, source.register
         spec = self.specs.get(source.path, MISSING) if source.path else MISSING
         if type(value) is Traced or is_proxy(value):
@@ -213,13 +213,13 @@ class Outside:
             first, stand_in = self._seen[id(value)]
             self.guards.expect_same(register, first.register)
             if type(stand_in) is Traced and source.may_be_written:
-                stand_in._memory.refusal_to_write = None
+                stand_in._storage.refusal_to_write = None
             return stand_in
         if self._depth >= _MAX_DEPTH:
             raise refusal(f"`{source.name[:60]}` is nested more than {_MAX_DEPTH} deep, or contains itself")
         self._depth += 1
         try:
-            stand_in = self._new_stand_in(source)
+            stand_in = self._wrap_new(source)
         finally:
             self._depth -= 1
         self.remember(source, stand_in)
@@ -230,16 +230,16 @@ class Outside:
             return is_argument and not can_steer(number)
         return is_argument or self.history.varies(number)
 
-    def _new_stand_in(self, source: Source) -> Any:
+    def _wrap_new(self, source: Source) -> Any:
         value, kind = source.value, type(source.value)
         if isinstance(value, np.ndarray) or is_dask_array(value):
             return self.inputs.array(source)
         if kind is types.FunctionType and type(value.__globals__) is not Globals and self.is_users(value):
             return self.functions.copy(source)
         if kind in CONTAINERS or kind in _MAPPINGS or self.is_plain_record(kind):
-            if self.unread.withholds(value):
+            if self.callback_only.withholds(value):
                 self.guards.expect_is(source.register, value)
-                return Sealed(self.unread, value)
+                return Withheld(self.callback_only, value)
             return self.contents(source)
         if kind is functools.partial:
             return self._partial(source)
@@ -270,7 +270,7 @@ class Outside:
         if kind.__name__ == "Namespace":  # argparse's, which is not worth importing
             return self._instance(source, OutsideHandler)
         if kind.__name__ in ("dict_keys", "dict_values", "dict_items"):
-            return self.stand_in(source.converted(tuple, self.guards))
+            return self.wrap(source.converted(tuple, self.guards))
         if is_value(value):
             self.guards.expect_equal(source.register, value)
             return value
@@ -284,7 +284,9 @@ class Outside:
         op = source.value
         if isinstance(op, PyOpBase) or not hasattr(op, "__copy__"):
             self.guards.expect_is(source.register, op)
-            can_change = isinstance(op, PyOpBase) and not (isinstance(op, Layer) and op._never_changes)
+            can_change = isinstance(op, PyOpBase) and not (
+                isinstance(op, InternalPythonOp) and op._never_changes
+            )
             return self._proxy(source, PythonOpHandler) if can_change else op
         self.guards.expect_equal(source.register, snapshot := copy.copy(op))
         return snapshot
@@ -297,7 +299,7 @@ class Outside:
             return functools.partial(function, *args, **keywords)
         # Nothing of such a partial can change, so its parts need no fetching.
         self.guards.expect_is(source.register, value)
-        return functools.partial(self.adopt(value.func), *map(self.adopt, value.args))
+        return functools.partial(self.wrap_constant(value.func), *map(self.wrap_constant, value.args))
 
     def _method(self, source: Source) -> Any:
         """A bound method is made anew by each access, so its identity says nothing."""
@@ -380,4 +382,4 @@ class Outside:
             handler.release()
         self.inputs.release()
         self.handlers, self._seen, self._contents, self.containers = [], {}, {}, []
-        self.real_values = RealValues(None)
+        self.unwrapper = Unwrapper(None)

@@ -27,16 +27,16 @@ _PLAIN = (type(None), bool, int, float, complex, str)
 class Globals(dict[str, Any]):
     """The globals of a copy. A name that lands in the dict itself was assigned to."""
 
-    def __init__(self, outside: Any, real: dict[str, Any]) -> None:
+    def __init__(self, captures: Any, real: dict[str, Any]) -> None:
         super().__init__({name: real[name] for name in _MODULE_NAMES if name in real}, __builtins__=_BUILTINS)
-        self.outside, self.real = outside, real
+        self.captures, self.real = captures, real
         self.read: dict[str, Any] = {}
 
     def _look_up(self, name: str) -> Any:
-        if self.outside.recorder is not active_recorder():
+        if self.captures.recorder is not active_recorder():
             return self.real.get(name, MISSING)
         if name not in self.read:
-            self.read[name] = self.outside.global_variable(self.real, name)
+            self.read[name] = self.captures.global_variable(self.real, name)
         return self.read[name]
 
     def __missing__(self, name: str) -> Any:
@@ -52,8 +52,8 @@ class Globals(dict[str, Any]):
 
 
 class FunctionCopies:
-    def __init__(self, outside: Any) -> None:
-        self._outside = outside
+    def __init__(self, captures: Any) -> None:
+        self._captures = captures
         self._globals: dict[int, Globals] = {}
         self.codes: list[types.CodeType] = []
         # What the copies' cells and attributes held at first.
@@ -63,7 +63,7 @@ class FunctionCopies:
         self._attributes: list[tuple[types.FunctionType, dict[str, Any]]] = []
 
     def copy(self, source: Source) -> Callable[..., Any]:
-        function, outside, guards = source.value, self._outside, self._outside.guards
+        function, captures, guards = source.value, self._captures, self._captures.guards
         # A function that is passed in is often made anew for each call, so only its parts are guarded.
         fresh = source.from_call and bool(function.__closure__ or "<" in function.__qualname__)
         if fresh:
@@ -77,29 +77,29 @@ class FunctionCopies:
             return self._single_dispatch(function)
 
         if id(function.__globals__) not in self._globals:
-            self._globals[id(function.__globals__)] = Globals(outside, function.__globals__)
+            self._globals[id(function.__globals__)] = Globals(captures, function.__globals__)
         cells = tuple(types.CellType() for _ in function.__closure__ or ())
         namespace = self._globals[id(function.__globals__)]
         copy = types.FunctionType(function.__code__, namespace, function.__name__, None, cells)
-        outside.remember(source, copy)  # its own cells may lead to it
+        captures.remember(source, copy)  # its own cells may lead to it
         self.codes.append(function.__code__)
         self._fill_cells(source, cells, fresh)
         copy.__defaults__ = self._defaults(source, "__defaults__", fresh)
         keyword_defaults = self._defaults(source, "__kwdefaults__", fresh)
         copy.__kwdefaults__ = keyword_defaults and dict(keyword_defaults)
         if vars(function).keys() - {"__wrapped__"}:
-            vars(copy).update(outside.attribute(source, "__dict__"))
+            vars(copy).update(captures.attribute(source, "__dict__"))
         self._attributes.append((copy, dict(vars(copy))))
         return copy
 
     def _single_dispatch(self, function: Any) -> Callable[..., Any]:
-        adopt, self._outside.tests_types = self._outside.adopt, True
-        return lambda first, *args, **kwargs: adopt(function.dispatch(real_of(first.__class__)))(
+        wrap_constant, self._captures.tests_types = self._captures.wrap_constant, True
+        return lambda first, *args, **kwargs: wrap_constant(function.dispatch(real_of(first.__class__)))(
             first, *args, **kwargs
         )
 
     def _fill_cells(self, source: Source, cells: tuple[types.CellType, ...], fresh: bool) -> None:
-        function, guards = source.value, self._outside.guards
+        function, guards = source.value, self._captures.guards
         closure = guards.attribute(source.register, "__closure__", source.name) if fresh and cells else None
         for position, (name, cell) in enumerate(zip(function.__code__.co_freevars, cells, strict=True)):
             real = function.__closure__[position]
@@ -110,13 +110,13 @@ class FunctionCopies:
             place = None if closure is None else guards.item(closure, position, name)
             self._real_cells[id(cell)] = (real, place)
             stand_in = MISSING
-            if not self._outside.unread.leaves_empty(real, value, name):
+            if not self._captures.callback_only.leaves_empty(real, value, name):
                 fetched = (
                     guards.cell(real, name)
                     if place is None
                     else guards.attribute(place, "cell_contents", name)
                 )
-                stand_in = self._outside.stand_in(Source(value, fetched, name, from_call=fresh))
+                stand_in = self._captures.wrap(Source(value, fetched, name, from_call=fresh))
             if stand_in is not MISSING:
                 cell.cell_contents = stand_in
             self._cells.append((cell, stand_in, name))
@@ -125,9 +125,9 @@ class FunctionCopies:
         """For a callback, the cell that this one of a copy stands for. None if the traced code made it."""
         real, place = self._real_cells.get(id(cell), (None, None))
         if real is not None:
-            self._outside.unread.share_cell(real)
+            self._captures.callback_only.share_cell(real)
         if place is not None:
-            self._outside.guards.expect_is(place, real)
+            self._captures.guards.expect_is(place, real)
         return real
 
     def _defaults(self, source: Source, name: str, fresh: bool) -> Any:
@@ -135,7 +135,7 @@ class FunctionCopies:
         values = defaults.values() if isinstance(defaults, dict) else defaults
         if not defaults or (not fresh and all(type(value) in _PLAIN for value in values)):
             return defaults
-        return self._outside.stand_in(self._outside.attribute_source(source, name)._replace(in_object=False))
+        return self._captures.wrap(self._captures.attribute_source(source, name)._replace(in_object=False))
 
     def refuse_changes(self) -> None:
         """No stand-in can stop an assignment to a variable, so they are looked for afterwards."""
@@ -162,8 +162,8 @@ class _TypeStandIn(type):
             return type(*args, **kwargs)
         value, recorder = real_of(args[0]), active_recorder()
         kind = value.__class__ if type(value) in (Traced, *FROZEN_TYPES) else type(value)
-        if recorder is not None and recorder.outside.is_users(kind):
-            return recorder.outside.adopt(kind)
+        if recorder is not None and recorder.environment.is_users(kind):
+            return recorder.environment.wrap_constant(kind)
         return cls if kind is type else kind
 
     def __instancecheck__(cls, instance: Any) -> bool:
@@ -188,7 +188,7 @@ class _Super:
 
 def _import(*args: Any, **kwargs: Any) -> Any:
     module, recorder = builtins.__import__(*args, **kwargs), active_recorder()
-    return module if recorder is None else recorder.outside.adopt(module)
+    return module if recorder is None else recorder.environment.wrap_constant(module)
 
 
 def _build_class(body: Any, name: str, /, *bases: Any, **kwargs: Any) -> Any:

@@ -36,8 +36,8 @@ def _has_own(name: str, value: Any) -> bool:
 class Handler:
     """For an object that the traced function made. What it holds is the trace's own; its class is not."""
 
-    def __init__(self, outside: Any, value: Any) -> None:
-        self.outside, self.value = outside, value
+    def __init__(self, captures: Any, value: Any) -> None:
+        self.captures, self.value = captures, value
         self.proxy = make_proxy(self)
         self._stored_on_proxy = object.__getattribute__(self.proxy, "__dict__")
 
@@ -46,21 +46,21 @@ class Handler:
 
     def _users_method(self, name: str) -> Any:
         owner, found = self._find(name)
-        return self._bind(owner, name, found) if self.outside.is_users(found) else None
+        return self._bind(owner, name, found) if self.captures.is_users(found) else None
 
     def _bind(self, owner: type, name: str, found: Any) -> Any:
         """What an attribute of a class is for this instance. MISSING if Python can be left to say."""
-        adopt = self.outside.adopt
+        wrap_constant = self.captures.wrap_constant
         if isinstance(found, property):
-            return adopt(found.fget)(self.proxy)
+            return wrap_constant(found.fget)(self.proxy)
         if isinstance(found, classmethod):
             kind = self.value if isinstance(self.value, type) else type(self.value)
-            return types.MethodType(adopt(found.__func__), adopt(kind))
+            return types.MethodType(wrap_constant(found.__func__), wrap_constant(kind))
         if isinstance(found, (types.FunctionType, Dispatcher)):
-            function = getattr(adopt(owner), name)
+            function = getattr(wrap_constant(owner), name)
             return function if isinstance(self.value, type) else types.MethodType(function, self.proxy)
         if isinstance(found, staticmethod) or not (found is MISSING or hasattr(found, "__get__")):
-            return getattr(adopt(owner), name)
+            return getattr(wrap_constant(owner), name)
         return MISSING
 
     def _reduce(self, protocol: int) -> Any:
@@ -74,7 +74,7 @@ class Handler:
         names = [name for name in names if hasattr(self.proxy, name)]
 
         def rebuild(*values: Any) -> Any:
-            return Handler(self.outside, with_attributes(kind, names, values)).proxy
+            return Handler(self.captures, with_attributes(kind, names, values)).proxy
 
         return rebuild, tuple(map(self.get, names))
 
@@ -90,7 +90,7 @@ class Handler:
         if not _has_own(name, self.value):
             owner, found = self._find(name)
             if isinstance(found, functools.cached_property):
-                self.store(name, self.outside.adopt(found.func)(self.proxy))
+                self.store(name, self.captures.wrap_constant(found.func)(self.proxy))
             elif found is MISSING and (fallback := self._users_method("__getattr__")):
                 return fallback(name)
             elif (bound := self._bind(owner, name, found)) is not MISSING:
@@ -111,7 +111,7 @@ class Handler:
 
     def set(self, name: str, value: Any) -> None:
         """A `value` of MISSING deletes."""
-        if self.outside.recorder is not active_recorder():
+        if self.captures.recorder is not active_recorder():
             raise escaped()
         self.collect()
         if value is not MISSING and (setter := self._users_method("__setattr__")):
@@ -129,7 +129,7 @@ class Handler:
         elif found.fset is None:
             raise AttributeError(f"property {name!r} of {type(self.value).__name__!r} object has no setter")
         else:
-            self.outside.adopt(found.fset)(self.proxy, value)
+            self.captures.wrap_constant(found.fset)(self.proxy, value)
 
     def _set_by_library(self, name: str, value: Any) -> None:
         delattr(self.value, name) if value is MISSING else setattr(self.value, name, value)
@@ -143,8 +143,8 @@ class Handler:
 class OutsideHandler(Handler):
     """For an object that was there before the call. Reads are guarded, and assignments are put off."""
 
-    def __init__(self, outside: Any, source: Source) -> None:
-        super().__init__(outside, source.value)
+    def __init__(self, captures: Any, source: Source) -> None:
+        super().__init__(captures, source.value)
         self.source = source
         self.read: dict[str, Any] = {}
         self.assigned: dict[str, Any] = {}
@@ -157,13 +157,13 @@ class OutsideHandler(Handler):
             return self.assigned[name]
         if name not in self.read:
             owner, found = self._find(name)
-            if isinstance(found, property) and self.outside.is_users(found.fget):
+            if isinstance(found, property) and self.captures.is_users(found.fget):
                 return self._bind(owner, name, found)
             if self._is_containers(owner) and callable(found):
-                return getattr(self.outside.contents(self.source), name)
+                return getattr(self.captures.contents(self.source), name)
             if found is MISSING and (fallback := self._fallback_for(name)):
                 return fallback(name)
-            self.read[name] = self.outside.attribute(self.source, name)
+            self.read[name] = self.captures.attribute(self.source, name)
         if name == "__dict__" and self.assigned:
             return types.MappingProxyType({**self.read[name], **self.assigned})
         if self.read[name] is MISSING:
@@ -176,13 +176,13 @@ class OutsideHandler(Handler):
     def _fallback_for(self, name: str) -> Any:
         if _has_own(name, self.value) or (fallback := self._users_method("__getattr__")) is None:
             return None
-        guards = self.outside.guards
+        guards = self.captures.guards
         guards.expect_is(guards.call(functools.partial(_has_own, name), self.source.register), False)
         return fallback
 
     def _built_in(self, start: type, owner: type, name: str) -> Any:
         if self._is_containers(owner):
-            return getattr(self.outside.contents(self.source), name)
+            return getattr(self.captures.contents(self.source), name)
         if name in ("__getattribute__", "__delattr__"):
             raise refusal(f"super().{name} cannot be traced on `{self.source.name}`; use plain attributes")
         return super()._built_in(start, owner, name)
@@ -213,9 +213,9 @@ class OutsideHandler(Handler):
     def construct(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Calls the class that this stands for."""
         kind = self.value
-        if self.outside.is_plain_record(kind):
+        if self.captures.is_plain_record(kind):
             return kind(*args, **kwargs)
-        makes_its_own = self.outside.is_users(kind.__new__) and not issubclass(kind, tuple)
+        makes_its_own = self.captures.is_users(kind.__new__) and not issubclass(kind, tuple)
         if makes_its_own or type(kind).__call__ is not type.__call__:
             raise refusal(
                 f"{kind.__name__} has a __new__ or a metaclass of its own, which cannot be traced; "
@@ -225,8 +225,8 @@ class OutsideHandler(Handler):
             object.__new__(kind) if kind.__new__ is object.__new__ else kind.__new__(kind, *args, **kwargs)
         )
         if isinstance(value, PyOpBase):
-            self.outside.real_values.made[id(value)] = value
-        handler = Handler(self.outside, value)
+            self.captures.unwrapper.made[id(value)] = value
+        handler = Handler(self.captures, value)
         handler.get("__init__")(*args, **kwargs)
         return handler.proxy
 

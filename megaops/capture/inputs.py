@@ -17,9 +17,9 @@ from megaops.core.node import supported_dtype
 from megaops.graph.arrays import WEAK_TYPES, as_array
 from megaops.graph.input_spec import InputSpec
 from megaops.graph.lazy import is_dask_array, outline_of
-from megaops.trace.array import ANY_ORDER, CONTIGUOUS, Memory, Traced, wrap_known
+from megaops.trace.array import ANY_ORDER, CONTIGUOUS, Storage, Traced, wrap_known
 from megaops.trace.guards import Guards, Source, fits_in_a_graph
-from megaops.trace.numbers import Host
+from megaops.trace.numbers import GuardedNumber
 from megaops.trace.recorder import Recorder, Variable, refusal
 
 
@@ -85,7 +85,7 @@ class Inputs:
         kind = type(value) if type(value) in WEAK_TYPES else np.generic
         traced = self._add(source, InputSpec((), np.asarray(value).dtype), kind)
         if can_steer(source):
-            traced._host = Host(self._guards, value, source.register)
+            traced._number = GuardedNumber(self._guards, value, source.register)
         return traced
 
     def array(self, source: Source) -> Any:
@@ -144,7 +144,7 @@ class Inputs:
         layout = CONTIGUOUS if is_dask or source.value.flags.c_contiguous else ANY_ORDER
         traced = self._add(source, spec, np.ndarray, layout)
         if not source.may_be_written:
-            traced._memory.refusal_to_write = (
+            traced._storage.refusal_to_write = (
                 f"`{source.name}` is a global or closure variable, which a static function cannot write to; "
                 "pass it as an argument"
             )
@@ -155,7 +155,7 @@ class Inputs:
         weak = kind if kind in WEAK_TYPES else None
         variable = self._recorder.new_variable(core.placeholder(shape, spec.dtype, weak))
         seen = self._recorder.emit(StopGradient(), [variable])[0] if spec.stop_gradient else variable
-        traced = Traced(Memory(seen), kind, layout)
+        traced = Traced(Storage(seen), kind, layout)
         name = spec.name or (name_of(source.path) if source.path else source.name.removeprefix("self."))
         self._inputs.append(Input(source, spec._named(name), variable, traced))
         return traced

@@ -1,6 +1,6 @@
 """The objects that traced code holds in place of the user's own containers, objects and classes.
 
-They make no decisions. Each asks the trace's `Outside` for what it hands out, and refuses changes that
+They make no decisions. Each asks the trace's `Captures` for what it hands out, and refuses changes that
 could not be replayed.
 """
 
@@ -126,7 +126,7 @@ class Proxy:
 
     def __getattribute__(self, name: str) -> Any:
         handler = handler_of(self)
-        if handler.outside.recorder is not active_recorder():
+        if handler.captures.recorder is not active_recorder():
             if handler.value is MISSING and name != "__class__":
                 raise escaped()
             return getattr(handler.value, name)
@@ -135,7 +135,7 @@ class Proxy:
             kind, frame = type(handler.value), sys._getframe(1)
             by_the_user = type(frame.f_globals) is not dict
             if loads_attribute(frame, name) and (by_the_user or loads_to_call(frame)):
-                return handler.outside.adopt(kind)
+                return handler.captures.wrap_constant(kind)
             return kind
         return for_caller(handler.get(name))
 

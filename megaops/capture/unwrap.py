@@ -2,7 +2,7 @@
 
 A callback runs on later calls, so it must hold the real globals, cells and objects. What it shares with the
 traced function, such as a list that it logs to, has been guarded by then, and the guards would fail after
-every call. So the function is traced once more with those things left `Unread`.
+every call. So the function is traced once more with those things left `CallbackOnly`.
 """
 
 from __future__ import annotations
@@ -15,21 +15,21 @@ from typing import Any
 
 from megaops._native import MISSING
 from megaops._opdef import PyOpBase
-from megaops.capture.callback_only import Sealed
+from megaops.capture.callback_only import Withheld
 from megaops.capture.functions import Globals
 from megaops.capture.handlers import OutsideHandler
 from megaops.capture.libraries import real_library_value
 from megaops.capture.proxies import FROZEN_TYPES, handler_of, is_proxy
 from megaops.graph.subgraph import describe_op
-from megaops.python_ops.base import Layer
+from megaops.python_ops.base import InternalPythonOp
 from megaops.python_ops.snapshot import contents_of
 from megaops.trace.array import Traced, known_array
 from megaops.trace.recorder import refusal
 
 
-class RealValues:
-    def __init__(self, outside: Any) -> None:
-        self._outside = outside
+class Unwrapper:
+    def __init__(self, captures: Any) -> None:
+        self._captures = captures
         # The ops that the traced function made, by id.
         self.made: dict[int, PyOpBase] = {}
         # By the id of the original: the original, what it held, and the real one.
@@ -39,7 +39,7 @@ class RealValues:
 
     def op(self, op: PyOpBase) -> PyOpBase:
         """The op itself, or for one that holds stand-ins or may yet be changed, a copy that does neither."""
-        if self._outside.has_seen(op):
+        if self._captures.has_seen(op):
             return op
         self._owner = describe_op(op)
         for kind in type(op).__mro__:
@@ -56,11 +56,11 @@ class RealValues:
         kind = type(value)
         if id(value) in self._in_progress:
             return self._in_progress[id(value)]
-        if kind is Traced and (value._host is not None or known_array(value) is not None):
+        if kind is Traced and (value._number is not None or known_array(value) is not None):
             return self._constant(value)
         if kind is types.MethodType:
             owner = self._real(value.__self__, name)
-            if type(value.__self__) in (*FROZEN_TYPES, Sealed):
+            if type(value.__self__) in (*FROZEN_TYPES, Withheld):
                 return getattr(owner, value.__name__)
             return types.MethodType(self._real(value.__func__, name), owner)
         if kind is functools.partial:
@@ -76,28 +76,28 @@ class RealValues:
             return self._object(handler.value, always=True)
         if (real := real_library_value(value)) is not value:
             return real
-        source = self._outside.source_of(value)
-        if kind is Traced and (source is None or source.path or value._memory.written):
+        source = self._captures.source_of(value)
+        if kind is Traced and (source is None or source.path or value._storage.written):
             raise refusal(
                 f"{self._owner} holds the traced value `{name}`, which its callback could not read; "
                 "pass it to the op as an input"
             )
         if source is not None and source.value is not value:
             if kind in FROZEN_TYPES:
-                self._outside.unread.shared.add(id(source.value))
+                self._captures.callback_only.shared.add(id(source.value))
             return self._same_on_every_call(source)
         return self._function(value) if type(getattr(value, "__globals__", None)) is Globals else value
 
     def _same_on_every_call(self, source: Any) -> Any:
-        self._outside.guards.expect_is(source.register, source.value)
+        self._captures.guards.expect_is(source.register, source.value)
         if isinstance(source.value, types.FunctionType):
-            self._outside.unread.share_cells_of(source.value)
+            self._captures.callback_only.share_cells_of(source.value)
         return source.value
 
     def _constant(self, x: Traced) -> Any:
         known = known_array(x)
         if known is None:
-            return x._host.pin()
+            return x._number.specialise()
         if known.flags.writeable:
             known = known.copy("K")
             known.flags.writeable = False  # the traced function would not see a write
@@ -124,7 +124,7 @@ class RealValues:
         attributes = dict(getattr(value, "__dict__", {}))
         if (found := self._remembered(value, list(attributes.values()))) is not None:
             return found
-        traced = value._traced_attributes if isinstance(value, Layer) else ()
+        traced = value._traced_attributes if isinstance(value, InternalPythonOp) else ()
         self._in_progress[id(value)] = value
         try:
             real = {
@@ -145,7 +145,7 @@ class RealValues:
         cells = []
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
             held = [contents_of(cell)]
-            real = self._outside.functions.real_cell(cell) or self._remembered(cell, held)
+            real = self._captures.functions.real_cell(cell) or self._remembered(cell, held)
             if real is None:
                 real = types.CellType()
                 self._converted[id(cell)] = (cell, held, real)

@@ -83,7 +83,7 @@ def lower(graph: FlatGraph, remainder: Remainder, signature: Signature) -> Lower
     ):
         values[variable] = core.placeholder(shape, dtype, weak, position)
     values.update((variable, core.const(known.value)) for variable, known in remainder.known)
-    values.update([(variable, values[written]) for variable, written in remainder.twins])
+    values.update([(variable, values[written]) for variable, written in remainder.aliases])
     append_new(values.values(), nodes, "an input")
     context = _Specialising(remainder.answers, values)
     for position in range(remainder.start, remainder.end):

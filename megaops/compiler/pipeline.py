@@ -1,4 +1,4 @@
-"""The compiler's stages, from core nodes to a Program. Levels differ only in which of them do anything."""
+"""The compiler's passes, from core nodes to a Program. Levels differ only in which of them do anything."""
 
 from __future__ import annotations
 
@@ -11,9 +11,9 @@ from megaops.compiler.cpu.kernels import tile
 from megaops.compiler.cpu.layout import lay_out
 from megaops.compiler.cpu.products import choose_product
 from megaops.compiler.options import Signature
-from megaops.compiler.passes.copy_insertion import assign_ownership
+from megaops.compiler.passes.copy_insertion import insert_copies
 from megaops.compiler.passes.fuse import fuse
-from megaops.compiler.passes.materialize import choose_stored
+from megaops.compiler.passes.materialize import choose_materialized
 from megaops.compiler.passes.simplify import simplify
 from megaops.core import Node
 
@@ -32,12 +32,12 @@ def compile_nodes(
             nodes, [*outputs, *writes.values(), *writes], choose_product if level >= 2 else None
         )
         outputs, writes = roots[: len(outputs)], dict(zip(writes, roots[len(outputs) :], strict=False))
-    owned = assign_ownership(nodes, outputs, writes, [strides for *_, strides in signature])
-    stored = choose_stored(owned, fuse=level >= 2)
-    sweeps, transient = fuse(owned, stored, merge=level >= 2)
-    tasks = lay_out(owned, sweeps, transient, signature)
+    with_copies = insert_copies(nodes, outputs, writes, [strides for *_, strides in signature])
+    materialized = choose_materialized(with_copies, fuse=level >= 2)
+    sweeps, transient = fuse(with_copies, materialized, merge=level >= 2)
+    tasks = lay_out(with_copies, sweeps, transient, signature)
     kernels = tile(tasks, fuse=level >= 2)
     program = emit(kernels, signature, outputs, level)
     if observer is not None:
-        observer.compiled(program, kernels, stored)
+        observer.compiled(program, kernels, materialized)
     return program

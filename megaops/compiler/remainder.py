@@ -38,7 +38,7 @@ class Known:
 
 
 class Remainder(NamedTuple):
-    """The steps from `start` on. Those from `end` on may read values that are parked."""
+    """The steps from `start` on. Those from `end` on may read values that are spilled."""
 
     start: int
     end: int
@@ -48,7 +48,7 @@ class Remainder(NamedTuple):
     answers: tuple[Answer, ...] = ()
     # Other variables that are an input which the call writes to, each with that input. Were they inputs of
     # their own, the compiler would not know that the write changes them.
-    twins: tuple[tuple[int, int], ...] = ()
+    aliases: tuple[tuple[int, int], ...] = ()
 
     def answered(self, outcome: int | tuple[int, ...] | None) -> Remainder:
         if outcome is None:

@@ -5,7 +5,7 @@ A stage computes what the next step needs, along with the values that are still 
 graph is then compiled for the answer, and kept for the next time that it comes up.
 
 Compiling or running a stage costs nothing for the steps and values beyond it. So where many values are wanted
-later, as by a backward pass, those that the next stage does not read are *parked* until one does.
+later, as by a backward pass, those that the next stage does not read are *spilled* until one does.
 """
 
 from __future__ import annotations
@@ -25,8 +25,8 @@ from megaops.graph.subgraph import describe_op
 from megaops.python_ops.results import comes_from_python_op
 
 _MAX_REMAINDERS = 64
-# With more values than this still wanted, parking starts.
-_MAX_CARRIED = 32
+# With more values than this still wanted, spilling starts.
+_MAX_LIVE = 32
 
 # The integers that were asked for, how many results a function gave, or None if nothing was asked.
 _Outcome: TypeAlias = int | tuple[int, ...] | None
@@ -83,7 +83,7 @@ class _Compiled:
 
 
 class _Exchange:
-    """Parks values after a stage, fetches those that the next one reads, and finds that stage."""
+    """Spills values after a stage, fetches those that the next one reads, and finds that stage."""
 
     def __init__(
         self,
@@ -97,13 +97,13 @@ class _Exchange:
         self.leaving, self.known, self.fetched = leaving, known, fetched
 
     def __call__(
-        self, parked: dict[int, Any], values: tuple[Any, ...], outcome: _Outcome
+        self, spilled: dict[int, Any], values: tuple[Any, ...], outcome: _Outcome
     ) -> tuple[_native.Runner, tuple[Any, ...]]:
         """`values` are those that stay, and then those that leave."""
         rest, count = self.rest, len(self.rest.inputs)
-        parked.update(zip(self.leaving, values[count:], strict=True))
-        parked.update(self.known)
-        fetched = {variable: parked.pop(variable) for variable in self.fetched}
+        spilled.update(zip(self.leaving, values[count:], strict=True))
+        spilled.update(self.known)
+        fetched = {variable: spilled.pop(variable) for variable in self.fetched}
         known = tuple((variable, x) for variable, x in fetched.items() if type(x) is Known)
         arrays = {variable: x for variable, x in fetched.items() if type(x) is not Known}
         if fetched:
@@ -119,44 +119,44 @@ def _hand_over(
     answers = here.answers if stop == here.start else ()
     results = {variable for answer in answers if isinstance(answer, range) for variable in answer}
     written = {nodes[variable]: variable for variable in whole.writes}
-    carried, known, twins = [], {}, []
+    live, known, aliases = [], {}, []
     for variable, node in sorted(nodes.items()):
         if variable in results or (whole.uses.reach(variable, stop) and variable not in graph.constants):
             value = lowered.context.known(node)
             if written.get(node, variable) != variable:
-                twins.append((variable, written[node]))
+                aliases.append((variable, written[node]))
             elif value is None:
-                carried.append(variable)
+                live.append(variable)
             else:
                 known[variable] = Known(node.weak(value) if node.weak else value)
     continuation = whole.continuation_at(stop)
     if here.end == len(graph.steps):
-        end = whole.uses.end_of_stage(stop) if len(carried) + len(known) > _MAX_CARRIED else here.end
+        end = whole.uses.end_of_stage(stop) if len(live) + len(known) > _MAX_LIVE else here.end
         if end == here.end:
-            rest = Remainder(stop, end, tuple(carried), tuple(known.items()), answers, tuple(twins))
-            return carried, functools.partial(continuation, rest), None
+            rest = Remainder(stop, end, tuple(live), tuple(known.items()), answers, tuple(aliases))
+            return live, functools.partial(continuation, rest), None
     end = whole.uses.end_of_stage(stop)
     read = whole.uses.read_between(stop, end) | results
-    staying = [variable for variable in carried if variable in read]
-    leaving = [variable for variable in carried if variable not in read]
+    staying = [variable for variable in live if variable in read]
+    leaving = [variable for variable in live if variable not in read]
     staying_known = tuple((variable, known.pop(variable)) for variable in sorted(read.intersection(known)))
     fetched = sorted(
         variable for variable in read if variable not in nodes and variable not in graph.constants
     )
-    rest = Remainder(stop, end, tuple(staying), staying_known, answers, tuple(twins))
+    rest = Remainder(stop, end, tuple(staying), staying_known, answers, tuple(aliases))
     return staying + leaving, None, _Exchange(continuation, rest, leaving, known, fetched)
 
 
 def _stage(whole: Specialiser, lowered: Lowered, signature: Signature) -> _native.Stage:
     nodes, inputs, request = lowered.values, whole.remainder.inputs, lowered.request or Request(())
-    carried, continuation, exchange = _hand_over(whole, lowered)
+    live, continuation, exchange = _hand_over(whole, lowered)
 
     # An argument that the call will write to is handed to Python as a copy.
     written = {nodes[variable] for variable in whole.writes}
     asked = [core.copy(node) if node in written else node for node in request.nodes]
     copies = [node for node in asked if node not in request.nodes]
     places = {nodes[variable]: position for position, variable in enumerate(inputs)}
-    needed = dict.fromkeys([*(nodes[variable] for variable in carried), *asked])
+    needed = dict.fromkeys([*(nodes[variable] for variable in live), *asked])
     outputs = [node for node in needed if node not in places and node.kind != CONST]
     fixed = [node for node in needed if node.kind == CONST]
     places.update((node, position) for position, node in enumerate(outputs + fixed, len(inputs)))
@@ -168,7 +168,7 @@ def _stage(whole: Specialiser, lowered: Lowered, signature: Signature) -> _nativ
         runner,
         tuple(node.weak(node.attr) if node.weak else node.attr for node in fixed),
         tuple((places[node], node.weak) for node in outputs if node.weak),
-        tuple(places[nodes[variable]] for variable in carried),
+        tuple(places[nodes[variable]] for variable in live),
         tuple(places[node] for node in asked),
         whole.observer.function_for(request) if whole.observer and request.function else request.function,
         continuation,

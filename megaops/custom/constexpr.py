@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from megaops.custom.opaque import check_callable, name_of
-from megaops.python_ops.snapshot import Watch, same_values
+from megaops.python_ops.snapshot import Snapshot, same_values
 from megaops.static.pickling import Decorator
 from megaops.trace.array import wrap_known
 from megaops.trace.concrete import made_real
@@ -22,20 +22,20 @@ class _Evaluation:
     def __init__(self, function: Callable[..., Any], args: Any, kwargs: Any) -> None:
         self._call = function, args, kwargs
         self.result = function(*args, **kwargs)
-        self.watch = Watch()
-        self.watch.add(lambda: function)
-        self.watch.add(lambda: (args, kwargs))
-        self.watch.start(contents=True)
+        self.snapshot = Snapshot()
+        self.snapshot.add(lambda: function)
+        self.snapshot.add(lambda: (args, kwargs))
+        self.snapshot.start(contents=True)
 
     def still_holds(self) -> bool:
-        if self.watch.holds():
+        if self.snapshot.holds():
             return True
         try:
             now = _Evaluation(*self._call)
         except Exception:
             return False  # tracing again will raise it in its place
         if same := same_values(now.result, self.result):
-            self.watch = now.watch
+            self.snapshot = now.snapshot
         return same
 
 
@@ -62,8 +62,8 @@ class constexpr(Decorator):
             return self._function(*args, **kwargs)
         name = f"the constexpr {name_of(self._function)}"
         call = (self._function, *made_real((args, kwargs), f"{name} takes only constants, so it"))
-        function, args, kwargs = recorder.outside.real_values.of(call, name)
+        function, args, kwargs = recorder.environment.unwrapper.of(call, name)
         with paused():
             evaluation = _Evaluation(function, args, kwargs)
-        recorder.outside.guards.expect_true(_Evaluation.still_holds, evaluation, f"the result of {name}")
+        recorder.environment.guards.expect_true(_Evaluation.still_holds, evaluation, f"the result of {name}")
         return map_leaves(_own_copy, evaluation.result)

@@ -11,7 +11,7 @@ from megaops._opdef import OpDef, apply
 from megaops.autodiff.forward_pass import stand_in_for
 from megaops.autodiff.nesting import holds_floats, refill
 from megaops.autodiff.user_rules.python_ops import checked_gradients, zero_filled
-from megaops.autodiff.user_rules.to_graph import carry_rules
+from megaops.autodiff.user_rules.to_graph import rules_to_graphs
 from megaops.core import placeholder
 from megaops.core.dims import none_as_open, open_as_none
 from megaops.custom.hook_calls import run_hook
@@ -20,14 +20,14 @@ from megaops.custom.primitives import Primitive
 from megaops.custom.signatures import common_dtype
 from megaops.graph.input_spec import InputSpec
 from megaops.graph.subgraph import describe_op, snapshot_op
-from megaops.python_ops.base import Layer
+from megaops.python_ops.base import InternalPythonOp
 from megaops.static.pickling import Decorator
 from megaops.trace.array import Traced, variable_of, wrap
 from megaops.trace.recorder import Recorder, Variable, active_recorder, current_recorder
 from megaops.trace.trees import leaves
 
 
-class _Identity(Layer):
+class _Identity(InternalPythonOp):
     _passes_through = True
 
     def infer(self, *specs: InputSpec) -> Any:
@@ -73,7 +73,7 @@ class InsertGradientOf(_Identity, Primitive):
         self.fn = fn
         if (recorder := active_recorder()) is not None:
             self._made_in = weakref.ref(recorder)
-            recorder.carry_rules = carry_rules
+            recorder.rules_to_graphs = rules_to_graphs
 
     def _holds_only_in(self, recorder: Any) -> bool:
         return hasattr(self, "_made_in") and self._made_in() is recorder
@@ -124,7 +124,7 @@ class _Exit(_Identity):
         return [*gradients[:-1], token]
 
 
-def _marked(op: Layer, tree: Any, token: Variable) -> tuple[Any, Variable]:
+def _marked(op: InternalPythonOp, tree: Any, token: Variable) -> tuple[Any, Variable]:
     """Passes the floating-point leaves, and the token, through `op`."""
     floats = [variable_of(leaf) for leaf in leaves(tree) if holds_floats(leaf)]
     *variables, token = current_recorder().emit(op, [*floats, token])
@@ -136,11 +136,13 @@ def _call_hooked(function: Callable[..., Any], hook: Any, cell_id: str, args: An
     recorder = current_recorder()
     # The hook runs even if only what the function reads from elsewhere, such as weights, is differentiated.
     token = recorder.new_constant(0.0)
-    recorder.watched.add(token.number)
+    recorder.always_active.add(token.number)
     (args, kwargs), token = _marked(_Entry(hook, cell_id), (args, kwargs), token)
     for leaf in leaves((args, kwargs)):
         if type(leaf) is Traced and holds_floats(leaf):
-            leaf._memory.refusal_to_write = "a hooked function cannot write to its arguments; write to a copy"
+            leaf._storage.refusal_to_write = (
+                "a hooked function cannot write to its arguments; write to a copy"
+            )
     return _marked(_Exit(), function(*args, **kwargs), token)[0]
 
 
@@ -156,7 +158,7 @@ class _HookedFunction(Decorator):
         return _call_hooked(function, self._hook, self._cell_id, args, kwargs)
 
 
-class _HookedOp(Layer):
+class _HookedOp(InternalPythonOp):
     """Where it is traced, it gives way to its op, which then fuses as any other."""
 
     _never_changes = True

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
-from megaops.python_ops.base import Layer
+from megaops.python_ops.base import InternalPythonOp
 
 
 def name_of(function: Any) -> str:
@@ -17,7 +17,7 @@ def check_callable(function: Any, what: str) -> None:
         raise TypeError(f"{what} must be callable, not {function.__class__.__name__}")
 
 
-class OpaqueGradient(Layer):
+class OpaqueGradient(InternalPythonOp):
     _never_changes = True
 
     def _pull(self, inputs: Any, outputs: Any, gradients: Any, wanted: Sequence[bool]) -> NoReturn:

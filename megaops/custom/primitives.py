@@ -23,7 +23,7 @@ from megaops.custom.registries import bprop_getters, vm_impl_registry
 from megaops.custom.signatures import Signature, as_signatures, bind, common_dtype, promoted, sig_rw
 from megaops.graph.arrays import as_array
 from megaops.graph.input_spec import InputSpec
-from megaops.python_ops.base import Conventions, Layer, Operand
+from megaops.python_ops.base import Conventions, InternalPythonOp, Operand
 from megaops.python_ops.declaration import operand_of
 from megaops.python_ops.results import checked_outputs
 from megaops.trace.array import Traced, variable_of, wrap_known
@@ -39,7 +39,7 @@ class PrimType(enum.Enum):
     unknown, builtin, py_infer_shape, user_custom, py_infer_check = range(5)
 
 
-class Primitive(Layer):
+class Primitive(InternalPythonOp):
     """An op with a name and attributes. Give it `vm_impl`, and `get_bprop` for a gradient."""
 
     __module__ = "megaops.primitive"
@@ -153,9 +153,9 @@ class Primitive(Layer):
                 f"factory with @bprop_getters.register({self.name!r})"
             )
         if (recorder := active_recorder()) is not None:
-            guards = recorder.outside.guards
+            guards = recorder.environment.guards
             guards.expect_is(guards.call(bprop_getters.find, guards.constant(self._unwrapped())), factory)
-            factory = recorder.outside.adopt(factory)
+            factory = recorder.environment.wrap_constant(factory)
         return factory(self)
 
     def infer(self, *specs: InputSpec) -> list[InputSpec]:

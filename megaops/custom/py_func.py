@@ -11,12 +11,12 @@ from megaops._opdef import GetVarShape, apply
 from megaops.core.dims import is_concrete, open_as_none
 from megaops.custom.opaque import OpaqueGradient, check_callable, name_of
 from megaops.graph.input_spec import InputSpec
-from megaops.python_ops.base import Layer
+from megaops.python_ops.base import InternalPythonOp
 from megaops.python_ops.results import as_specs, checked_array, counted
 from megaops.trace.array import Traced, lengths_of
 
 
-class PyFunc(Layer):
+class PyFunc(InternalPythonOp):
     """`skipped` has positions among the inputs followed by the outputs."""
 
     _never_changes = True

@@ -3,9 +3,9 @@
 For `lambda x: x - x.mean(0)` on chunks of rows:
 
     propagate   finds which axes of each value are sharded, and that the mean has partial results
-    stages      cuts there: one stage sums each chunk, and a later one subtracts
-    local_ops   writes each stage as one compiled op on chunks
-    graphs      gives Dask a task for each stage and chunk, and a tree that adds the partial results up
+    partition   cuts there: one partition sums each chunk, and a later one subtracts
+    local_ops   writes each partition as one compiled op on chunks
+    graphs      gives Dask a task for each partition and chunk, and a tree that adds the partial results up
 """
 
 try:

@@ -13,12 +13,12 @@ import dask.array as da
 from megaops import core
 from megaops._opdef import PyOpBase
 from megaops.core.node import DType, supported_dtype
-from megaops.distributed.graphs import StageGraph, in_chunks
+from megaops.distributed.graphs import PartitionGraph, in_chunks
 from megaops.distributed.local_ops import local_op
-from megaops.distributed.partition import Piece, Stage, Stored, as_result, as_stored, cut_into_stages
+from megaops.distributed.partition import Partition, Piece, Stored, as_result, as_stored, cut_into_partitions
 from megaops.distributed.propagate import must_run_once, propagate
 from megaops.distributed.specs import DistributedInputSpec
-from megaops.distributed.tasks import StageTask
+from megaops.distributed.tasks import PartitionTask
 from megaops.distributed.values import Patterns, Value, chunks_of, patterns_of
 from megaops.graph.arrays import WEAK_TYPES, as_array
 from megaops.graph.inline import inline
@@ -30,13 +30,13 @@ _MAX_PLANS = 16
 
 
 class _Plan(NamedTuple):
-    stages: list[tuple[Stage, StageTask, list[Piece]]]
+    partitions: list[tuple[Partition, PartitionTask, list[Piece]]]
     results: list[Stored]
     warnings: list[str]
 
 
-def _gatherings(stages: Sequence[Stage]) -> Iterator[str]:
-    for step in dict.fromkeys(run.step for stage in stages for run in stage.runs):
+def _gatherings(partitions: Sequence[Partition]) -> Iterator[str]:
+    for step in dict.fromkeys(run.step for partition in partitions for run in partition.runs):
         for x, labels in step.labelled_inputs():
             axes = [
                 axis for axis, label in enumerate(labels) if x.patterns[axis] and label not in step.patterns
@@ -76,11 +76,11 @@ class LazyCall:
             for position, (shape, dtype, weak, patterns) in enumerate(types)
         ]
         results = [as_result(value, inputs) for value in propagate(self._graph, inputs)]
-        stages = cut_into_stages(results)
-        plan = _Plan([], results, list(dict.fromkeys(_gatherings(stages))))
-        for stage in stages:
-            op, pieces = local_op(stage, self._op.name, self._op.gopt_level)
-            plan.stages.append((stage, StageTask(op), pieces))
+        partitions = cut_into_partitions(results)
+        plan = _Plan([], results, list(dict.fromkeys(_gatherings(partitions))))
+        for partition in partitions:
+            op, pieces = local_op(partition, self._op.name, self._op.gopt_level)
+            plan.partitions.append((partition, PartitionTask(op), pieces))
         return plan
 
     def specialise(self, signature: Any) -> LazyCall:
@@ -117,9 +117,9 @@ def _build(plan: _Plan, inputs: Sequence[Any]) -> tuple[da.Array, ...]:
             arrays[wanted] = in_chunks(source, chunks_of(value.shape, wanted.patterns))
         return arrays[wanted]
 
-    for stage, task, pieces in plan.stages:
-        operands = [fetch(Stored(piece.value, piece.patterns(stage.grid))) for piece in pieces]
-        for piece, array in StageGraph(stage, task, pieces, operands).outputs():
-            arrays[Stored(piece.value, piece.patterns(stage.grid))] = array
+    for partition, task, pieces in plan.partitions:
+        operands = [fetch(Stored(piece.value, piece.patterns(partition.grid))) for piece in pieces]
+        for piece, array in PartitionGraph(partition, task, pieces, operands).outputs():
+            arrays[Stored(piece.value, piece.patterns(partition.grid))] = array
     # Dask's own assignment changes an array object, so none is shared with an argument or another result.
     return tuple(fetch(stored).copy() for stored in plan.results)

@@ -1,4 +1,4 @@
-"""Turns stages into Dask's tasks, and their outputs into Dask arrays.
+"""Turns partitions into Dask's tasks, and their outputs into Dask arrays.
 
 Every name is a token of the op and of the names that it reads, down to the contents of NumPy arrays.
 """
@@ -17,7 +17,7 @@ from dask.base import tokenize
 from dask.highlevelgraph import HighLevelGraph
 
 from megaops.distributed import tasks
-from megaops.distributed.partition import Piece, Stage
+from megaops.distributed.partition import Partition, Piece
 from megaops.distributed.values import chunks_of
 
 # The most partial results that one task combines.
@@ -40,16 +40,20 @@ def in_chunks(array: Any, chunks: tuple[tuple[int, ...], ...]) -> da.Array:
     return array.rechunk(chunks)
 
 
-class StageGraph:
-    """The tasks of one stage, each of which gives a tuple, and those that take the tuples apart."""
+class PartitionGraph:
+    """The tasks of one partition, each of which gives a tuple, and those that take the tuples apart."""
 
     def __init__(
-        self, stage: Stage, task: tasks.StageTask, pieces: Sequence[Piece], arrays: Sequence[da.Array]
+        self,
+        partition: Partition,
+        task: tasks.PartitionTask,
+        pieces: Sequence[Piece],
+        arrays: Sequence[da.Array],
     ) -> None:
-        self._stage = stage
+        self._partition = partition
         self._token = tokenize(task, [array.name for array in arrays], [piece.dims for piece in pieces])
         self._name = f"megaops-stage-{self._token}"
-        rank = len(stage.grid)
+        rank = len(partition.grid)
         if not rank:
             # Dask would fuse a blockwise layer into those that read it, and so run it for each chunk.
             layer = {(self._name,): (task, *[(array.name, *[0] * array.ndim) for array in arrays])}
@@ -67,15 +71,15 @@ class StageGraph:
         self._graph, self._padding = blocks.dask, (0,) * (len(everything) - rank)
 
     def _positions(self, dims: Sequence[int]) -> Iterator[dict[int | None, int]]:
-        for position in np.ndindex(*[len(self._stage.grid[dim]) for dim in dims]):
+        for position in np.ndindex(*[len(self._partition.grid[dim]) for dim in dims]):
             yield dict(zip(dims, position, strict=True))
 
     def _key(self, position: dict[int | None, int]) -> Key:
-        return (self._name, *[position[dim] for dim in range(len(self._stage.grid))], *self._padding)
+        return (self._name, *[position[dim] for dim in range(len(self._partition.grid))], *self._padding)
 
     def _trees(self, kept: Sequence[int], outputs: Sequence[int]) -> tuple[HighLevelGraph, str, list[Key]]:
         """Combines these outputs over the other axes of the grid. There is a root for each kept position."""
-        steps: list[Any] = [self._stage.outputs[output].value.step for output in outputs]
+        steps: list[Any] = [self._partition.outputs[output].value.step for output in outputs]
         functions = [step.axes.combine for step in steps]
         name = f"megaops-combine-{tokenize(self._token, kept, outputs, [f.__name__ for f in functions])}"
         combine, select = (
@@ -89,10 +93,10 @@ class StageGraph:
             return key
 
         roots = []
-        folded = [dim for dim in range(len(self._stage.grid)) if dim not in kept]
+        folded = [dim for dim in range(len(self._partition.grid)) if dim not in kept]
         for position in self._positions(kept):
             keys = [self._key(position | other) for other in self._positions(folded)]
-            if len(outputs) < len(self._stage.outputs):
+            if len(outputs) < len(self._partition.outputs):
                 # The other outputs may be large, and must not travel with these.
                 keys = [add(select, key) for key in keys]
             while len(keys) > 1:
@@ -102,25 +106,25 @@ class StageGraph:
         return _extended(self._graph, self._name, name, layer), name, roots
 
     def outputs(self) -> Iterator[tuple[Piece, da.Array]]:
-        stage = self._stage
+        partition = self._partition
         by_dims: dict[tuple[int, ...], list[int]] = {}
-        for output, piece in enumerate(stage.outputs):
+        for output, piece in enumerate(partition.outputs):
             by_dims.setdefault(tuple(sorted(dim for dim in piece.dims if dim is not None)), []).append(output)
         for kept, outputs in by_dims.items():
-            positions, is_partial = list(self._positions(kept)), len(kept) < len(stage.grid)
+            positions, is_partial = list(self._positions(kept)), len(kept) < len(partition.grid)
             if is_partial:
                 graph, source, keys = self._trees(kept, outputs)
             else:
                 graph, source, keys = self._graph, self._name, [*map(self._key, positions)]
             for place, output in enumerate(outputs):
-                piece = stage.outputs[output]
+                piece = partition.outputs[output]
                 node, name = piece.value.node, f"megaops-result-{tokenize(source, output, piece.dims)}"
                 pick = functools.partial(tasks.result, place if is_partial else output, node.dtype)
                 layer = {
                     (name, *[position.get(dim, 0) for dim in piece.dims]): (pick, key)
                     for position, key in zip(positions, keys, strict=True)
                 }
-                chunks = chunks_of(node.shape, piece.patterns(stage.grid))
+                chunks = chunks_of(node.shape, piece.patterns(partition.grid))
                 meta = np.empty((0,) * node.ndim, node.dtype)
                 yield piece, da.Array(_extended(graph, source, name, layer), name, chunks, meta=meta)
 

@@ -1,4 +1,4 @@
-"""Writes a stage as one compiled op on chunks. It measures its inputs, so it serves uneven chunks too."""
+"""Writes a partition as one compiled op on chunks. It measures its inputs, so it serves uneven chunks too."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from megaops import _opdef as ops
 from megaops import core
 from megaops.core import Dim
 from megaops.core.node import BOOL
-from megaops.distributed.partition import Piece, Stage
+from megaops.distributed.partition import Partition, Piece
 from megaops.distributed.values import Measure, Value, chunks_of
 from megaops.graph.input_spec import InputSpec
 from megaops.graph.subgraph import Step, Subgraph, freeze_constant
@@ -28,10 +28,10 @@ def _is_built_in(piece: Piece) -> bool:
     return constant is not None and is_whole and getattr(constant, "nbytes", 0) <= _MAX_CONSTANT_BYTES
 
 
-def _inputs_of(stage: Stage) -> list[Piece]:
+def _inputs_of(partition: Partition) -> list[Piece]:
     """Where no input is cut by an axis of the grid, an empty array is, so that a task can measure it."""
-    inputs = [piece for piece in stage.loads if piece.value.measure is None and not _is_built_in(piece)]
-    for dim, pattern in enumerate(stage.grid):
+    inputs = [piece for piece in partition.loads if piece.value.measure is None and not _is_built_in(piece)]
+    for dim, pattern in enumerate(partition.grid):
         if not any(dim in piece.dims for piece in inputs):
             ruler = np.empty((sum(pattern), 0), BOOL)
             inputs.append(Piece(Value.whole(core.const(ruler), constant=ruler), (dim, None)))
@@ -39,8 +39,8 @@ def _inputs_of(stage: Stage) -> list[Piece]:
 
 
 class _Writer:
-    def __init__(self, stage: Stage, inputs: list[Piece]) -> None:
-        self.stage, self.inputs = stage, inputs
+    def __init__(self, partition: Partition, inputs: list[Piece]) -> None:
+        self.partition, self.inputs = partition, inputs
         self.fresh = itertools.count(len(inputs))
         self.constants: dict[int, Any] = {}
         self.steps: list[Step] = []
@@ -58,7 +58,7 @@ class _Writer:
         """A Dask array's blocks need not be what it declares."""
         for position, piece in enumerate(self.inputs):
             node = piece.value.node
-            chunks = chunks_of(node.shape, piece.patterns(self.stage.grid))
+            chunks = chunks_of(node.shape, piece.patterns(self.partition.grid))
             shape = [
                 None if isinstance(n, Dim) or len(set(lengths)) > 1 else lengths[0]
                 for n, lengths in zip(node.shape, chunks, strict=True)
@@ -71,7 +71,7 @@ class _Writer:
         if dim is None:
             return self.constant([n])
         ruler = next(piece for piece in self.inputs if dim in piece.dims)
-        axis, parts = ruler.dims.index(dim), sum(self.stage.grid[dim])
+        axis, parts = ruler.dims.index(dim), sum(self.partition.grid[dim])
         measured = self.emit(ops.GetVarShape(axis - len(ruler.dims)), self.variables[ruler])
         unit = self.emit(
             ops.Ufunc(np.floor_divide), measured, self.constant([ruler.value.shape[axis] // parts])
@@ -95,18 +95,18 @@ class _Writer:
     def write(self, name: str) -> Subgraph:
         variables = self.variables
         self.check_inputs()
-        for piece in self.stage.loads:
+        for piece in self.partition.loads:
             if piece not in variables:
                 variables[piece] = self.make(piece)
-        for run in sorted(self.stage.runs, key=lambda run: run.step.number):
+        for run in sorted(self.partition.runs, key=lambda run: run.step.number):
             outputs = tuple(next(self.fresh) for _ in run.outputs)
             self.steps.append(Step(run.step.op, tuple(variables[piece] for piece in run.inputs), outputs))
             variables.update(zip(run.outputs, outputs, strict=True))
-        results = [variables[piece] for piece in self.stage.outputs]
+        results = [variables[piece] for piece in self.partition.outputs]
         return Subgraph.from_variables(name, range(len(self.inputs)), self.constants, self.steps, results)
 
 
-def local_op(stage: Stage, name: str, level: int) -> tuple[CompiledOp, list[Piece]]:
+def local_op(partition: Partition, name: str, level: int) -> tuple[CompiledOp, list[Piece]]:
     """The op, and the pieces that it takes."""
-    inputs = _inputs_of(stage)
-    return CompiledOp(_Writer(stage, inputs).write(name), level), inputs
+    inputs = _inputs_of(partition)
+    return CompiledOp(_Writer(partition, inputs).write(name), level), inputs

@@ -1,8 +1,8 @@
-"""Groups steps into stages. A stage has a grid, and one task for each position in it.
+"""Groups steps into partitions. A partition has a grid, and one task for each position in it.
 
 The walk goes backwards from the results. Asking for a value in certain chunks asks its step for the same
 chunks, so a broadcast or a NumPy argument is cut to fit whatever it meets. The walk stops, and the value is
-stored by an earlier stage, at partial results, where chunks must move, and at work too heavy to repeat.
+stored by an earlier partition, at partial results, where chunks must move, and at work too heavy to repeat.
 """
 
 from __future__ import annotations
@@ -42,7 +42,7 @@ class Run(NamedTuple):
 
 
 @dataclasses.dataclass
-class Stage:
+class Partition:
     grid: Grid
     # Ordered sets.
     loads: dict[Piece, None]
@@ -73,23 +73,23 @@ def _run_in_place(piece: Piece, grid: Grid, phase: int) -> Run | None:
     return None
 
 
-def _stage_for(stored: Stored, step: ShardedStep) -> Stage:
+def _partition_for(stored: Stored, step: ShardedStep) -> Partition:
     asked = zip(step.labels_of(stored.value), stored.patterns, strict=True)
     patterns = step.patterns | {label: pattern for label, pattern in asked if pattern}
     labels = sorted(patterns, key=patterns.__getitem__)
     last = _run_of(step, {label: dim for dim, label in enumerate(labels)})
     output = last.outputs[step.outputs.index(stored.value)]
-    stage = Stage(tuple(patterns[label] for label in labels), {}, {last: None}, [output])
+    partition = Partition(tuple(patterns[label] for label in labels), {}, {last: None}, [output])
     pending = [last]
     while pending:
         for piece in pending.pop().inputs:
-            run = _run_in_place(piece, stage.grid, step.phase)
+            run = _run_in_place(piece, partition.grid, step.phase)
             if run is None:
-                stage.loads[piece] = None
-            elif run not in stage.runs:
-                stage.runs[run] = None
+                partition.loads[piece] = None
+            elif run not in partition.runs:
+                partition.runs[run] = None
                 pending.append(run)
-    return stage
+    return partition
 
 
 def as_stored(value: Value) -> Stored:
@@ -109,25 +109,27 @@ def as_result(value: Value, inputs: Sequence[Value]) -> Stored:
     return Stored(value, tuple(patterns))
 
 
-def cut_into_stages(results: Sequence[Stored]) -> list[Stage]:
-    """The stages in an order in which they can run. Values of one phase and grid share a stage."""
-    alone: dict[Stored, tuple[ShardedStep, Stage]] = {}
+def cut_into_partitions(results: Sequence[Stored]) -> list[Partition]:
+    """The partitions in an order in which they can run. Values of one phase and grid share a partition."""
+    alone: dict[Stored, tuple[ShardedStep, Partition]] = {}
     pending = list(results)
     while pending:
         stored = pending.pop()
         if stored not in alone and (step := stored.value.step) is not None:
-            alone[stored] = step, _stage_for(stored, step)
+            alone[stored] = step, _partition_for(stored, step)
             pending += [as_stored(piece.value) for piece in alone[stored][1].loads]
 
-    # A turn is a phase, and an order within it: first what is whole, then each stage after those it loads.
+    # A turn is a phase, and an order in it: first what is whole, then each partition after those it loads.
     turns: dict[Stored, tuple[int, int]] = {}
-    shared: dict[tuple[tuple[int, int], Grid], Stage] = {}
-    for stored, (step, stage) in sorted(alone.items(), key=lambda item: item[1][0].number):
-        earlier = [turns[as_stored(piece.value)] for piece in stage.loads if piece.value.step]
-        turn = max([(step.phase, int(bool(stage.grid))), *((phase, order + 1) for phase, order in earlier)])
+    shared: dict[tuple[tuple[int, int], Grid], Partition] = {}
+    for stored, (step, partition) in sorted(alone.items(), key=lambda item: item[1][0].number):
+        earlier = [turns[as_stored(piece.value)] for piece in partition.loads if piece.value.step]
+        turn = max(
+            [(step.phase, int(bool(partition.grid))), *((phase, order + 1) for phase, order in earlier)]
+        )
         turns[stored] = turn
-        if (first := shared.setdefault((turn, stage.grid), stage)) is not stage:
-            first.loads.update(stage.loads)
-            first.runs.update(stage.runs)
-            first.outputs += stage.outputs
+        if (first := shared.setdefault((turn, partition.grid), partition)) is not partition:
+            first.loads.update(partition.loads)
+            first.runs.update(partition.runs)
+            first.outputs += partition.outputs
     return [shared[key] for key in sorted(shared)]

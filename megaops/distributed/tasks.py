@@ -25,7 +25,7 @@ _loading = ProcessLock()
 
 
 class _Loaded:
-    """A stage's op in this process. Threads that meet a new kind of chunk together compile it once."""
+    """A partition's op in this process. Threads that meet a new kind of chunk together compile it once."""
 
     def __init__(self, pickled: bytes) -> None:
         self._op: CompiledOp = pickle.loads(pickled)
@@ -53,8 +53,8 @@ def _runs_alone() -> bool:
     return threading.current_thread() is threading.main_thread() and multiprocessing.parent_process() is None
 
 
-class StageTask:
-    """Runs a stage on blocks. It travels as the bytes of its op, which a process unpickles only once."""
+class PartitionTask:
+    """Runs a partition on blocks. It travels as the bytes of its op, which a process unpickles only once."""
 
     def __init__(self, op: CompiledOp) -> None:
         self._pickled = pickle.dumps(op, protocol=5)
@@ -93,3 +93,7 @@ def combine(functions: Sequence[np.ufunc], *partials: Sequence[Array]) -> tuple[
 def result(position: int, dtype: Any, results: Sequence[Array]) -> Array:
     with np.errstate(all="ignore"):
         return results[position].astype(dtype, copy=False)
+
+
+# Pickled Dask arrays have it under this name.
+StageTask = PartitionTask

@@ -108,7 +108,7 @@ class ShardedStep:
     patterns: dict[Hashable, Pattern] = dataclasses.field(default_factory=dict)
     is_partial: bool = False
     phase: int = 0
-    # If later stages run it again, the earliest phase whose work they repeat. None if they load its result.
+    # If later partitions run it again, the earliest phase whose work they repeat. None if they load it.
     repeated_from: int | None = None
 
     def labelled_inputs(self) -> Iterator[tuple[Value, Labels]]:

@@ -15,7 +15,7 @@ import numpy as np
 
 from megaops.core.dims import open_as_none
 from megaops.core.node import supported_dtype
-from megaops.trace.array import Traced, known_array, lengths_of, mark_rivals, wrap_known
+from megaops.trace.array import Traced, known_array, lengths_of, mark_may_alias, wrap_known
 from megaops.trace.concrete import can_be_real, made_real, traced_in
 from megaops.trace.recorder import refusal
 
@@ -61,7 +61,7 @@ def _rewrapped(result: Any, operands: list[Traced]) -> Any:
         wrapped = wrap_known(result)
         for x in operands:
             if x._known is not None and np.may_share_memory(result, x._known):
-                mark_rivals(wrapped, x)
+                mark_may_alias(wrapped, x)
         return wrapped
     if type(result) in (list, tuple):
         return type(result)(_rewrapped(item, operands) for item in result)
@@ -86,7 +86,7 @@ def _py_func_call(name: str, args: Any, kwargs: dict[str, Any]) -> str:
             return f"x{len(operands)}"
         if type(value) in (list, tuple) and next(traced_in(value), None) is not None:
             return f"[{', '.join(map(spelled, value))}]"
-        text = repr(value._host.value if type(value) is Traced and value._host else value)
+        text = repr(value._number.value if type(value) is Traced and value._number else value)
         return text if len(text) <= 30 and "\n" not in text else "..."
 
     call = ", ".join([*map(spelled, args), *(f"{key}={spelled(value)}" for key, value in kwargs.items())])

@@ -31,7 +31,7 @@ from megaops.trace.array import (
     ANY_ORDER,
     CONTIGUOUS,
     IN_C_ORDER,
-    Memory,
+    Storage,
     Traced,
     View,
     apply,
@@ -191,13 +191,13 @@ def _layout_of_region(x: Traced, entries: list[Any]) -> int:
 
 def runtime_view(x: Traced, view: View, layout: int) -> Traced:
     """As `view_of`, for a view that depends on a traced value and so is not known even if `x` is."""
-    memory = x._memory
+    memory = x._storage
     if known_array(x) is not None:
         assert memory.known is not None
         if memory.known.flags.writeable:
             memory.variable, memory.known = memory.recorder.constant(memory.known), None
         else:
-            x, view = Traced(Memory(variable_of(x))), View(view.read)
+            x, view = Traced(Storage(variable_of(x))), View(view.read)
     return view_of(x, view, np.asarray, layout)
 
 
@@ -297,7 +297,7 @@ def assignable(value: Any, dtype: Any) -> Any:
 def _is_view_of(value: Any, x: Traced, region: _Region) -> bool:
     return (
         type(value) is Traced
-        and value._memory is x._memory
+        and value._storage is x._storage
         and value._views is not None
         and getattr(value._views.last.read, "__self__", None) == region
         and value._views.earlier is x._views

@@ -135,7 +135,7 @@ def _hash(self: Traced) -> int:
 
 
 def _format(self: Traced, spec: str = "") -> str:
-    live = self._memory.recorder is active_recorder()
+    live = self._storage.recorder is active_recorder()
     return format(real_value(self, "formatting"), spec) if live and can_be_real(self) else repr(self)
 
 
@@ -143,8 +143,8 @@ _describe = Traced.__repr__
 
 
 def _repr(self: Traced) -> str:
-    live = self._memory.recorder is active_recorder()
-    return repr(self._host.pin()) if live and self._host is not None else _describe(self)
+    live = self._storage.recorder is active_recorder()
+    return repr(self._number.specialise()) if live and self._number is not None else _describe(self)
 
 
 def _index(self: Traced) -> int:

@@ -59,5 +59,5 @@ def get_global_rng_seed() -> int:
     """The seed of the global stream. Until one is set, it is one that the operating system chose."""
     seed = streams.find(GLOBAL).seed
     if (recorder := active_recorder()) is not None:
-        recorder.outside.guards.expect_true(_is_global_seed, seed, "get_global_rng_seed()")
+        recorder.environment.guards.expect_true(_is_global_seed, seed, "get_global_rng_seed()")
     return seed

@@ -29,10 +29,10 @@ class Conventions(NamedTuple):
     written: tuple[int, ...] = ()
 
 
-class Layer(PyOpBase):
+class InternalPythonOp(PyOpBase):
     # Its outputs are its inputs, so nothing is called and nothing is cut in two.
     _passes_through: ClassVar[bool] = False
-    # Nothing that it holds can be changed, so nothing needs watching.
+    # Nothing that it holds can be changed, so it needs no snapshot.
     _never_changes: ClassVar[bool] = False
     # The attributes that hold functions to trace, rather than to call back.
     _traced_attributes: ClassVar[tuple[str, ...]] = ()
@@ -70,4 +70,4 @@ class Layer(PyOpBase):
 
 
 def conventions_of(op: PyOpBase, input_count: int) -> Conventions:
-    return op._conventions(input_count) if isinstance(op, Layer) else Conventions()
+    return op._conventions(input_count) if isinstance(op, InternalPythonOp) else Conventions()

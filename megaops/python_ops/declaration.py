@@ -20,9 +20,9 @@ from megaops.core.node import DType
 from megaops.graph.arrays import WEAK_TYPES
 from megaops.graph.input_spec import InputSpec
 from megaops.graph.subgraph import describe_op, freeze_constant
-from megaops.python_ops.base import Layer, Operand, conventions_of
+from megaops.python_ops.base import InternalPythonOp, Operand, conventions_of
 from megaops.python_ops.results import annotate, annotating, as_specs, checked_outputs
-from megaops.python_ops.snapshot import Watch, same_values
+from megaops.python_ops.snapshot import Snapshot, same_values
 
 
 def operand_of(x: Node, known: Array | None) -> Operand:
@@ -49,26 +49,26 @@ def _read_only(value: Any) -> Any:
 
 class Declaration:
     def __init__(self, op: PyOpBase, operands: Sequence[Operand]) -> None:
-        self.op, self.operands, self.watch = op, operands, Watch()
+        self.op, self.operands, self.snapshot = op, operands, Snapshot()
         self.dtypes: list[DType | None] = [None] * len(operands)
         self.folded: tuple[Array, ...] | None = None
         self.may_fold = False
         who = f"{describe_op(op)}: infer"
-        with annotating(op), self.watch.attributes_of_ops():
+        with annotating(op), self.snapshot.attributes_of_ops():
             self._declare(op, operands, who)
-        if not (isinstance(op, Layer) and op._never_changes):
-            self.watch.start(contents=self.folded is not None)
+        if not (isinstance(op, InternalPythonOp) and op._never_changes):
+            self.snapshot.start(contents=self.folded is not None)
 
     def _declare(self, op: PyOpBase, operands: Sequence[Operand], who: str) -> None:
         self.conventions = conventions_of(op, len(operands))
-        if isinstance(op, Layer):
+        if isinstance(op, InternalPythonOp):
             self.dtypes, self.may_fold = op._input_dtypes(operands), op._may_fold()
         # A Python number stays one only where there is an array for it to be weak beside.
         if all(x.weak for x in operands):
             self.dtypes = [dtype or x.dtype for x, dtype in zip(operands, self.dtypes, strict=True)]
         pairs = list(zip(operands, self.dtypes, strict=True))
         self.inputs = [InputSpec(open_as_none(x.shape), dtype or x.dtype) for x, dtype in pairs]
-        if isinstance(op, Layer) and self.may_fold:
+        if isinstance(op, InternalPythonOp) and self.may_fold:
             folded = op._fold(self.inputs, [_read_only(_converted(x.value, dtype)) for x, dtype in pairs])
             self.folded = None if folded is None else tuple(map(freeze_constant, folded))
         if self.folded is not None:
@@ -84,7 +84,7 @@ class Declaration:
         ]
 
     def still_holds(self) -> bool:
-        if self.watch.holds():
+        if self.snapshot.holds():
             return True
         try:
             now = Declaration(self.op, self.operands)
@@ -92,7 +92,7 @@ class Declaration:
             return False  # tracing again will raise it in its place
         same = (now.conventions, now.inputs, now.outputs) == (self.conventions, self.inputs, self.outputs)
         if same := same and same_values(now.folded, self.folded):
-            self.watch = now.watch
+            self.snapshot = now.snapshot
         return same
 
 
@@ -117,11 +117,11 @@ class Invocation:
         """What to call with the inputs. Usually that runs no bytecode but the op's own."""
         declaration, callback = self._current
         casts = any(dtype is not None for dtype in declaration.dtypes)
-        return self._call if casts or declaration.watch or declaration.may_fold else callback
+        return self._call if casts or declaration.snapshot or declaration.may_fold else callback
 
     def _call(self, *values: Any) -> tuple[Array, ...]:
         declaration, callback = self._current
-        if not declaration.watch.holds():
+        if not declaration.snapshot.holds():
             declaration, callback = self._adopt(Declaration(self._op, declaration.operands))
         folded = declaration.folded
         if declaration.may_fold and self._count is None:
@@ -135,11 +135,11 @@ class Invocation:
 
     def check(self, returned: Any) -> list[Array]:
         op, (declaration, _) = self._op, self._current
-        who = f"{describe_op(op)}: {op._forward_name if isinstance(op, Layer) else 'forward'}"
+        who = f"{describe_op(op)}: {op._forward_name if isinstance(op, InternalPythonOp) else 'forward'}"
         try:
             return checked_outputs(returned, declaration.outputs, who)
         except (TypeError, ValueError):
             pass
-        # `infer` may have read something that has changed, and that no watch sees.
+        # `infer` may have read something that has changed, and that no snapshot covers.
         declaration, _ = self._adopt(Declaration(op, declaration.operands))
         return checked_outputs(returned, declaration.outputs, who)

@@ -9,7 +9,7 @@ import numpy as np
 
 from megaops._opdef import PyOpBase
 from megaops.graph.subgraph import describe_op
-from megaops.python_ops.base import Layer, Operand
+from megaops.python_ops.base import InternalPythonOp, Operand
 from megaops.python_ops.declaration import Declaration, Invocation
 
 
@@ -19,7 +19,7 @@ def program_for(op: PyOpBase, signature: Sequence[Any]) -> Callable[[tuple[Any, 
     return getattr(function, "run", None) or (lambda values: function(*values))
 
 
-def writing_back(op: Layer, run: Callable[..., Any], *arguments: Any) -> Any:
+def writing_back(op: InternalPythonOp, run: Callable[..., Any], *arguments: Any) -> Any:
     """Calls `run`, and stores the further outputs in the inputs that the op writes to, real or traced."""
     written = op._conventions(len(arguments)).written
     if not written:

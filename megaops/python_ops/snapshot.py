@@ -70,7 +70,7 @@ def contents_of(cell: types.CellType) -> Any:
         return MISSING
 
 
-class Watch:
+class Snapshot:
     """With `contents`, the elements of large arrays count too, and so do globals and closure variables."""
 
     def __init__(self) -> None:

@@ -105,7 +105,7 @@ def _parts(kernel: Kernel) -> list[Part]:
     return [part_of(origin, work[key] / total) for key, origin in origins.items()]
 
 
-def _reason(buffer: Buffer, writer: Task, reader: Task, stored: Mapping[Node, str], level: int) -> str:
+def _reason(buffer: Buffer, writer: Task, reader: Task, materialized: Mapping[Node, str], level: int) -> str:
     if level < 2:
         return "fusion starts at level 2"
     for task in (writer, reader):
@@ -118,7 +118,7 @@ def _reason(buffer: Buffer, writer: Task, reader: Task, stored: Mapping[Node, st
         return f"{name_of(reader.origin)} needs its operands in memory"
     if writer.routine is not None:
         return f"{name_of(writer.origin)} writes its result to memory"
-    reason = stored.get(buffer.node, "it is put together in memory")  # type: ignore[arg-type]
+    reason = materialized.get(buffer.node, "it is put together in memory")  # type: ignore[arg-type]
     if not (is_large(writer) and is_large(reader)):
         return f"{reason}, and small passes gain nothing from sharing tiles"
     return f"{reason}, and {name_of(reader.origin)} cannot work on the same tiles"
@@ -143,7 +143,7 @@ def _with_their_endings(kernels: Sequence[Kernel]) -> list[tuple[Kernel, int]]:
     return joined
 
 
-def describe(kernels: Sequence[Kernel], stored: Mapping[Node, str], level: int) -> list[KernelReport]:
+def describe(kernels: Sequence[Kernel], materialized: Mapping[Node, str], level: int) -> list[KernelReport]:
     joined = _with_their_endings(kernels)
     kernels = [kernel for kernel, _ in joined]
     reports = [KernelReport(_parts(k), len(k.tasks), k.tile_count, _span=span) for k, span in joined]
@@ -162,7 +162,7 @@ def describe(kernels: Sequence[Kernel], stored: Mapping[Node, str], level: int) 
                     writers.setdefault(access.buffer, []).append((number, task))
     for (number, buffer), (writer, reader, distances) in readers.items():
         is_temporary = isinstance(buffer.place, int) and buffer.place < FIRST_ARRAY
-        reason = _reason(buffer, writer, reader, stored, level)
+        reason = _reason(buffer, writer, reader, materialized, level)
         reports[number].handovers.append(
             Handover(_description(buffer), buffer.nbytes * is_temporary, tuple(distances), reason)
         )

@@ -80,8 +80,10 @@ class Walk:
 
     # What the compiler tells its observer
 
-    def compiled(self, program: _native.Program, kernels: list[Kernel], stored: Mapping[Node, str]) -> None:
-        self._described[program] = describe(kernels, stored, self.subject.specialiser.level)
+    def compiled(
+        self, program: _native.Program, kernels: list[Kernel], materialized: Mapping[Node, str]
+    ) -> None:
+        self._described[program] = describe(kernels, materialized, self.subject.specialiser.level)
 
     def function_for(self, request: Request) -> Callable[..., Any]:
         def call(*arrays: Any) -> Any:
@@ -113,13 +115,13 @@ class Walk:
             for position, x in enumerate(self.subject.inputs)
         )
         runner, programs = self._runner, []
-        parked: dict[int, Any] = {}
+        spilled: dict[int, Any] = {}
         try:
             while isinstance(found := runner.program_for(values), _native.Stage):
                 if found.runner is not None:
                     programs.append(program := found.runner.program_for(values))
                     self._cut_by(found, self._note(program))
-                runner, values = found.advance(values, parked)
+                runner, values = found.advance(values, spilled)
                 if found.function is not None:
                     self.entries.append(
                         KernelReport([part_of(found.origin, 1.0)], seconds=self._call_seconds)

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from megaops import _native
-from megaops.autodiff.user_rules.speculate import RehearsalFailed, leaving_alone
-from megaops.capture.callback_only import Unread, WasRead
-from megaops.capture.captures import Outside
-from megaops.capture.function_spec import FunctionSpec, describe
+from megaops.autodiff.user_rules.speculate import SpeculationFailed, leaving_alone
+from megaops.capture.callback_only import CallbackOnly, WithheldWasRead
+from megaops.capture.captures import Captures
+from megaops.capture.function_spec import FunctionSpec, Path, describe
 from megaops.capture.inputs import NumberHistory
 from megaops.capture.randomness import SomeThreadDrew
 from megaops.static.entry import NumbersVary, effects_of, make_entry
@@ -26,20 +25,20 @@ class Call(NamedTuple):
     instance: Any
 
 
-def _call_stand_ins(outside: Outside, function: Callable[..., Any], spec: FunctionSpec, call: Call) -> Any:
-    guards = outside.guards
+def _call_stand_ins(captures: Captures, function: Callable[..., Any], spec: FunctionSpec, call: Call) -> Any:
+    guards = captures.guards
     guards.expect_length(POSITIONAL, len(call.args))
     guards.expect_keys(KEYWORDS, tuple(call.kwargs))
 
     def argument(root: int, key: Any, value: Any, path: Path) -> Any:
         name = describe(path)
-        return outside.stand_in(Source(value, guards.item(root, key, name), name, path, from_call=True))
+        return captures.wrap(Source(value, guards.item(root, key, name), name, path, from_call=True))
 
     args = [argument(POSITIONAL, i, value, spec.path_of(i)) for i, value in enumerate(call.args)]
     kwargs = {name: argument(KEYWORDS, name, value, (name,)) for name, value in call.kwargs.items()}
     if call.instance is not None:
-        args.insert(0, outside.stand_in(Source(call.instance, INSTANCE, "self", from_call=True)))
-    return outside.adopt(function)(*args, **kwargs)
+        args.insert(0, captures.wrap(Source(call.instance, INSTANCE, "self", from_call=True)))
+    return captures.wrap_constant(function)(*args, **kwargs)
 
 
 def trace_call(
@@ -50,39 +49,39 @@ def trace_call(
     history: NumberHistory,
     level: int,
 ) -> _native.Entry:
-    numbers_are_inputs, rehearses, unread = True, True, Unread()
+    numbers_are_inputs, speculates, callback_only = True, True, CallbackOnly()
     suspects: dict[str, float] = {}
     name = getattr(function, "__name__", type(function).__name__)
     while True:
         recorder = Recorder()
-        recorder.rehearses = rehearses
-        unread.start_attempt()
-        outside = Outside(recorder, function, specs, history if numbers_are_inputs else None, unread)
+        recorder.speculates = speculates
+        callback_only.start_attempt()
+        captures = Captures(recorder, function, specs, history if numbers_are_inputs else None, callback_only)
         try:
-            with recorder.recording(), outside.generators.watching(suspects):
-                returned = _call_stand_ins(outside, function, spec, call)
-                if recorder.carry_rules is not None:
+            with recorder.recording(), captures.generators.watching(suspects):
+                returned = _call_stand_ins(captures, function, spec, call)
+                if recorder.rules_to_graphs is not None:
                     with leaving_alone(returned):
-                        recorder.steps = recorder.carry_rules(tuple(recorder.steps))
-                effects = effects_of(outside, returned)
-            if unread.is_settled(len(recorder.steps)):
-                return make_entry(name, outside, effects, level)
-        except WasRead:
+                        recorder.steps = recorder.rules_to_graphs(tuple(recorder.steps))
+                effects = effects_of(captures, returned)
+            if callback_only.is_settled(len(recorder.steps)):
+                return make_entry(name, captures, effects, level)
+        except WithheldWasRead:
             pass
         except SomeThreadDrew as drew:
             suspects[drew.module] = drew.seconds
         except NumbersVary as vary:
             history.varying.update(vary.args[0])
-        except (Exception, RehearsalFailed) as error:
-            if isinstance(error, NameError) and unread.is_to_blame(error):
+        except (Exception, SpeculationFailed) as error:
+            if isinstance(error, NameError) and callback_only.is_to_blame(error):
                 continue
-            has_numbers = any(given.traced._host is not None for given in outside.inputs)
+            has_numbers = any(given.traced._number is not None for given in captures.inputs)
             if isinstance(error, TypeError) and numbers_are_inputs and has_numbers:
                 # The function may need a number's value in a way that a traced one cannot give.
                 numbers_are_inputs = False
-            elif recorder.has_rehearsed:
-                numbers_are_inputs, rehearses, unread = True, False, Unread()
+            elif recorder.has_speculated:
+                numbers_are_inputs, speculates, callback_only = True, False, CallbackOnly()
             else:
                 raise
         finally:
-            outside.release()
+            captures.release()

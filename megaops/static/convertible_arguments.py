@@ -63,28 +63,30 @@ def _floats_may_be_ints(integers: set[int], recorder: Recorder, outputs: Sequenc
     return integers.isdisjoint(variable.number for variable in outputs)
 
 
-def _containers_of_floats(outside: Any) -> Iterator[tuple[Any, ...]]:
+def _containers_of_floats(captures: Any) -> Iterator[tuple[Any, ...]]:
     """Their paths. A tuple and a list differ as an index, which a float array cannot be part of."""
-    for given in outside.inputs:
+    for given in captures.inputs:
         if given.is_array and given.spec.dtype.kind in "fc" and (path := given.source.path):
             yield from (path[:length] for length in range(len(path)))
 
 
-def indifferent_registers(outside: Any, outputs: Sequence[Variable]) -> frozenset[int]:
-    arguments = [(source, made) for source, made in outside.containers if source.path]
+def convertible_registers(captures: Any, outputs: Sequence[Variable]) -> frozenset[int]:
+    arguments = [(source, made) for source, made in captures.containers if source.path]
     found = {
         source.register for source, made in arguments if type(made) is FrozenDict and not made._was_iterated
     }
     floats = [
         given
-        for given in outside.inputs
-        if given.source.path and type(given.source.value) is float and given.traced._host is not None
+        for given in captures.inputs
+        if given.source.path and type(given.source.value) is float and given.traced._number is not None
     ]
     sequences = [source for source, _ in arguments if type(source.value) in (list, tuple)]
-    if not (floats or sequences) or outside.tests_types or any(map(_tests_types, outside.functions.codes)):
+    if not (floats or sequences) or captures.tests_types or any(map(_tests_types, captures.functions.codes)):
         return frozenset(found)
-    paths = set(_containers_of_floats(outside))
+    paths = set(_containers_of_floats(captures))
     found.update(source.register for source in sequences if source.path in paths)
-    if floats and _floats_may_be_ints({given.variable.number for given in floats}, outside.recorder, outputs):
-        found.update(given.source.register for given in floats if not given.traced._host.pinned)
+    if floats and _floats_may_be_ints(
+        {given.variable.number for given in floats}, captures.recorder, outputs
+    ):
+        found.update(given.source.register for given in floats if not given.traced._number.is_specialised)
     return frozenset(found)

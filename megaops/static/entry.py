@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from megaops import _native, locks
-from megaops.capture.captures import Outside
+from megaops.capture.captures import Captures
 from megaops.capture.function_spec import Path
 from megaops.capture.inputs import Input
 from megaops.compiler.stages import Specialiser
@@ -23,7 +23,7 @@ from megaops.graph.subgraph import Step, Subgraph
 from megaops.graph.subgraph_op import CompiledOp
 from megaops.lowering.traced_values import expecting
 from megaops.numpy_api import operators  # noqa: F401  (completes the traced array)
-from megaops.static.convertible_arguments import indifferent_registers
+from megaops.static.convertible_arguments import convertible_registers
 from megaops.static.op_attributes import checking_attributes
 from megaops.static.results import Results, Template
 from megaops.trace.array import CONTIGUOUS, is_python_number
@@ -50,12 +50,12 @@ class Trace(NamedTuple):
     template: Template
     assignments: tuple[tuple[int, str, Template], ...]
     # The registers of the arguments that would give the same answer in another form.
-    indifferent: frozenset[int]
+    convertible: frozenset[int]
 
 
-def _guard_writes(outside: Outside, written: Sequence[Input]) -> None:
-    guards, line = outside.guards, outside.first_line
-    arrays = [given for given in outside.inputs if given.is_array]
+def _guard_writes(captures: Captures, written: Sequence[Input]) -> None:
+    guards, line = captures.guards, captures.first_line
+    arrays = [given for given in captures.inputs if given.is_array]
     for given in written:
         array, name = given.source.value, given.source.name
         if not array.flags.writeable:
@@ -66,23 +66,23 @@ def _guard_writes(outside: Outside, written: Sequence[Input]) -> None:
                 culprit = f"`{other.name}`" if other else "itself"
                 raise refusal(f"`{name}` is written to and shares memory with {culprit}; pass a copy", line)
         guards.expect_apart(given.source.register, [other.register for other in others])
-    if outside.recorder.assumes_layout and outside.recorder.has_writes:
+    if captures.recorder.assumes_layout and captures.recorder.has_writes:
         for given in arrays:
             if given.traced._layout == CONTIGUOUS and not is_dask_array(given.source.value):
                 guards.expect_is(guards.call(IS_CONTIGUOUS, given.source.register), True)
 
 
-def _build_graph(name: str, outside: Outside, outputs: Sequence[Variable]) -> tuple[Subgraph, list[Input]]:
-    recorder = outside.recorder
+def _build_graph(name: str, captures: Captures, outputs: Sequence[Variable]) -> tuple[Subgraph, list[Input]]:
+    recorder = captures.recorder
     used = {variable.number for variable in outputs}.union(*(step.inputs for step in recorder.steps))
     inputs, raw, checks = [], [], []
-    for given in outside.inputs:
-        number, spec, host = given.variable.number, given.spec, given.traced._host
-        if host is not None and host.pinned:
+    for given in captures.inputs:
+        number, spec, guarded = given.variable.number, given.spec, given.traced._number
+        if guarded is not None and guarded.is_specialised:
             recorder.constants[number] = (
-                host.value if is_python_number(given.traced) else np.asarray(host.value)
+                guarded.value if is_python_number(given.traced) else np.asarray(guarded.value)
             )
-        elif given.source.path or number in used or given.traced._memory.written:
+        elif given.source.path or number in used or given.traced._storage.written:
             inputs.append(given)
             raw.append(recorder.new_variable(given.variable.node).number)
             expect = expecting(spec, spec.name or "", is_python_number(given.traced))
@@ -115,40 +115,40 @@ class _Effects(NamedTuple):
     changed: frozenset[str]
 
 
-def effects_of(outside: Outside, returned: Any) -> _Effects:
-    outside.refuse_changes()
-    results = Results(outside)
+def effects_of(captures: Captures, returned: Any) -> _Effects:
+    captures.refuse_changes()
+    results = Results(captures)
     template = results.template(returned)
-    assigned = [(handler.source, *item) for handler in outside.handlers for item in handler.assigned.items()]
+    assigned = [(handler.source, *item) for handler in captures.handlers for item in handler.assigned.items()]
     names = {f"{owner.name}.{name}" for owner, name, _ in assigned}
-    written = [given for given in outside.inputs if given.traced._memory.written]
+    written = [given for given in captures.inputs if given.traced._storage.written]
     changed = frozenset(names.union(given.source.name for given in written))
-    if changed and outside.inputs.are_lazy:
+    if changed and captures.inputs.are_lazy:
         raise refusal(
             f"`{min(changed)}` is written to, which a call with Dask arrays cannot do, as it computes "
             "nothing yet; return the new value instead",
-            outside.first_line,
+            captures.first_line,
         )
-    if outside.history is not None and (constants := names & outside.constant_numbers):
+    if captures.history is not None and (constants := names & captures.constant_numbers):
         raise NumbersVary(constants)
     assignments = tuple(
         (owner.register, name, results.template(value, True)) for owner, name, value in assigned
     )
-    _guard_writes(outside, written)
+    _guard_writes(captures, written)
     return _Effects(results.outputs, template, assignments, written, changed)
 
 
-def make_entry(name: str, outside: Outside, effects: _Effects, level: int) -> _native.Entry:
-    contents = [given.traced._memory.variable or given.variable for given in effects.written]
+def make_entry(name: str, captures: Captures, effects: _Effects, level: int) -> _native.Entry:
+    contents = [given.traced._storage.variable or given.variable for given in effects.written]
     outputs = effects.outputs + contents
-    graph, inputs = _build_graph(name, outside, outputs)
+    graph, inputs = _build_graph(name, captures, outputs)
     op = CompiledOp(graph, level)
     flat, count = inline(op, len(inputs), len(outputs)), len(effects.outputs)
     writes = dict(zip(map(inputs.index, effects.written), flat.outputs[count:], strict=True))
     specialiser = Specialiser(flat._replace(outputs=flat.outputs[:count]), level, writes)
-    runner = checking_attributes(_native.Runner(specialiser), outside.handlers)
+    runner = checking_attributes(_native.Runner(specialiser), captures.handlers)
 
-    arrays = [given.source for given in inputs if given.is_array] + outside.inputs.constant_arrays
+    arrays = [given.source for given in inputs if given.is_array] + captures.inputs.constant_arrays
     registers = tuple(given.source.register for given in inputs)
     trace = Trace(
         op,
@@ -160,23 +160,23 @@ def make_entry(name: str, outside: Outside, effects: _Effects, level: int) -> _n
             if array.from_call and array.name.startswith("self.")
         },
         effects.changed,
-        outside.specs,
-        outside.guards,
+        captures.specs,
+        captures.guards,
         specialiser,
         registers,
         tuple(writes),
         effects.template,
         effects.assignments,
-        indifferent_registers(outside, outputs),
+        convertible_registers(captures, outputs),
     )
     run_converted: Callable[..., Any] = functools.partial(_run_converted, runner, writes)
-    if outside.inputs.are_lazy:
+    if captures.inputs.are_lazy:
         with locks.loading:
             from megaops.distributed.calls import LazyCall
 
         run_converted = LazyCall(op, count, trace.inputs)
         runner = _native.Runner(run_converted)
-    guards = outside.guards.finish()
+    guards = captures.guards.finish()
     return _native.Entry(
         guards, registers, runner, run_converted, effects.template, effects.assignments, trace
     )

@@ -172,10 +172,10 @@ class StaticFunction(Dispatcher):
         recorder = active_recorder()
         if recorder is None:
             return MISSING
-        function = recorder.outside.adopt(self._function)
+        function = recorder.environment.wrap_constant(self._function)
         if self._instance_ref is not None:
             self._get_instance()
-            function = functools.partial(function, recorder.outside.referent(self._instance_ref))
+            function = functools.partial(function, recorder.environment.wrap_referent(self._instance_ref))
         return call_with_stops(function, self.function_spec, args, kwargs)
 
     def _call_missed(self, args: tuple[Any, ...], kwargs: dict[str, Any], instance: Any) -> Any:
@@ -306,6 +306,6 @@ def call_with_stops(function: Callable[..., Any], spec: FunctionSpec, args: Any,
     by_name = dict(zip(spec.args_name, entries, strict=False))
     result = function(*stopped(entries, args), **stopped(by_name, kwargs))
     for original, copy in copies.values():
-        if copy._memory is not original._memory and copy._memory.written:
+        if copy._storage is not original._storage and copy._storage.written:
             assign(original, copy)
     return result

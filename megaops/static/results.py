@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from megaops._native import BuildCode
-from megaops.capture.captures import Outside, is_value
+from megaops.capture.captures import Captures, is_value
 from megaops.capture.handlers import OutsideHandler
 from megaops.capture.proxies import handler_of, is_proxy, real_of
 from megaops.trace.array import Traced, is_python_number, lengths_of, variable_of, wrap_known
@@ -22,11 +22,11 @@ Template = tuple[Any, ...]
 
 
 class Results:
-    def __init__(self, outside: Outside) -> None:
-        self.outside = outside
+    def __init__(self, captures: Captures) -> None:
+        self.captures = captures
         self.outputs: list[Variable] = []
         self._positions: dict[int, tuple[Traced, int]] = {}
-        self._inputs = {id(given.traced): given for given in outside.inputs if given.is_array}
+        self._inputs = {id(given.traced): given for given in captures.inputs if given.is_array}
 
     def template(self, value: Any, as_is: bool = False) -> Template:
         """`as_is` is for assignments: an argument stays itself, and an array without axes stays an array."""
@@ -44,7 +44,7 @@ class Results:
             _, children, rebuild = found
             parts = tuple(self.template(child, as_is) for child in children)
             return (BuildCode.BUILD_TUPLE if rebuild is tuple else BuildCode.BUILD_CALL), rebuild, parts
-        if (source := self.outside.source_of(value)) is not None:
+        if (source := self.captures.source_of(value)) is not None:
             return BuildCode.BUILD_REGISTER, source.register
         if (
             value is None
@@ -56,18 +56,18 @@ class Results:
         raise refusal(
             f"a static function cannot return a {type(value).__name__}; return arrays and numbers, "
             "nested in lists, tuples, dicts or dataclasses",
-            self.outside.first_line,
+            self.captures.first_line,
         )
 
     def _output(self, value: Traced, as_is: bool) -> Template:
         given = self._inputs.get(id(value))
-        if given is not None and (as_is or value._memory.written):
+        if given is not None and (as_is or value._storage.written):
             return BuildCode.BUILD_REGISTER, given.source.register
         if id(value) not in self._positions:
             self._positions[id(value)] = (value, len(self.outputs))
             self.outputs.append(variable_of(value))
         _, position = self._positions[id(value)]
-        if self.outside.inputs.are_lazy or (value._kind is np.ndarray and (as_is or lengths_of(value))):
+        if self.captures.inputs.are_lazy or (value._kind is np.ndarray and (as_is or lengths_of(value))):
             return BuildCode.BUILD_OUTPUT, position
         return (BuildCode.BUILD_NUMBER if is_python_number(value) else BuildCode.BUILD_SCALAR), position
 
@@ -80,6 +80,6 @@ class Results:
             return branches(plain(zip(keys, value.values(), strict=True)))
         if (found := branches(value)) is not None:
             return found
-        if kind is types.SimpleNamespace or (self.outside.is_users(kind) and is_made_of_attributes(kind)):
+        if kind is types.SimpleNamespace or (self.captures.is_users(kind) and is_made_of_attributes(kind)):
             return attribute_branches(value, slots_of(kind))
         return None

@@ -10,7 +10,7 @@ import numpy as np
 from megaops._opdef import OpDef, PyOpBase
 from megaops.graph.subgraph import describe_op, snapshot_op
 from megaops.python_ops.base import conventions_of
-from megaops.trace.array import Memory, Traced, variable_of, wrap_known
+from megaops.trace.array import Storage, Traced, variable_of, wrap_known
 from megaops.trace.concrete import made_real
 from megaops.trace.recorder import current_recorder
 
@@ -26,6 +26,6 @@ def apply_op(op: OpDef, inputs: Sequence[Any]) -> tuple[Traced, ...]:
         # What a Python op has folded can steer control flow.
         wrap_known(np.array(recorder.constants[variable.number]))
         if is_python and variable.number in recorder.constants
-        else Traced(Memory(variable))
+        else Traced(Storage(variable))
         for variable in recorder.emit(snapshot_op(op), [variable_of(x) for x in inputs])
     )

@@ -1,6 +1,6 @@
 """The traced array. It behaves like an ndarray, a NumPy scalar or a Python number, and records ops.
 
-The graph has no mutation, so aliasing lives here. Arrays that share memory share a `Memory`, which
+The graph has no mutation, so aliasing lives here. Arrays that share memory share a `Storage`, which
 holds the variable with its latest contents, and each has its own chain of views. Reading replays the
 chain on that variable; writing runs the chain backwards and stores a new variable.
 
@@ -56,26 +56,26 @@ def listed(views: Views | None) -> list[View]:
     return links[::-1]
 
 
-class Memory:
+class Storage:
     __slots__ = (
         "known",
+        "may_alias",
         "problem",
         "recorder",
         "refusal_to_write",
-        "rehearsal",
-        "rivals",
+        "speculation",
         "variable",
         "written",
     )
 
     def __init__(self, variable: Variable | None, known: Array | None = None) -> None:
         self.recorder = current_recorder()
-        self.rehearsal = self.recorder.rehearsal
+        self.speculation = self.recorder.speculation
         self.variable, self.known = variable, known
         self.written = False
         self.refusal_to_write: str | None = None
         # Memories that NumPy may or may not share, in one list for them all that includes this one.
-        self.rivals: list[Memory] | None = None
+        self.may_alias: list[Storage] | None = None
         # Why this one can no longer be read.
         self.problem: str | None = None
 
@@ -83,22 +83,22 @@ class Memory:
 class Traced(_Attached):
     """`kind` is what the real value's type would be: ndarray, np.generic, or bool, int, float or complex."""
 
-    __slots__ = ("_cached", "_host", "_kind", "_known", "_layout", "_memory", "_views")
+    __slots__ = ("_cached", "_kind", "_known", "_layout", "_number", "_storage", "_views")
     __array_priority__ = 1000.0
 
-    def __init__(self, memory: Memory, kind: type = np.ndarray, layout: int = CONTIGUOUS) -> None:
-        self._memory, self._kind, self._layout = memory, kind, layout
+    def __init__(self, storage: Storage, kind: type = np.ndarray, layout: int = CONTIGUOUS) -> None:
+        self._storage, self._kind, self._layout = storage, kind, layout
         self._views: Views | None = None
-        self._known = memory.known
+        self._known = storage.known
         # What the contents were last read from, and the variable that this gave.
         self._cached: tuple[Any, Variable] | None = None
         # For a number that comes from outside: its value now, and how to guard on it.
-        self._host: Any = None
+        self._number: Any = None
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
         """So that `isinstance` and `np.isscalar` answer as for the real value."""
-        if self._memory.recorder is not active_recorder():
+        if self._storage.recorder is not active_recorder():
             return Traced
         return self.dtype.type if self._kind is np.generic else self._kind
 
@@ -121,7 +121,7 @@ class Traced(_Attached):
 
     @property
     def _is_open_length(self) -> bool:
-        return self._kind is int and self._host is None and known_array(self) is None
+        return self._kind is int and self._number is None and known_array(self) is None
 
     def __len__(self) -> int:
         if not lengths_of(self):
@@ -134,7 +134,7 @@ class Traced(_Attached):
         return (self[position] for position in range(len(self)))
 
     def __repr__(self) -> str:
-        if self._memory.recorder is not active_recorder():
+        if self._storage.recorder is not active_recorder():
             return "<traced value of a finished trace>"
         known = known_array(self)
         return f"<traced {self.dtype}{list(lengths_of(self))}>" if known is None else repr(known)
@@ -151,12 +151,12 @@ def is_python_number(x: Any) -> bool:
 
 
 def known_array(x: Traced) -> Array | None:
-    memory = x._memory
-    if memory.recorder is not active_recorder():
+    storage = x._storage
+    if storage.recorder is not active_recorder():
         raise escaped()
-    if memory.problem:
-        raise refusal(memory.problem)
-    return None if memory.known is None else x._known
+    if storage.problem:
+        raise refusal(storage.problem)
+    return None if storage.known is None else x._known
 
 
 def lengths_of(x: Traced) -> Shape:
@@ -171,33 +171,33 @@ def variable_of(x: Any) -> Variable:
         if type(x) in WEAK_TYPES or not holds_traced(x):
             return current_recorder().constant(x)
         x = lift(x)
-    memory, known, cached = x._memory, known_array(x), x._cached
+    storage, known, cached = x._storage, known_array(x), x._cached
     if known is not None:
         # Any library may have been handed the real array, so only its bytes tell whether it has changed.
-        frozen = not memory.known.flags.writeable  # type: ignore[union-attr]
+        frozen = not storage.known.flags.writeable  # type: ignore[union-attr]
         contents = None if frozen else known.tobytes()
-        if cached is None or cached[0] != contents or cached[1].number in memory.recorder.set_aside:
-            cached = x._cached = (contents, memory.recorder.constant(known, frozen))
+        if cached is None or cached[0] != contents or cached[1].number in storage.recorder.set_aside:
+            cached = x._cached = (contents, storage.recorder.constant(known, frozen))
         return cached[1]
-    assert memory.variable is not None
+    assert storage.variable is not None
     if not x._views:
-        return memory.variable
-    if cached is None or cached[0] is not memory.variable or cached[1].number in memory.recorder.set_aside:
-        value = wrap(memory.variable)
+        return storage.variable
+    if cached is None or cached[0] is not storage.variable or cached[1].number in storage.recorder.set_aside:
+        value = wrap(storage.variable)
         for view in listed(x._views):
             value = view.read(value)
-        cached = x._cached = (memory.variable, variable_of(value))
+        cached = x._cached = (storage.variable, variable_of(value))
     return cached[1]
 
 
 def wrap(variable: Variable, layout: int = CONTIGUOUS) -> Traced:
     """A new array, or a scalar if it has no axes."""
     node = variable.node
-    return Traced(Memory(variable), np.ndarray if node.shape else node.weak or np.generic, layout)
+    return Traced(Storage(variable), np.ndarray if node.shape else node.weak or np.generic, layout)
 
 
 def wrap_known(array: Array) -> Traced:
-    return Traced(Memory(None, array), np.ndarray, CONTIGUOUS if array.flags.c_contiguous else ANY_ORDER)
+    return Traced(Storage(None, array), np.ndarray, CONTIGUOUS if array.flags.c_contiguous else ANY_ORDER)
 
 
 def layout_like(operands: Sequence[Any]) -> int:
@@ -231,7 +231,7 @@ def lift(value: Any) -> Traced:
     if type(value) is Traced:
         if value._kind is np.ndarray:
             return value
-        return Traced(Memory(variable_of(cast(value, value.dtype))))
+        return Traced(Storage(variable_of(cast(value, value.dtype))))
     if not holds_traced(value):
         refuse_lazy(value)
         return wrap_known(np.array(as_array(value)))
@@ -249,7 +249,7 @@ def cast(x: Any, dtype: Any) -> Traced:
 
 def as_length(value: Any) -> Length:
     """An int, or a traced int if it comes from an open length. Any other must have its value now."""
-    if type(value) is Traced and value._kind is int and value._host is None:
+    if type(value) is Traced and value._kind is int and value._number is None:
         return value
     return operator.index(value)
 
@@ -278,23 +278,23 @@ def reshaped(x: Any, lengths: Sequence[Any]) -> Traced:
 
 def view_of(x: Traced, view: View, on_known: Callable[[Array], Array], layout: int) -> Traced:
     """An array that shares the memory of `x`. `on_known` takes the same view of a real array."""
-    result = Traced(x._memory, np.ndarray, layout)
+    result = Traced(x._storage, np.ndarray, layout)
     result._views = Views(x._views, view)
     known = known_array(x)
     if known is None:
-        result._cached = (x._memory.variable, variable_of(view.read(x)))
+        result._cached = (x._storage.variable, variable_of(view.read(x)))
     else:
         result._known = on_known(known)
     return result
 
 
-def mark_rivals(result: Traced, source: Traced) -> Traced:
+def mark_may_alias(result: Traced, source: Traced) -> Traced:
     """Says that NumPy's result may or may not be a view. After a write to one, the other is refused."""
-    family = source._memory.rivals = source._memory.rivals or [source._memory]
-    if result._memory.rivals is not family:
-        for memory in result._memory.rivals or [result._memory]:
-            memory.rivals = family
-            family.append(memory)
+    family = source._storage.may_alias = source._storage.may_alias or [source._storage]
+    if result._storage.may_alias is not family:
+        for storage in result._storage.may_alias or [result._storage]:
+            storage.may_alias = family
+            family.append(storage)
     return result
 
 
@@ -306,38 +306,40 @@ _AMBIGUOUS = (
 
 def note_write(x: Traced) -> None:
     """Checks that `x` may be written to."""
-    memory, known = x._memory, known_array(x)
+    storage, known = x._storage, known_array(x)
     if x._kind is not np.ndarray:
         raise TypeError(f"'{x.__class__.__name__}' object does not support item assignment")
-    if memory.refusal_to_write:
-        raise refusal(memory.refusal_to_write)
-    rehearsal = memory.recorder.rehearsal
-    if rehearsal is not None and (memory.rehearsal is not rehearsal or memory.recorder.outside.owns(memory)):
+    if storage.refusal_to_write:
+        raise refusal(storage.refusal_to_write)
+    speculation = storage.recorder.speculation
+    if speculation is not None and (
+        storage.speculation is not speculation or storage.recorder.environment.owns(storage)
+    ):
         raise refusal("code that this call does not run cannot write to an array that it did not make")
     if any(view.write is None for view in listed(x._views)) or (
         known is not None and not known.flags.writeable
     ):
         raise ValueError("assignment destination is read-only")
-    for rival in memory.rivals or ():
-        if rival is not memory:
-            if memory.recorder.outside.owns(rival):
+    for other in storage.may_alias or ():
+        if other is not storage:
+            if storage.recorder.environment.owns(other):
                 raise refusal(_AMBIGUOUS)
-            rival.problem = _AMBIGUOUS
-    memory.rivals = None
-    memory.written = memory.recorder.has_writes = True
+            other.problem = _AMBIGUOUS
+    storage.may_alias = None
+    storage.written = storage.recorder.has_writes = True
 
 
 def assign(x: Traced, contents: Traced) -> None:
     """Replaces all of `x` with `contents`, which has its shape and dtype."""
     note_write(x)
-    memory = x._memory
-    if memory.known is not None:
-        memory.variable, memory.known = memory.recorder.constant(memory.known), None
-    assert memory.variable is not None
-    bases, views = [wrap(memory.variable)], listed(x._views)
+    storage = x._storage
+    if storage.known is not None:
+        storage.variable, storage.known = storage.recorder.constant(storage.known), None
+    assert storage.variable is not None
+    bases, views = [wrap(storage.variable)], listed(x._views)
     for view in views[:-1]:
         bases.append(view.read(bases[-1]))
     for view, base in zip(reversed(views), reversed(bases), strict=False):
         assert view.write is not None
         contents = view.write(base, contents)
-    memory.variable = variable_of(contents)
+    storage.variable = variable_of(contents)

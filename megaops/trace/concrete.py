@@ -24,7 +24,7 @@ def traced_in(value: Any) -> Iterator[Traced]:
 
 
 def can_be_real(x: Traced) -> bool:
-    return x._host is not None or known_array(x) is not None
+    return x._number is not None or known_array(x) is not None
 
 
 def real_value(x: Traced, purpose: str) -> Any:
@@ -32,8 +32,8 @@ def real_value(x: Traced, purpose: str) -> Any:
     known = known_array(x)
     if known is not None:
         return known
-    if x._host is not None:
-        return x._host.pin()
+    if x._number is not None:
+        return x._number.specialise()
     if x._kind is int:
         raise refusal(f"{purpose} needs the value of an open length; fix that length in the InputSpec")
     raise refusal(

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from megaops._opdef import StopGradient
-from megaops.trace.array import Memory, Traced, known_array, variable_of, wrap_known
+from megaops.trace.array import Storage, Traced, known_array, variable_of, wrap_known
 from megaops.trace.recorder import current_recorder
 
 
@@ -20,13 +20,13 @@ def as_it_is_now(leaf: Any) -> Any:
     known = known_array(leaf)
     if known is not None:
         return wrap_known(known.copy("K"))
-    return Traced(Memory(variable_of(leaf)), np.ndarray, leaf._layout)
+    return Traced(Storage(variable_of(leaf)), np.ndarray, leaf._layout)
 
 
 def without_gradient(leaf: Any) -> Any:
     if type(leaf) is not Traced or known_array(leaf) is not None or leaf.dtype.kind not in "fc":
         return as_it_is_now(leaf)
     (variable,) = current_recorder().emit(StopGradient(), [variable_of(leaf)])
-    copy = Traced(Memory(variable), leaf._kind, leaf._layout)
-    copy._host = leaf._host and leaf._host.alias(differentiated=False)
+    copy = Traced(Storage(variable), leaf._kind, leaf._layout)
+    copy._number = leaf._number and leaf._number.alias(differentiated=False)
     return copy

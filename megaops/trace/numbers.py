@@ -25,20 +25,20 @@ _COMPARISONS = (operator.lt, operator.le, operator.gt, operator.ge, operator.eq,
 _ARITHMETIC = (*_TOTAL_ON_FLOATS, operator.truediv, operator.floordiv, operator.mod, operator.pow)
 
 
-class Host:
+class GuardedNumber:
     """A number's value in this call: in a register of the guards, or `function` of other numbers."""
 
-    __slots__ = ("args", "differentiated", "function", "guards", "pinned", "register", "value")
+    __slots__ = ("args", "differentiated", "function", "guards", "is_specialised", "register", "value")
 
     def __init__(self, guards: Guards, value: Any, register: int | None = None) -> None:
         self.guards, self.value, self.register = guards, value, register
         self.function: Callable[..., Any] = operator.pos
-        self.args: list[Host] = []
+        self.args: list[GuardedNumber] = []
         # A number that is being differentiated may be compared, but must not become a constant.
-        self.pinned = self.differentiated = False
+        self.is_specialised = self.differentiated = False
 
-    def alias(self, differentiated: bool) -> Host:
-        other = Host(self.guards, self.value)
+    def alias(self, differentiated: bool) -> GuardedNumber:
+        other = GuardedNumber(self.guards, self.value)
         other.args, other.differentiated = [self], differentiated
         return other
 
@@ -60,25 +60,25 @@ class Host:
         assert self.register is not None
         return self.register
 
-    def pin(self) -> Any:
+    def specialise(self) -> Any:
         if self.differentiated:
             raise refusal("this needs the value of a number that is being differentiated; use NumPy on it")
-        if not self.pinned:
+        if not self.is_specialised:
             self.guards.expect_equal(self.locate(), self.value)
-            self.pinned = True
+            self.is_specialised = True
         return self.value
 
 
 def python_arithmetic(function: Callable[..., Any], ufunc: np.ufunc, *operands: Any) -> Any:
     """An operator on Python numbers, of which some are traced."""
     traced = [x for x in operands if type(x) is Traced]
-    if any(known_array(x) is None and x._host is None for x in traced):
+    if any(known_array(x) is None and x._number is None for x in traced):
         result = apply(PythonArithmetic(ufunc), *operands)
         result._kind = bool if result._kind is np.generic else result._kind
         return result
-    guards = traced[0]._host.guards
-    hosts = [x._host if type(x) is Traced else Host(guards, x) for x in operands]
-    values = [host.value for host in hosts]
+    guards = traced[0]._number.guards
+    numbers = [x._number if type(x) is Traced else GuardedNumber(guards, x) for x in operands]
+    values = [guarded.value for guarded in numbers]
     try:
         value = function(*values)
     except ArithmeticError:
@@ -87,47 +87,54 @@ def python_arithmetic(function: Callable[..., Any], ufunc: np.ufunc, *operands: 
     # An int to a negative power is a float, and a negative float to a fractional one is complex.
     as_numpy = type(value) is (float if function is operator.truediv or float in map(type, values) else int)
     recordable = function in _COMPARISONS or (function in _ARITHMETIC and as_numpy and fits_in_a_graph(value))
-    if not (plain and recordable) or all(x._host.pinned for x in traced):
+    if not (plain and recordable) or all(x._number.is_specialised for x in traced):
         return function(*made_real(operands))
     result = apply(PythonArithmetic(ufunc), *operands)
-    result._kind, result._host = type(value), Host(guards, value)
-    result._host.function, result._host.args = function, hosts
-    result._host.differentiated = type(value) is float and any(host.differentiated for host in hosts)
+    result._kind, result._number = type(value), GuardedNumber(guards, value)
+    result._number.function, result._number.args = function, numbers
+    result._number.differentiated = type(value) is float and any(
+        guarded.differentiated for guarded in numbers
+    )
     if type(value) is int or (type(value) is float and function not in _TOTAL_ON_FLOATS):
-        guards.expect_number(result._host.locate(), type(value))
+        guards.expect_number(result._number.locate(), type(value))
     return result
 
 
 def call_math(function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
     """A function of the math module. Its result on a number from outside is a further input."""
-    host = _free_host(args[0]) if len(args) == 1 and not kwargs else None
-    if host is None:
+    guarded = _free_number(args[0]) if len(args) == 1 and not kwargs else None
+    if guarded is None:
         return function(*args, **kwargs)
-    if type(value := _attempt(function, host)) is not float or host.differentiated:
+    if type(value := _attempt(function, guarded)) is not float or guarded.differentiated:
         return decide(function, args[0], function.__name__)
-    source = Source(value, host.guards.call(function, host.locate()), function.__name__)
-    return current_recorder().outside.inputs.number(source)
+    source = Source(value, guarded.guards.call(function, guarded.locate()), function.__name__)
+    return current_recorder().environment.inputs.number(source)
 
 
 def decide(convert: Callable[[Any], Any], x: Traced, purpose: str) -> Any:
     """`convert` of the real value. For a number from outside, the cache is keyed on the outcome alone."""
-    host = _free_host(x)
-    if host is None or type(host.value) is type(outcome := _attempt(convert, host)):
+    guarded = _free_number(x)
+    if guarded is None or type(guarded.value) is type(outcome := _attempt(convert, guarded)):
         return convert(real_value(x, purpose))
-    if host.differentiated and type(outcome) not in (bool, int):
-        host.pin()
-    host.guards.expect_equal(host.guards.call(convert, host.locate()), outcome)
+    if guarded.differentiated and type(outcome) not in (bool, int):
+        guarded.specialise()
+    guarded.guards.expect_equal(guarded.guards.call(convert, guarded.locate()), outcome)
     return outcome
 
 
-def _free_host(x: Any) -> Host | None:
-    is_free = type(x) is Traced and known_array(x) is None and x._host is not None and not x._host.pinned
-    return x._host if is_free else None
+def _free_number(x: Any) -> GuardedNumber | None:
+    is_free = (
+        type(x) is Traced
+        and known_array(x) is None
+        and x._number is not None
+        and not x._number.is_specialised
+    )
+    return x._number if is_free else None
 
 
-def _attempt(function: Callable[[Any], Any], host: Host) -> Any:
+def _attempt(function: Callable[[Any], Any], guarded: GuardedNumber) -> Any:
     try:
-        return function(host.value)
+        return function(guarded.value)
     except Exception:
-        host.pin()  # the traced function may catch this, and other values may not raise it
+        guarded.specialise()  # the traced function may catch this, and other values may not raise it
         raise

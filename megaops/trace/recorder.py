@@ -29,7 +29,7 @@ from megaops.graph.subgraph import (
 from megaops.lowering import Context, count_outputs, rule_for
 from megaops.lowering.errors import BAD_INPUT, with_origin
 from megaops.lowering.traced_values import expecting
-from megaops.python_ops.base import Layer
+from megaops.python_ops.base import InternalPythonOp
 from megaops.python_ops.declaration import Declaration, operand_of
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
@@ -87,23 +87,23 @@ class Recorder:
         self.steps: list[Step] = []
         self.context = Context()
         self.failure: TraceError | None = None
-        # The `Outside` that stands in for the state around the function.
-        self.outside: Any = None
+        # The `Captures` that stands in for the state around the function.
+        self.environment: Any = None
         # Whether a reshape was taken for a view because the inputs are C-contiguous. Only writes could tell.
         self.assumes_layout = self.has_writes = False
         # How many differentiations are under way, and the rules that hold in this trace only, by the op's id.
         self.differentiating = 0
         self.custom_rules: dict[int, Any] = {}
         # What turns such rules into graphs when the function has returned, if there are any.
-        self.carry_rules: Callable[[Sequence[Step]], list[Step]] | None = None
-        # The `Rehearsal` under way, and the variables that finished ones took out of `steps`.
-        self.rehearsal: Any = None
+        self.rules_to_graphs: Callable[[Sequence[Step]], list[Step]] | None = None
+        # The `Speculation` under way, and the variables that finished ones took out of `steps`.
+        self.speculation: Any = None
         self.set_aside: set[int] = set()
-        self.rehearses = self.has_rehearsed = False
+        self.speculates = self.has_speculated = False
         # The gradients that have reached a hooked function's outputs, by the variable of its token.
         self.arriving: dict[int, Sequence[Any]] = {}
         # The variables that get a gradient even if they depend on nothing that is differentiated.
-        self.watched: set[int] = set()
+        self.always_active: set[int] = set()
         self._line: tuple[str, int] | None = None
         self._small_constants: dict[Any, Variable] = {}
 
@@ -163,16 +163,16 @@ class Recorder:
         return outputs
 
     def _emit_python(self, op: PyOpBase, inputs: Sequence[Variable]) -> list[Variable]:
-        if isinstance(op, Layer) and (expanded := op._expand(inputs)) is not None:
+        if isinstance(op, InternalPythonOp) and (expanded := op._expand(inputs)) is not None:
             return expanded
-        if self.outside is not None:
-            op = self.outside.real_values.op(op)
-        if isinstance(op, Layer) and op._passes_through:
+        if self.environment is not None:
+            op = self.environment.unwrapper.op(op)
+        if isinstance(op, InternalPythonOp) and op._passes_through:
             return self._add_step(op, inputs, [variable.node for variable in inputs])
         with paused():
             declaration = Declaration(op, [operand_of(x.node, self.context.known(x.node)) for x in inputs])
-        if declaration.watch and self.outside is not None:
-            self.outside.guards.expect_true(Declaration.still_holds, declaration, describe_op(op))
+        if declaration.snapshot and self.environment is not None:
+            self.environment.guards.expect_true(Declaration.still_holds, declaration, describe_op(op))
         if declaration.folded is not None:
             return [self.constant(array, frozen=True) for array in declaration.folded]
         inputs = [

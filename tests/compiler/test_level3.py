@@ -126,7 +126,7 @@ def test_names_stay_out_of_the_code(modules):
 
 
 def test_code_outlives_the_cache(modules, monkeypatch):
-    monkeypatch.setattr(jit, "_MAX_CACHED_RUNS", 0)
+    monkeypatch.setattr(jit, "_MAX_CACHED_BODIES", 0)
     function, x = megaops.to_static(lambda x: ((x + 1) * x - 3) * x + 2, gopt_level=3), np.arange(50.0)
     function(x)
     gc.collect()

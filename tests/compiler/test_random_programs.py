@@ -29,12 +29,12 @@ def test_smooth_programs_and_their_gradients_match_numpy(setting):
     for_seeds(30, test)
 
 
-@pytest.mark.parametrize("max_carried", [2, 32])
+@pytest.mark.parametrize("max_live", [2, 32])
 @pytest.mark.parametrize("smooth", [False, True])
-def test_programs_cut_into_stages_match_numpy(smooth, max_carried):
+def test_programs_cut_into_stages_match_numpy(smooth, max_live):
     def test(number):
         program = generate(number, smooth=smooth).with_cuts()
-        with patched([(stages, "_MAX_CARRIED", max_carried)]), showing(program):
+        with patched([(stages, "_MAX_LIVE", max_live)]), showing(program):
             (check_gradient if smooth else check)(program)
 
     for_seeds(15 if smooth else 80, test)

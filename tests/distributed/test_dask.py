@@ -60,7 +60,7 @@ def check(results, expected, tolerance=1e-11):
             assert result.blocks[index].compute().shape == result.blocks[index].shape
 
 
-def stage_count(*arrays):
+def partition_count(*arrays):
     return len({name for x in arrays for name in x.dask.layers if name.startswith("megaops-stage")})
 
 
@@ -225,7 +225,7 @@ def test_a_gradient_is_one_pass_over_the_rows(open_lengths):
     step, parameters = megaops.value_and_grad(to_static(cross_entropy, specs)), {"w": W, "table": W[:4] / 3}
     results = step(parameters, rows(), LABELS)
     check(results, step(parameters, X, LABELS))
-    assert stage_count(*leaves(results)) == 3  # the penalty, the chunks, and their totals
+    assert partition_count(*leaves(results)) == 3  # the penalty, the chunks, and their totals
 
 
 def test_gradients_of_stacks_and_second_derivatives():

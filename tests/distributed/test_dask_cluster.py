@@ -46,7 +46,7 @@ def test_random_programs(client):
         check_random_program(seed, smooth=seed % 4 == 0)
 
 
-def test_a_worker_compiles_a_stage_once_for_each_shape_of_chunk(client):
+def test_a_worker_compiles_a_partition_once_for_each_shape_of_chunk(client):
     def start_watching():
         compile_nodes, stages.threads_seen = stages.compile_nodes, []
 

@@ -75,8 +75,8 @@ def staged(x, out):
 
 
 @pytest.mark.parametrize("stops_early", [False, True])
-def test_parked_values(monkeypatch, level, stops_early):
-    monkeypatch.setattr(stages, "_MAX_CARRIED", 0)
+def test_spilled_values(monkeypatch, level, stops_early):
+    monkeypatch.setattr(stages, "_MAX_LIVE", 0)
     if stops_early:
         monkeypatch.setattr(remainder.Uses, "end_of_stage", lambda self, start: start + 1)
     static = megaops.to_static(staged, [InputSpec([None, 3], "float64")], gopt_level=level)

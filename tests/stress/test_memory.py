@@ -125,7 +125,7 @@ def test_machine_code_is_freed_safely_from_cycles():
         from llvmlite.binding import ExecutionEngine
         from megaops.compiler.cpu.llvm import jit
 
-        jit._MAX_CACHED_RUNS = 1
+        jit._MAX_CACHED_BODIES = 1
         x = np.ones(100_000)
         for n in range(2, 9):
             cycle = [megaops.to_static(lambda x: sum([x * x] * n, x) * x, gopt_level=3)]

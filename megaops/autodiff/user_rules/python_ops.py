@@ -10,7 +10,7 @@ from megaops.autodiff.cotangents import zeros_like
 from megaops.autodiff.nesting import type_of
 from megaops.autodiff.user_rules.linearity import is_linear
 from megaops.graph.subgraph import describe_op
-from megaops.python_ops.base import Layer
+from megaops.python_ops.base import InternalPythonOp
 from megaops.python_ops.results import annotating, check_type, counted
 from megaops.trace.array import Traced, cast, variable_of, wrap
 from megaops.trace.recorder import current_recorder
@@ -61,9 +61,9 @@ class PythonRule:
     ) -> list[Any]:
         recorder = current_recorder()
         # Through its stand-in, whatever the gradient reads from the op is guarded.
-        stand_in, start = recorder.outside.adopt(op), len(recorder.steps)
+        stand_in, start = recorder.environment.wrap_constant(op), len(recorder.steps)
         with annotating(op):
-            if isinstance(op, Layer):
+            if isinstance(op, InternalPythonOp):
                 found = list(stand_in._pull(inputs, outputs, gradients, wanted))
             elif getattr(stand_in, "backward", None) is None:
                 raise TypeError(

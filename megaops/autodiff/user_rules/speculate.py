@@ -1,7 +1,7 @@
 """Traces code that this call does not run, such as a backward half, and takes its steps out again.
 
 That must make no difference to the call. So if the code fails, or changes anything that it did not make,
-the whole trace starts again with no rehearsals.
+the whole trace starts again with no speculations.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from megaops._opdef import PyOpBase
-from megaops.capture.callback_only import Sealed, WasRead
+from megaops.capture.callback_only import Withheld, WithheldWasRead
 from megaops.capture.handlers import CONTAINERS, OutsideHandler
 from megaops.capture.proxies import FROZEN_TYPES, handler_of, is_proxy
 from megaops.capture.randomness import is_generator
@@ -27,12 +27,12 @@ from megaops.trace.recorder import current_recorder
 _MAX_DEPTH = 3
 
 
-class RehearsalFailed(BaseException):
+class SpeculationFailed(BaseException):
     """Not an Exception, so that the traced function does not catch it."""
 
 
-class Rehearsal:
-    def __init__(self, start: int, outer: Rehearsal | None) -> None:
+class Speculation:
+    def __init__(self, start: int, outer: Speculation | None) -> None:
         self.start, self.outer = start, outer
         self.depth: int = 1 + (outer.depth if outer else 0)
         self.steps: list[Step] = []
@@ -40,15 +40,15 @@ class Rehearsal:
         self.call: Any = None
 
 
-def may_rehearse() -> bool:
+def may_speculate() -> bool:
     recorder = current_recorder()
-    return recorder.rehearses and (recorder.rehearsal is None or recorder.rehearsal.depth < _MAX_DEPTH)
+    return recorder.speculates and (recorder.speculation is None or recorder.speculation.depth < _MAX_DEPTH)
 
 
-def _state_of(outside: Any) -> list[Any]:
+def _state_of(captures: Any) -> list[Any]:
     """What a call would replay or check. An op's array may be one that its callback has yet to store."""
-    state = [outside.inputs.are_lazy]
-    for handler in outside.handlers:
+    state = [captures.inputs.are_lazy]
+    for handler in captures.handlers:
         handler.collect()
         state += map(id, handler.assigned.values())
         if isinstance(handler.value, PyOpBase):
@@ -61,7 +61,7 @@ def _parts_of(value: Any) -> Iterable[Any]:
     if is_proxy(value):
         handler = handler_of(value)
         return () if isinstance(handler, OutsideHandler) else [handler.value]
-    if kind in (Traced, Sealed, *FROZEN_TYPES):
+    if kind in (Traced, Withheld, *FROZEN_TYPES):
         return ()  # these refuse changes themselves
     if kind is types.FunctionType:
         return [*map(contents_of, value.__closure__ or ()), *(value.__defaults__ or ())]
@@ -73,7 +73,7 @@ def _parts_of(value: Any) -> Iterable[Any]:
         return [*value, *value.values()]
     if issubclass(kind, CONTAINERS):
         return value
-    is_record = kind is types.SimpleNamespace or current_recorder().outside.is_users(kind)
+    is_record = kind is types.SimpleNamespace or current_recorder().environment.is_users(kind)
     return getattr(value, "__dict__", {}).values() if is_record else ()
 
 
@@ -90,7 +90,7 @@ def _reachable(roots: Iterable[Any]) -> list[Any]:
 def holds_iterators(*roots: Any) -> bool:
     """Nothing shows whether one of these, or a random generator, has been advanced."""
     found = [
-        value for value in _reachable(roots) if not is_proxy(value) and type(value) not in (Traced, Sealed)
+        value for value in _reachable(roots) if not is_proxy(value) and type(value) not in (Traced, Withheld)
     ]
     return any(hasattr(type(value), "__next__") or is_generator(value) for value in found)
 
@@ -101,26 +101,26 @@ def leaving_alone(*roots: Any) -> Iterator[None]:
     yield
     after = _reachable(roots)
     if len(before) != len(after) or not all(map(operator.is_, before, after)):
-        raise RehearsalFailed
+        raise SpeculationFailed
 
 
 @contextlib.contextmanager
-def rehearsal() -> Iterator[Rehearsal]:
+def speculate() -> Iterator[Speculation]:
     """Afterwards, its `steps` has what was recorded."""
     recorder = current_recorder()
-    before = _state_of(recorder.outside)
-    recorder.rehearsal = current = Rehearsal(len(recorder.steps), recorder.rehearsal)
-    recorder.has_rehearsed = True
+    before = _state_of(recorder.environment)
+    recorder.speculation = current = Speculation(len(recorder.steps), recorder.speculation)
+    recorder.has_speculated = True
     try:
         yield current
     except Exception as error:
-        if isinstance(error, NameError) and recorder.outside.unread.is_to_blame(error):
-            raise WasRead from None
-        raise RehearsalFailed from None
+        if isinstance(error, NameError) and recorder.environment.callback_only.is_to_blame(error):
+            raise WithheldWasRead from None
+        raise SpeculationFailed from None
     finally:
-        recorder.rehearsal = current.outer
-    if _state_of(recorder.outside) != before:
-        raise RehearsalFailed
+        recorder.speculation = current.outer
+    if _state_of(recorder.environment) != before:
+        raise SpeculationFailed
     current.steps = recorder.steps[current.start :]
     del recorder.steps[current.start :]
     recorder.set_aside.update(*(step.outputs for step in current.steps))

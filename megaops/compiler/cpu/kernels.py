@@ -14,7 +14,7 @@ from typing import Any
 from megaops.compiler.cpu.tasks import SCRATCH, Access, Buffer, Kernel, Task, moving_task
 from megaops.compiler.cpu.tilings import (
     PARALLEL_WORK,
-    Cut,
+    Tiling,
     candidates,
     divisible_dims,
     extend,
@@ -47,19 +47,19 @@ class _Tiler:
         self.access_counts = Counter(access.buffer for task in tasks for access in task.accesses)
         self.kernels: list[Kernel] = []
         # The ways to tile the open group, finest first.
-        self.cuts: list[Cut] = []
+        self.tilings: list[Tiling] = []
         # Small tasks that need all of the group's tiles. They wait, so that they do not end the group.
         self.waiting: list[Task] = []
         self.waiting_buffers: dict[Buffer, tuple[None, bool]] = {}
 
     def add(self, task: Task, may_join: bool) -> None:
         large = is_large(task)
-        if self.cuts:
-            buffers = self.cuts[0].buffers
+        if self.tilings:
+            buffers = self.tilings[0].buffers
             depends, must_wait = _conflicts(task, buffers), _conflicts(task, self.waiting_buffers)
             shares = any(a.buffer in buffers and spans_tiles(a, task) for a in task.accesses)
             related = depends or shares
-            is_sibling = large and task.origin is self.cuts[0].tasks[-1].origin
+            is_sibling = large and task.origin is self.tilings[0].tasks[-1].origin
             if may_join and (related or is_sibling) and not must_wait and self._join(task, related):
                 return
             if large:
@@ -68,8 +68,8 @@ class _Tiler:
                 self._postpone(task)
                 return
         if large and 0 not in task.dims:
-            self._keep_best(extend(Cut(), task, dim) for dim in divisible_dims(task))
-        if not (large and self.cuts):
+            self._keep_best(extend(Tiling(), task, dim) for dim in divisible_dims(task))
+        if not (large and self.tilings):
             # A small task that does not depend on the open group runs ahead of it.
             self.kernels.append(Kernel([task]))
 
@@ -79,9 +79,9 @@ class _Tiler:
             if access.writes or access.buffer not in self.waiting_buffers:
                 self.waiting_buffers[access.buffer] = (None, access.writes)
 
-    def _keep_best(self, cuts: Iterable[Cut | None]) -> bool:
-        found = sorted(filter(None, cuts), key=lambda cut: cut.share)[:4]
-        self.cuts = found or self.cuts
+    def _keep_best(self, tilings: Iterable[Tiling | None]) -> bool:
+        found = sorted(filter(None, tilings), key=lambda tiling: tiling.share)[:4]
+        self.tilings = found or self.tilings
         return bool(found)
 
     def _join(self, task: Task, related: bool) -> bool:
@@ -89,51 +89,57 @@ class _Tiler:
 
         One that only comes from the same op joins along the outermost dim, where a later task may need both.
         """
-        if len(self.cuts[0].tasks) == _MAX_TASKS or 0 in task.dims:
+        if len(self.tilings[0].tasks) == _MAX_TASKS or 0 in task.dims:
             return False
-        best = self.cuts[0]
-        alone = (extend(Cut(), task, dim) for dim in divisible_dims(task) if task.work >= PARALLEL_WORK)
-        own_share = min([cut.share for cut in alone if cut], default=1.0)
+        best = self.tilings[0]
+        alone = (extend(Tiling(), task, dim) for dim in divisible_dims(task) if task.work >= PARALLEL_WORK)
+        own_share = min([tiling.share for tiling in alone if tiling], default=1.0)
         finest = (best.share * best.work + own_share * task.work) / (best.work + task.work)
         options = candidates if related else outermost
-        extended = (extend(cut, *candidate) for cut in self.cuts for candidate in options(cut, task))
-        return self._keep_best(cut for cut in extended if cut and cut.share <= max(1 / 8, _COARSER * finest))
+        extended = (
+            extend(tiling, *candidate) for tiling in self.tilings for candidate in options(tiling, task)
+        )
+        return self._keep_best(
+            tiling for tiling in extended if tiling and tiling.share <= max(1 / 8, _COARSER * finest)
+        )
 
     def close(self) -> None:
-        if self.cuts:
-            # Of the cuts that are fine enough, the outermost has the longest runs of memory.
-            self._cut(min(self.cuts, key=lambda cut: (max(cut.share, 4 * cut.ideal_share), cut.dims)))
+        if self.tilings:
+            # Of the tilings that are fine enough, the outermost has the longest runs of memory.
+            self._apply(
+                min(self.tilings, key=lambda tiling: (max(tiling.share, 4 * tiling.ideal_share), tiling.dims))
+            )
         self.kernels += [Kernel([task]) for task in self.waiting]
-        self.cuts, self.waiting, self.waiting_buffers = [], [], {}
+        self.tilings, self.waiting, self.waiting_buffers = [], [], {}
 
-    def _cut(self, cut: Cut) -> None:
-        tasks, units = list(cut.tasks), cut.units_per_tile
-        tile_count = -(-cut.units // units)
+    def _apply(self, tiling: Tiling) -> None:
+        tasks, units = list(tiling.tasks), tiling.units_per_tile
+        tile_count = -(-tiling.units // units)
         self.kernels.append(Kernel(tasks, tile_count))
         if tile_count == 1:
             return
-        for task, dim in zip(tasks, cut.dims, strict=True):
-            task.tiled_dim, task.tile_length = dim, task.dims[dim] // cut.units * units
+        for task, dim in zip(tasks, tiling.dims, strict=True):
+            task.tiled_dim, task.tile_length = dim, task.dims[dim] // tiling.units * units
             for access in task.accesses:
                 access.tile_step = access.strides[dim] * task.tile_length
-        self._keep_local(tasks, cut, units)
+        self._keep_local(tasks, tiling, units)
         for task in tasks:
             self._split_folds(task, tile_count)
 
-    def _keep_local(self, tasks: list[Task], cut: Cut, units: int) -> None:
+    def _keep_local(self, tasks: list[Task], tiling: Tiling, units: int) -> None:
         accesses: dict[Buffer, list[Access]] = {}
         for task in tasks:
             for access in task.accesses:
                 accesses.setdefault(access.buffer, []).append(access)
         for buffer, own in accesses.items():
-            period = cut.buffers[buffer][0]
+            period = tiling.buffers[buffer][0]
             if (
                 period
                 and buffer.is_temporary
                 and len(own) == self.access_counts[buffer]
                 and buffer.size % period == 0
             ):
-                local_period = period // cut.units * units
+                local_period = period // tiling.units * units
                 buffer.place, buffer.size = SCRATCH, buffer.size // period * local_period
                 for access in own:
                     _shrink(access, period, local_period)

@@ -29,7 +29,7 @@ from megaops.compiler.cpu.tasks import (
     moving_task,
 )
 from megaops.compiler.options import Signature
-from megaops.compiler.passes.copy_insertion import Owned, chain_of
+from megaops.compiler.passes.copy_insertion import WithCopies, chain_of
 from megaops.compiler.passes.fuse import Expression, Statement, Sweep
 from megaops.compiler.passes.materialize import cost_of
 from megaops.core import Node, size_of
@@ -39,17 +39,18 @@ from megaops.core.node import CONST, INPUT, MAP, REDUCE, RESHAPE, RESULT, ROUTIN
 
 
 class _Layout:
-    def __init__(self, owned: Owned, signature: Signature) -> None:
-        self.aliases = owned.aliases
+    def __init__(self, with_copies: WithCopies, signature: Signature) -> None:
+        self.aliases = with_copies.aliases
         self.tasks: list[Task] = []
         self.buffers: dict[Node, Buffer] = {}
         self.results: dict[Node, dict[int, Node]] = {}
         slots = {
-            chain_of(node)[-1]: slot for slot, node in enumerate(owned.outputs, FIRST_ARRAY + len(signature))
+            chain_of(node)[-1]: slot
+            for slot, node in enumerate(with_copies.outputs, FIRST_ARRAY + len(signature))
         }
-        self.in_c_order = {*slots, *(alias.root for alias in owned.aliases.values())}
+        self.in_c_order = {*slots, *(alias.root for alias in with_copies.aliases.values())}
         self.slots = slots
-        for node in owned.nodes:
+        for node in with_copies.nodes:
             if node.kind == INPUT:
                 self.buffers[node] = Buffer(
                     node.dtype, size_of(node.shape), FIRST_ARRAY + node.attr, signature[node.attr][3]
@@ -219,8 +220,10 @@ def _number(expression: Expression, numbers: dict[Expression, int], task: Task) 
     return number
 
 
-def lay_out(owned: Owned, sweeps: list[Sweep], transient: set[Statement], signature: Signature) -> list[Task]:
-    layout = _Layout(owned, signature)
+def lay_out(
+    with_copies: WithCopies, sweeps: list[Sweep], transient: set[Statement], signature: Signature
+) -> list[Task]:
+    layout = _Layout(with_copies, signature)
     for sweep in sweeps:
         if sweep.space is None:
             layout.add_routine(sweep.statements[0])

@@ -1,4 +1,4 @@
-"""What the compiler's last stages work on: loops with real strides over real buffers."""
+"""What the compiler's last passes work on: loops with real strides over real buffers."""
 
 from __future__ import annotations
 

@@ -1,6 +1,6 @@
 """The ways to cut a group of tasks into tiles that do not need one another.
 
-Tasks see memory through different dims, so a cut is described by its *period* in each buffer: tile
+Tasks see memory through different dims, so a tiling is described by its *period* in each buffer: tile
 t of n holds the elements whose offset, modulo the period, falls in the t-th n-th of it.
 
 Only shapes decide the tiles, so results do not depend on the number of threads.
@@ -29,7 +29,7 @@ _MAX_PARTIALS = 256
 _ELEMENTS_PER_PARTIAL = 32
 
 
-class Cut(NamedTuple):
+class Tiling(NamedTuple):
     """One way to tile a group of tasks together: into whole numbers of `1 / units` of a dim of each."""
 
     units: int = 0
@@ -119,36 +119,36 @@ def _least_share(task: Task, dim: int, local: Mapping[Buffer, Any]) -> float:
     return min(share, 1.0)
 
 
-def extend(cut: Cut, task: Task, dim: int) -> Cut | None:
-    """`cut` with one more task, or None if a tile of it would need what another tile writes."""
-    buffers = dict(cut.buffers)
+def extend(tiling: Tiling, task: Task, dim: int) -> Tiling | None:
+    """`tiling` with one more task, or None if a tile of it would need what another tile writes."""
+    buffers = dict(tiling.buffers)
     for access in task.accesses:
         period = _period(access, task.dims, dim)
         known, written = buffers.get(access.buffer, (period, False))
         if (
-            access.buffer in cut.buffers
+            access.buffer in tiling.buffers
             and (written or access.writes)
             and (period is None or period != known)
         ):
             return None
         buffers[access.buffer] = (period if period == known else None, written or access.writes)
     granule = (_division(task, dim) or Division(dim)).granule
-    return Cut(
-        math.gcd(cut.units, task.dims[dim] // granule),
-        (*cut.tasks, task),
-        (*cut.dims, dim),
+    return Tiling(
+        math.gcd(tiling.units, task.dims[dim] // granule),
+        (*tiling.tasks, task),
+        (*tiling.dims, dim),
         buffers,
-        max(cut.elements, elements_of(task)),
-        cut.work + task.work,
-        max(cut.least_share, _least_share(task, dim, cut.buffers)),
+        max(tiling.elements, elements_of(task)),
+        tiling.work + task.work,
+        max(tiling.least_share, _least_share(task, dim, tiling.buffers)),
     )
 
 
-def candidates(cut: Cut, task: Task) -> Iterator[tuple[Task, int]]:
+def candidates(tiling: Tiling, task: Task) -> Iterator[tuple[Task, int]]:
     """The task's dims. Also, where it runs flat over rows whose columns are being cut, those columns."""
     yield from ((task, dim) for dim in divisible_dims(task))
     for access in task.accesses if task.routine is None else ():
-        period, written = cut.buffers.get(access.buffer, (None, False))
+        period, written = tiling.buffers.get(access.buffer, (None, False))
         if (
             written
             and period
@@ -160,9 +160,9 @@ def candidates(cut: Cut, task: Task) -> Iterator[tuple[Task, int]]:
             return
 
 
-def outermost(cut: Cut, task: Task) -> Iterator[tuple[Task, int]]:
+def outermost(tiling: Tiling, task: Task) -> Iterator[tuple[Task, int]]:
     """The task's first dim, if the task before it is cut along its own first."""
-    if cut.dims[-1] == divisible_dims(cut.tasks[-1])[0]:
+    if tiling.dims[-1] == divisible_dims(tiling.tasks[-1])[0]:
         yield from ((task, dim) for dim in divisible_dims(task)[:1])
 
 

@@ -25,7 +25,7 @@ class Alias(NamedTuple):
     strides: Sequence[int]
 
 
-class Owned(NamedTuple):
+class WithCopies(NamedTuple):
     nodes: list[Node]
     # Each has the elements of an output in C order, though perhaps not its shape.
     outputs: list[Node]
@@ -148,16 +148,16 @@ class _Copier:
         return self.aliases[base].root if base.kind == RESHAPE else base
 
 
-def assign_ownership(
+def insert_copies(
     nodes: list[Node],
     outputs: Sequence[Node],
     writes: Mapping[Node, Node],
     input_strides: Sequence[Sequence[int]],
-) -> Owned:
+) -> WithCopies:
     """`writes` maps an input to the value that the call leaves in it."""
     nodes, sources, in_arguments = _close_off(nodes, outputs, writes)
     nodes = _views_first(nodes)
     copier = _Copier(nodes, sources, input_strides)
     for position, node in enumerate(nodes):
         copier.add(node, position, node in in_arguments)
-    return Owned(copier.nodes, [copier.replaced[source] for source in sources], copier.aliases)
+    return WithCopies(copier.nodes, [copier.replaced[source] for source in sources], copier.aliases)

@@ -4,7 +4,7 @@ Each value with memory becomes a statement, such as `t[i, j] = exp(x[i, j] - m[i
 `s[i] += t[i, j]`, in which views have become index arithmetic on the loads. Statements over the same
 space share a sweep when one takes the other's result at the same position, or both read the same data.
 
-A sweep's level is above those of all that it waits for, so no merge can make a cycle.
+A sweep's depth is above those of all that it waits for, so no merge can make a cycle.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from megaops.compiler.passes.copy_insertion import Owned
+from megaops.compiler.passes.copy_insertion import WithCopies
 from megaops.core import Node, Shape, copy, size_of
 from megaops.core.index_map import IndexMap, broadcast_map, compose, squeeze_map
 from megaops.core.node import CONCAT, MAP, REDUCE, RESHAPE, RESULT, ROUTINE, UPDATE, VIEW, overwrites
@@ -61,10 +61,10 @@ class Statement:
 class Sweep:
     """`space` is None for a routine, which runs alone."""
 
-    __slots__ = ("functions", "level", "operands", "space", "statements")
+    __slots__ = ("depth", "functions", "operands", "space", "statements")
 
-    def __init__(self, space: Shape | None, level: int) -> None:
-        self.space, self.level = space, level
+    def __init__(self, space: Shape | None, depth: int) -> None:
+        self.space, self.depth = space, depth
         self.statements: list[Statement] = []
         self.functions = 0
         self.operands: set[Expression] = set()
@@ -83,8 +83,8 @@ class Sweep:
 
 
 class Fuser:
-    def __init__(self, owned: Owned, stored: dict[Node, str], merge: bool) -> None:
-        self.owned, self.stored, self.merge = owned, stored, merge
+    def __init__(self, with_copies: WithCopies, materialized: dict[Node, str], merge: bool) -> None:
+        self.with_copies, self.materialized, self.merge = with_copies, materialized, merge
         self.statements: list[Statement] = []
         self.writers: dict[Node, list[Statement]] = {}
         self.readers: dict[Node, list[tuple[Statement, Expression]]] = {}
@@ -92,7 +92,7 @@ class Fuser:
         self._latest: dict[Shape, Statement] = {}
 
     def root_of(self, node: Node) -> Node:
-        return self.owned.aliases[node].root if node.kind == RESHAPE else node
+        return self.with_copies.aliases[node].root if node.kind == RESHAPE else node
 
     def _load(self, node: Node, index_map: IndexMap, space: Shape) -> Expression:
         key = (node, index_map, space)
@@ -101,7 +101,7 @@ class Fuser:
     def _expand(self, node: Node, index_map: IndexMap, space: Shape) -> Expression:
         if node.kind == VIEW:
             node, index_map = node.args[0], compose(node.attr, index_map)
-        if node.kind != MAP or node in self.stored:
+        if node.kind != MAP or node in self.materialized:
             return self._load(node, index_map, space)
         key = (node, index_map, space)
         return self._expressions.get(key) or self._expressions.setdefault(key, self._compute(*key))
@@ -128,7 +128,7 @@ class Fuser:
                 region[node.attr] = (start, region[node.attr][1])
                 yield piece, tuple(region)
                 start += piece.shape[node.attr]
-        elif node in self.stored:
+        elif node in self.materialized:
             yield node, None
 
     def add(self, node: Node) -> None:
@@ -162,7 +162,7 @@ class Fuser:
         ):
             # It reads elements that it overwrites at other positions, so all reading comes first.
             snapshot = copy(value)
-            self.stored[snapshot] = "it overlaps the elements that it replaces"
+            self.materialized[snapshot] = "it overlaps the elements that it replaces"
             self._add_statement(snapshot, snapshot, None)
             self._add_statement(node, snapshot, region)
             return
@@ -191,12 +191,12 @@ class Fuser:
             before += self.writers.pop(node)
         statement.after = alongside + before
 
-        level = max([other.sweep.level + 1 for other in before], default=0)
+        depth = max([other.sweep.depth + 1 for other in before], default=0)
         sweep = (
-            self._find_sweep(statement, space, level, alongside) if self.merge and space is not None else None
+            self._find_sweep(statement, space, depth, alongside) if self.merge and space is not None else None
         )
         if sweep is None:
-            sweep = Sweep(space, max([level, *(other.sweep.level + 1 for other in alongside)]))
+            sweep = Sweep(space, max([depth, *(other.sweep.depth + 1 for other in alongside)]))
         sweep.add(statement)
         self.statements.append(statement)
         self.writers.setdefault(node, []).append(statement)
@@ -206,11 +206,11 @@ class Fuser:
             self._latest[space] = statement
 
     def _find_sweep(
-        self, statement: Statement, space: Shape, level: int, alongside: list[Statement]
+        self, statement: Statement, space: Shape, depth: int, alongside: list[Statement]
     ) -> Sweep | None:
-        top = max([other.sweep.level for other in alongside], default=-1)
-        if top >= level:
-            first, *rest = dict.fromkeys(other.sweep for other in alongside if other.sweep.level == top)
+        top = max([other.sweep.depth for other in alongside], default=-1)
+        if top >= depth:
+            first, *rest = dict.fromkeys(other.sweep for other in alongside if other.sweep.depth == top)
             moved = [other for sweep in rest for other in sweep.statements]
             if not first.has_room_for([*moved, statement]):
                 return None
@@ -226,8 +226,8 @@ class Fuser:
             sweep = other.sweep
             if (
                 sweep.space == space
-                and sweep.level >= level
-                and sweep.level > top
+                and sweep.depth >= depth
+                and sweep.depth > top
                 and sweep.has_room_for([statement])
             ):
                 if tiny or statement.fold or len(sweep.statements) < _MAX_SIBLINGS:
@@ -236,7 +236,7 @@ class Fuser:
 
     def sink(self) -> None:
         """Moves a value that only one later sweep uses into that sweep, so that it needs no memory."""
-        overwritten = {node.args[0] for node in self.owned.nodes if overwrites(node)}
+        overwritten = {node.args[0] for node in self.with_copies.nodes if overwrites(node)}
         for statement in reversed(self.statements):
             readers = self.readers.get(statement.node)
             if statement.node.kind != MAP or not readers or statement.node in overwritten:
@@ -283,14 +283,16 @@ def _same_place(load: Expression, base: Node, target: Expression) -> bool:
     return load.node is base and load.index_map == target.index_map
 
 
-def fuse(owned: Owned, stored: dict[Node, str], merge: bool) -> tuple[list[Sweep], set[Statement]]:
+def fuse(
+    with_copies: WithCopies, materialized: dict[Node, str], merge: bool
+) -> tuple[list[Sweep], set[Statement]]:
     """The sweeps in order, and the statements whose results never leave their sweep."""
-    fuser = Fuser(owned, stored, merge)
-    for node in owned.nodes:
+    fuser = Fuser(with_copies, materialized, merge)
+    for node in with_copies.nodes:
         fuser.add(node)
     if merge:
         fuser.sink()
-    in_memory = {*owned.outputs, *(node.args[0] for node in owned.nodes if overwrites(node))}
+    in_memory = {*with_copies.outputs, *(node.args[0] for node in with_copies.nodes if overwrites(node))}
     transient = {
         statement
         for statement in fuser.statements

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from megaops.compiler.passes.copy_insertion import Owned
+from megaops.compiler.passes.copy_insertion import WithCopies
 from megaops.core import Node, size_of
 from megaops.core.node import MAP, RESHAPE, ROUTINE, VIEW, Function, overwrites
 
@@ -38,14 +38,14 @@ class _Inlined(NamedTuple):
     reads: tuple[Node, ...]
 
 
-def _uses(owned: Owned) -> tuple[dict[Node, str], dict[Node, int], dict[Node, int]]:
+def _uses(with_copies: WithCopies) -> tuple[dict[Node, str], dict[Node, int], dict[Node, int]]:
     """Looking through views: which values must be stored, how often each is used, and where last."""
-    needed = dict.fromkeys(owned.outputs, "it is an output")
-    needed.update((alias.root, "a reshape merges its axes") for alias in owned.aliases.values())
+    needed = dict.fromkeys(with_copies.outputs, "it is an output")
+    needed.update((alias.root, "a reshape merges its axes") for alias in with_copies.aliases.values())
     count: dict[Node, int] = {}
     last: dict[Node, int] = {}
-    for position in range(len(owned.nodes) - 1, -1, -1):
-        node = owned.nodes[position]
+    for position in range(len(with_copies.nodes) - 1, -1, -1):
+        node = with_copies.nodes[position]
         seen_through = node.kind == VIEW
         size = size_of(node.shape)
         for arg in node.args if len(node.args) < 2 else set(node.args):
@@ -64,15 +64,17 @@ def _uses(owned: Owned) -> tuple[dict[Node, str], dict[Node, int], dict[Node, in
     return needed, count, last
 
 
-def choose_stored(owned: Owned, fuse: bool) -> dict[Node, str]:
+def choose_materialized(with_copies: WithCopies, fuse: bool) -> dict[Node, str]:
     """The elementwise nodes that get memory, each with the reason. All others but views have it anyway."""
     if not fuse:
-        return {node: "fusion is off" for node in owned.nodes if node.kind == MAP}
-    needed, count, last = _uses(owned)
-    overwritten = {node.args[0]: position for position, node in enumerate(owned.nodes) if overwrites(node)}
-    stored: dict[Node, str] = {}
+        return {node: "fusion is off" for node in with_copies.nodes if node.kind == MAP}
+    needed, count, last = _uses(with_copies)
+    overwritten = {
+        node.args[0]: position for position, node in enumerate(with_copies.nodes) if overwrites(node)
+    }
+    materialized: dict[Node, str] = {}
     inlined: dict[Node, _Inlined] = {}
-    for position, node in enumerate(owned.nodes):
+    for position, node in enumerate(with_copies.nodes):
         if node.kind == VIEW:
             inlined[node] = inlined[node.args[0]]
             continue
@@ -94,9 +96,9 @@ def choose_stored(owned: Owned, fuse: bool) -> dict[Node, str]:
                 else:
                     inlined[node] = _Inlined(cost, functions, reads)
                     continue
-            stored[node] = reason
-        inlined[node] = _Inlined(0, 0, (owned.aliases[node].root if node.kind == RESHAPE else node,))
-    return stored
+            materialized[node] = reason
+        inlined[node] = _Inlined(0, 0, (with_copies.aliases[node].root if node.kind == RESHAPE else node,))
+    return materialized
 
 
 def _reads_much(reads: tuple[Node, ...], node: Node) -> bool:

@@ -165,9 +165,9 @@ def simplify(
         # A rewrite's new nodes are simplified in turn, before the node that they stand in for.
         pending: list[tuple[Node, Node | None]] = [(original, None)]
         while pending:
-            old, stand_in = pending.pop()
-            if stand_in is not None:
-                replaced[old] = replaced[stand_in]
+            old, replacement = pending.pop()
+            if replacement is not None:
+                replaced[old] = replaced[replacement]
                 continue
             node = old.with_args(tuple([replaced[arg] for arg in old.args])) if old.args else old
             better = _rewrite(node) or (further and further(node))

@@ -13,7 +13,7 @@ from megaops.files import values
 from megaops.files.functions.guard_translation import Translation, fetches_of, registers_tested
 from megaops.files.functions.loaded import SavedFunction
 from megaops.files.functions.replay import Replay
-from megaops.files.functions.user_types import Opaque, encode_stand_in
+from megaops.files.functions.user_types import Opaque, encode_user_type
 from megaops.graph.input_spec import InputSpec
 from megaops.python_ops.snapshot import contents_of
 from megaops.static.entry import Trace
@@ -37,7 +37,7 @@ def _parameters_of(function: StaticFunction) -> list[inspect.Parameter]:
 def _or_opaque(value: Any) -> Any:
     try:
         values.encode(
-            value, lambda x, part: None if values.is_storable_array(x) else encode_stand_in(x, part)
+            value, lambda x, part: None if values.is_storable_array(x) else encode_user_type(x, part)
         )
     except (TypeError, ValueError):
         return Opaque(str(getattr(value, "__name__", type(value).__name__)))

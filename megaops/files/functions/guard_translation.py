@@ -18,7 +18,7 @@ from megaops.capture.function_spec import as_specified, describe
 from megaops.capture.inputs import as_plain, can_be_input
 from megaops.files import values
 from megaops.files.functions.replay import FUNCTIONS, Output, Reference, encode_template
-from megaops.files.functions.user_types import check_attribute_name, encode_stand_in, make_instance
+from megaops.files.functions.user_types import check_attribute_name, encode_user_type, make_instance
 from megaops.files.values import Json
 from megaops.graph.input_spec import InputSpec
 from megaops.static.entry import IS_CONTIGUOUS, Trace
@@ -70,7 +70,7 @@ def _is_state(value: Any) -> bool:
 
 
 def _encoded(value: Any) -> Json:
-    return values.encode(value, encode_stand_in)
+    return values.encode(value, encode_user_type)
 
 
 class Translation:
@@ -321,7 +321,7 @@ class Translation:
         if not self._is_live(register):
             return
         checks = self._records[self._numbers[register]]["checks"]
-        if register in self._trace.indifferent:
+        if register in self._trace.convertible:
             checks["converts"] = True
         if code == GuardCode.EXPECT_TYPE:
             if register not in self._converted:

@@ -16,7 +16,7 @@ from megaops.capture.function_spec import Path, check_against
 from megaops.files import values
 from megaops.files.errors import typed
 from megaops.files.functions.replay import Replay, State
-from megaops.files.functions.user_types import STAND_IN_TAGS, check_attribute_name, encode_stand_in
+from megaops.files.functions.user_types import USER_TYPE_TAGS, check_attribute_name, encode_user_type
 from megaops.files.reader import Reader
 from megaops.files.values import Convert, Json, look_up
 from megaops.files.writer import Writer
@@ -54,7 +54,7 @@ class SavedFunction(NamedTuple):
 
 def encode_function(function: SavedFunction, writer: Writer) -> Json:
     def other(value: Any, part: Convert) -> Json:
-        return writer.array(value) if values.is_storable_array(value) else encode_stand_in(value, part)
+        return writer.array(value) if values.is_storable_array(value) else encode_user_type(value, part)
 
     def described(parameter: inspect.Parameter) -> Json:
         has_default = parameter.default is not parameter.empty
@@ -76,7 +76,7 @@ def encode_function(function: SavedFunction, writer: Writer) -> Json:
 
 def decode_signature_of(record: Json, reader: Reader) -> inspect.Signature:
     def parameter(entry: Json) -> inspect.Parameter:
-        tags = {**STAND_IN_TAGS, **reader.tags}
+        tags = {**USER_TYPE_TAGS, **reader.tags}
         default = values.decode(entry["default"], tags) if "default" in entry else _Parameter.empty
         return _Parameter(entry["name"], look_up(_KINDS, entry["kind"], "kind of parameter"), default=default)
 
@@ -85,7 +85,7 @@ def decode_signature_of(record: Json, reader: Reader) -> inspect.Signature:
 
 def decode_function(record: Json, op: OpDef, reader: Reader) -> SavedFunction:
     def decode(value: Json) -> Any:
-        return values.decode(value, {**STAND_IN_TAGS, **reader.tags})
+        return values.decode(value, {**USER_TYPE_TAGS, **reader.tags})
 
     def named(key: str, convert: Convert) -> dict[str, Any]:
         entries = typed(record[key], dict, f"the function's {key}")
@@ -116,7 +116,7 @@ class StateView(Mapping[str, Any]):
 
     def _holder(self) -> Any:
         recorder = active_recorder()
-        return self._state if recorder is None else recorder.outside.adopt(self._state)
+        return self._state if recorder is None else recorder.environment.wrap_constant(self._state)
 
     def _holds(self, name: str) -> bool:
         return name in self._names and isinstance(vars(self._state).get(name), self._kinds)

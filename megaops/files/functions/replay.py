@@ -23,7 +23,7 @@ from megaops._native import MISSING
 from megaops.core import Dim
 from megaops.files import values
 from megaops.files.errors import damaged, position, typed, unknown
-from megaops.files.functions.user_types import STAND_IN_TAGS, check_attribute_name, encode_stand_in
+from megaops.files.functions.user_types import USER_TYPE_TAGS, check_attribute_name, encode_user_type
 from megaops.files.values import Convert, Extension, Json, as_text, look_up
 from megaops.graph.arrays import WEAK_TYPES
 from megaops.graph.input_spec import InputSpec
@@ -81,7 +81,7 @@ class Reference:
 def encode_template(value: Any, part: Convert) -> Json:
     if type(value) is Output:
         return {"output": [value.number, value.form]}
-    return {"value": value.number} if type(value) is Reference else encode_stand_in(value, part)
+    return {"value": value.number} if type(value) is Reference else encode_user_type(value, part)
 
 
 class Value(NamedTuple):
@@ -94,7 +94,7 @@ class Value(NamedTuple):
 
 
 def _plain(record: Json) -> Any:
-    return values.decode(record, STAND_IN_TAGS)
+    return values.decode(record, USER_TYPE_TAGS)
 
 
 def _read_check(check: str, record: Json, earlier: int) -> Any:
@@ -130,15 +130,15 @@ def _text_of(value: Any) -> str | None:
     if type(value) is Traced and not can_be_real(value) and is_python_number(value):
         made_real(value, "a loaded function")  # it says why there is no value
     try:
-        is_number = type(value) is Traced and value._host is not None
-        return as_text(values.encode(made_real(value) if is_number else value, encode_stand_in))
+        is_number = type(value) is Traced and value._number is not None
+        return as_text(values.encode(made_real(value) if is_number else value, encode_user_type))
     except (TypeError, ValueError):
         return None
 
 
 def _shown(value: Any) -> str:
-    if type(value) is Traced and value._host is not None:
-        value = value._host.value
+    if type(value) is Traced and value._number is not None:
+        value = value._number.value
     return "missing" if value is MISSING else reprlib.repr(value)
 
 
@@ -235,7 +235,7 @@ class Replay:
         if any("array" not in self._values[self._inputs[n]].checks for n in self._written):
             raise damaged("the function writes to an input that is not an array")
         tags: dict[str, Extension] = {
-            **STAND_IN_TAGS,
+            **USER_TYPE_TAGS,
             "output": self._read_output,
             "value": lambda number, _: Reference(position(number, len(records), "value")),
         }
@@ -257,7 +257,7 @@ class Replay:
     def __call__(self, state: Any, /, *args: Any, **kwargs: Any) -> Any:
         bound = self._signature.bind(*args, **kwargs)
         bound.apply_defaults()
-        holders = {"state": state, "captured": current_recorder().outside.adopt(self.captured)}
+        holders = {"state": state, "captured": current_recorder().environment.wrap_constant(self.captured)}
         found = self._find_values(bound.arguments, holders)
         self._refuse_aliases(found)
         outputs = apply_op(self._op, [found[number] for number in self._inputs])
@@ -292,7 +292,7 @@ class Replay:
             if "converts" in checks:
                 value = _in_saved_form(value, checks)
             elif checks.get("class") in ("list", "tuple") or checks.get("number") is float:
-                current_recorder().outside.tests_types = True
+                current_recorder().environment.tests_types = True
             for check, expected in checks.items():
                 if check == "array":
                     value = _checked_array(name, value, expected, "converts" in checks)
@@ -317,10 +317,10 @@ class Replay:
                     f"`{name}` is written to, so it must be an array that was passed in or made here"
                 )
         changed.update(owner for owner, _, _ in self._assignments if type(owner) is int)
-        by_memory: dict[int, int] = {}
+        by_storage: dict[int, int] = {}
         for number, value in enumerate(found):
             if "same" not in self._values[number].checks:
-                first = by_memory.setdefault(id(value._memory if type(value) is Traced else value), number)
+                first = by_storage.setdefault(id(value._storage if type(value) is Traced else value), number)
                 if first != number and changed & {first, number}:
                     names = self._values[first].name, self._values[number].name
                     raise ValueError(
@@ -339,7 +339,7 @@ def _fill(template: Any, outputs: tuple[Traced, ...], found: list[Any]) -> Any:
             raise damaged(f"output {template.number} is not a {template.form}")
         node = variable_of(output).node
         python_type = node.weak or type(node.dtype.type().item())
-        return Traced(output._memory, np.generic if template.form == "scalar" else python_type)
+        return Traced(output._storage, np.generic if template.form == "scalar" else python_type)
     is_namespace = type(template) is types.SimpleNamespace
     parts = attribute_branches(template, ()) if is_namespace else branches(template)
     return template if parts is None else parts[2]([_fill(part, outputs, found) for part in parts[1]])

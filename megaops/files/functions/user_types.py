@@ -66,7 +66,7 @@ def make_instance(tag: str, name: str, pairs: list[Any]) -> Any:
     return kind._make(values) if tag == "named_tuple" else with_attributes(kind, list(fields), values)
 
 
-def encode_stand_in(value: Any, part: Convert) -> Json:
+def encode_user_type(value: Any, part: Convert) -> Json:
     kind = type(value)
     if kind is Opaque:
         return {"opaque": value.description}
@@ -98,7 +98,7 @@ def _enum_member(payload: Json, part: Convert) -> Any:
     return kind[name]
 
 
-STAND_IN_TAGS: dict[str, Extension] = {
+USER_TYPE_TAGS: dict[str, Extension] = {
     "named_tuple": functools.partial(_instance, "named_tuple"),
     "record": functools.partial(_instance, "record"),
     "enum": _enum_member,

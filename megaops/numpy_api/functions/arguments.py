@@ -12,7 +12,7 @@ from megaops._opdef import Arange
 from megaops.numpy_api.indexing import get_item
 from megaops.trace.array import (
     CONTIGUOUS,
-    Memory,
+    Storage,
     Traced,
     apply,
     as_length,
@@ -50,7 +50,7 @@ def along(x: Traced, axis: int, index: Any) -> Any:
 def copied(x: Any, layout: int = CONTIGUOUS) -> Traced:
     """An array with the contents of `x` and memory of its own."""
     x = lift(x)
-    return Traced(Memory(variable_of(x)), np.ndarray, layout if x.ndim > 1 else CONTIGUOUS)
+    return Traced(Storage(variable_of(x)), np.ndarray, layout if x.ndim > 1 else CONTIGUOUS)
 
 
 def counting(length: Any) -> Traced:

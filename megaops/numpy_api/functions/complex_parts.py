@@ -65,7 +65,7 @@ def imag(val: Any) -> Any:
     if x.dtype.kind == "c":
         return _part(x, True)
     zeros = broadcast(np.zeros((), x.dtype), x.shape)
-    zeros._memory.refusal_to_write = "the imaginary part of a real array is read-only"
+    zeros._storage.refusal_to_write = "the imaginary part of a real array is read-only"
     return zeros
 
 

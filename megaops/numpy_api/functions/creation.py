@@ -67,7 +67,7 @@ def array(
         result = object
         if order in "CF":
             laid_out = contiguous(object if order == "C" else transpose(object))
-            if laid_out._memory is not object._memory:
+            if laid_out._storage is not object._storage:
                 if copy is False:
                     raise refusal("copy=False cannot be traced here, as it depends on the array's layout")
                 result = laid_out if order == "C" else transpose(laid_out)
@@ -118,7 +118,7 @@ def _astype_function(x: Any, dtype: Any, *, copy: bool = True, device: Any = Non
 
 def _may_outgrow_memory(shape: Any) -> bool:
     """Beside Dask arrays, `np.zeros_like(x)` is left for the tasks to make, a chunk at a time."""
-    return current_recorder().outside.inputs.are_lazy and math.prod(shape) > _MAX_KNOWN_BESIDE_DASK
+    return current_recorder().environment.inputs.are_lazy and math.prod(shape) > _MAX_KNOWN_BESIDE_DASK
 
 
 @implements(np.full)

@@ -71,7 +71,7 @@ def concatenate(
         raise ValueError("zero-dimensional arrays cannot be concatenated")
     if out is not None and dtype is not None:
         raise TypeError("concatenate takes out or dtype, not both")
-    if type(out) is Traced and any(piece._memory is out._memory for piece in map(lift, given)):
+    if type(out) is Traced and any(piece._storage is out._storage for piece in map(lift, given)):
         raise refusal("np.concatenate cannot be traced into an array that it also reads; assign the result")
     types = [example_of(x) if is_python_number(x) else p.dtype for x, p in zip(given, pieces, strict=True)]
     if dtype is None:

@@ -25,7 +25,7 @@ from megaops.trace.array import (
     known_array,
     lengths_of,
     lift,
-    mark_rivals,
+    mark_may_alias,
     reshaped,
     shape_operand,
     view_of,
@@ -62,7 +62,7 @@ def _reshape_in_c_order(x: Traced, shape: tuple[Any, ...], copy: bool | None) ->
             if copy is False:
                 raise refusal("reshape with copy=False cannot be traced here, as it depends on the layout")
             result._layout = layout
-            return mark_rivals(result, x)
+            return mark_may_alias(result, x)
         current_recorder().assumes_layout = True
     return runtime_view(x, view, layout)
 
@@ -88,7 +88,7 @@ def contiguous(x: Traced) -> Traced:
     if known is not None:
         return x if known.flags.c_contiguous else wrap_known(known.copy())
     if x._layout != CONTIGUOUS:
-        return mark_rivals(copied(x), x)
+        return mark_may_alias(copied(x), x)
     current_recorder().assumes_layout = True
     return x
 
@@ -98,7 +98,7 @@ def ravel(a: Any, order: Any = "C") -> Traced:
     a = lift(a)
     a = transpose(a) if is_fortran_order(a, order) else a
     if a._layout != CONTIGUOUS and known_array(a) is None:
-        return mark_rivals(flattened(a), a)
+        return mark_may_alias(flattened(a), a)
     return _reshape_in_c_order(contiguous(a), (-1,), None)
 
 

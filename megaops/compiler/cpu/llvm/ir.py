@@ -1,4 +1,4 @@
-"""Writes a run of arithmetic as one LLVM function with the signature of a ufunc's inner loop.
+"""Writes a loop body as one LLVM function with the signature of a ufunc's inner loop.
 
 The IR is already in vector form, so LLVM only selects instructions and allocates registers. There are
 no fast-math flags: every value has the bits that the interpreter's loops would give it. Only numbers
@@ -70,7 +70,7 @@ class Line(NamedTuple):
 SCALAR, OPERAND, REGISTER = range(3)
 
 
-class Run(NamedTuple):
+class LoopBody(NamedTuple):
     """Everything that the machine code depends on. The loop's arguments are inputs, outputs, then sums.
 
     The loop's `dims` are the block's elements, the mask of the dims under way, its rows and its columns.
@@ -104,9 +104,9 @@ def can_compile(name: str, inputs: list[str], result: str) -> bool:
 
 
 class _Function:
-    def __init__(self, run: Run, declarations: set[str]) -> None:
-        self.run, self.declarations = run, declarations
-        self.dtypes = [dtype for dtype, _ in run.inputs] + [line.dtype for line in run.lines]
+    def __init__(self, body: LoopBody, declarations: set[str]) -> None:
+        self.body, self.declarations = body, declarations
+        self.dtypes = [dtype for dtype, _ in body.inputs] + [line.dtype for line in body.lines]
         self.text: list[str] = []
         self.lanes = 1
 
@@ -182,7 +182,7 @@ class _Function:
         if name in _INTRINSICS:
             return self.intrinsic(_INTRINSICS[name], dtype, args)
         if maths := FUNCTIONS.get((name, dtype)):
-            return maths(Maths(self, dtype, self.run.has_fma), x)
+            return maths(Maths(self, dtype, self.body.has_fma), x)
         if name in ("maximum", "minimum"):
             wins = self.compute("greater" if name == "maximum" else "less", dtype, "b1", args)
             best = self.select(wins, dtype, *args)
@@ -199,7 +199,7 @@ class _Function:
 
     def loop(self, label: str, start: str, end: str, scalars: dict[int, str], totals: list[str]) -> list[str]:
         """Runs the lines from `start` to `end`, `lanes` at a time. Returns the new totals."""
-        run, position = self.run, f"%{label}.position"
+        body, position = self.body, f"%{label}.position"
         self.text += [f"br label %{label}.before", f"{label}.before:"]
         splats = {number: self.splat(self.dtypes[number], scalar) for number, scalar in scalars.items()}
         self.text.append(
@@ -211,17 +211,17 @@ class _Function:
         ]
         merges = [
             f"phi {self.total_type(dtype)} [{total}, %{label}.before], [%{label}.sum{i}, %{label}.end]"
-            for i, ((_, dtype), total) in enumerate(zip(run.sums, totals, strict=True))
+            for i, ((_, dtype), total) in enumerate(zip(body.sums, totals, strict=True))
         ]
         running = [self.add(merge) for merge in merges]
         # Every load comes before every store, so an output may lie over an input.
-        values = [splats.get(i) or self.load(i, dtype, position) for i, (dtype, _) in enumerate(run.inputs)]
-        for name, dtype, args in run.lines:
+        values = [splats.get(i) or self.load(i, dtype, position) for i, (dtype, _) in enumerate(body.inputs)]
+        for name, dtype, args in body.lines:
             values.append(self.compute(name, self.dtypes[args[-1]], dtype, [values[arg] for arg in args]))
-        for argument, (value, _) in enumerate(run.outputs, len(run.inputs)):
+        for argument, (value, _) in enumerate(body.outputs, len(body.inputs)):
             self.store(argument, self.dtypes[value], position, values[value])
-        for i, (value, dtype) in enumerate(run.sums):
-            own, kind, width = self.dtypes[value], self.total_type(dtype), min(self.lanes, run.lanes)
+        for i, (value, dtype) in enumerate(body.sums):
+            own, kind, width = self.dtypes[value], self.total_type(dtype), min(self.lanes, body.lanes)
             term = self.folded(own, values[value], self.lanes, width)
             if own != dtype:
                 term = self.add(f"fpext {self.total_type(own)} {term} to {kind}")
@@ -233,7 +233,7 @@ class _Function:
         return [self.add(merge) for merge in merges]
 
     def total_type(self, dtype: str) -> str:
-        return _TYPES[dtype] if self.lanes == 1 else f"<{self.run.lanes} x {_TYPES[dtype]}>"
+        return _TYPES[dtype] if self.lanes == 1 else f"<{self.body.lanes} x {_TYPES[dtype]}>"
 
     def folded(self, dtype: str, vector: str, count: int, wanted: int) -> str:
         """Adds a vector's halves until it has `wanted` elements."""
@@ -250,30 +250,32 @@ class _Function:
         return self.add(f"load i64, ptr {self.add(f'getelementptr i64, ptr {array}, i64 {position}')}")
 
     def row(self, count: str, starts_afresh: list[str]) -> None:
-        run = self.run
+        body = self.body
         scalars = {
-            i: self.load(i, dtype, "0") for i, (dtype, kind) in enumerate(run.inputs) if kind == SCALAR
+            i: self.load(i, dtype, "0") for i, (dtype, kind) in enumerate(body.inputs) if kind == SCALAR
         }
-        done, totals = "0", ["zeroinitializer"] * len(run.sums)
-        for self.lanes in dict.fromkeys([run.lanes * run.vectors, run.lanes]):
+        done, totals = "0", ["zeroinitializer"] * len(body.sums)
+        for self.lanes in dict.fromkeys([body.lanes * body.vectors, body.lanes]):
             start, done = done, self.add(f"and i64 {count}, {-self.lanes}")
             totals = self.loop(f"by{self.lanes}", start, done, scalars, totals)
         totals = [
-            self.add(f"extractelement <1 x {_TYPES[dtype]}> {self.folded(dtype, total, run.lanes, 1)}, i32 0")
-            for (_, dtype), total in zip(run.sums, totals, strict=True)
+            self.add(
+                f"extractelement <1 x {_TYPES[dtype]}> {self.folded(dtype, total, body.lanes, 1)}, i32 0"
+            )
+            for (_, dtype), total in zip(body.sums, totals, strict=True)
         ]
         self.lanes = 1
         totals = self.loop("tail", done, count, scalars, totals)
-        for i, ((_, dtype), total) in enumerate(zip(run.sums, totals, strict=True)):
-            argument = len(run.inputs) + len(run.outputs) + i
+        for i, ((_, dtype), total) in enumerate(zip(body.sums, totals, strict=True)):
+            argument = len(body.inputs) + len(body.outputs) + i
             earlier = self.select(starts_afresh[i], dtype, "0.0", self.load(argument, dtype, "0"))
             self.store(argument, dtype, "0", self.compute("add", dtype, dtype, [earlier, total]))
 
     def write(self) -> list[str]:
-        run = self.run
-        kinds = [kind for _, kind in (*run.inputs, *run.outputs)] + [SCALAR] * len(run.sums)
+        body = self.body
+        kinds = [kind for _, kind in (*body.inputs, *body.outputs)] + [SCALAR] * len(body.sums)
         rows, count = (
-            (self.word("%dims", 2), self.word("%dims", 3)) if run.by_rows else ("1", self.word("%dims", 0))
+            (self.word("%dims", 2), self.word("%dims", 3)) if body.by_rows else ("1", self.word("%dims", 0))
         )
         under_way = self.add(f"and i64 {self.word('%dims', 1)}, {self.add('ptrtoint ptr %data to i64')}")
         is_first = self.add(f"icmp eq i64 {under_way}, 0")
@@ -282,27 +284,27 @@ class _Function:
         steps = []
         for argument, kind in enumerate(kinds):
             base = self.add(f"load ptr, ptr {self.add(f'getelementptr ptr, ptr %args, i64 {argument}')}")
-            step = self.word("%steps", argument) if run.by_rows else "0"
+            step = self.word("%steps", argument) if body.by_rows else "0"
             steps.append(self.add(f"mul i64 {step}, {count}") if kind == REGISTER else step)
-            offset = self.add(f"mul i64 {steps[-1]}, %r") if run.by_rows else "0"
+            offset = self.add(f"mul i64 {steps[-1]}, %r") if body.by_rows else "0"
             self.text.append(f"%arg{argument} = getelementptr i8, ptr {base}, i64 {offset}")
         # Rows that share a total go on from the one before.
         is_top, starts_afresh = self.add("icmp eq i64 %r, 0"), []
-        for step in steps[len(kinds) - len(run.sums) :]:
+        for step in steps[len(kinds) - len(body.sums) :]:
             is_own = self.add(f"or i1 {is_top}, {self.add(f'icmp ne i64 {step}, 0')}")
             starts_afresh.append(self.add(f"and i1 {is_first}, {is_own}"))
         self.row(count, starts_afresh)
         self.text.append("%r.next = add i64 %r, 1")
-        more = self.add(f"icmp slt i64 %r.next, {rows}") if run.by_rows else "false"
+        more = self.add(f"icmp slt i64 %r.next, {rows}") if body.by_rows else "false"
         return [*self.text, f"br i1 {more}, label %row, label %end", "end:"]
 
 
-def write_module(runs: list[Run]) -> str:
-    """A module with a function for each run, named `run0`, `run1` and so on."""
+def write_module(bodies: list[LoopBody]) -> str:
+    """A module with a function for each loop body, named `body0`, `body1` and so on."""
     declarations: set[str] = set()
     text = []
-    for number, run in enumerate(runs):
-        text.append(f"define void @run{number}(ptr %args, ptr %dims, ptr %steps, ptr %data) #0 {{")
-        text += [*_Function(run, declarations).write(), "ret void", "}"]
+    for number, body in enumerate(bodies):
+        text.append(f"define void @body{number}(ptr %args, ptr %dims, ptr %steps, ptr %data) #0 {{")
+        text += [*_Function(body, declarations).write(), "ret void", "}"]
     attributes = 'attributes #0 = { nounwind "min-legal-vector-width"="512" }'
     return "\n".join([*text, *declarations, attributes, '!0 = !{!"branch_weights", i32 100, i32 1}'])

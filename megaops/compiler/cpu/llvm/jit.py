@@ -1,4 +1,4 @@
-"""Level 3's machine code, through llvmlite. It is cached in memory by the structure of each run."""
+"""Level 3's machine code, through llvmlite. It is cached in memory by the structure of each loop body."""
 
 from __future__ import annotations
 
@@ -8,10 +8,10 @@ import weakref
 from typing import Any, NamedTuple
 
 from megaops import locks
-from megaops.compiler.cpu.llvm.ir import Run, write_module
+from megaops.compiler.cpu.llvm.ir import LoopBody, write_module
 from megaops.compiler.cpu.llvm.maths import FUNCTIONS
 
-_MAX_CACHED_RUNS = 2048
+_MAX_CACHED_BODIES = 2048
 # Code generation takes about 0.2 ms a line. Past this many new ones, a program uses the interpreter's loops.
 _MAX_NEW_LINES = 3000
 _MATHS_LINES = 30
@@ -33,7 +33,7 @@ class _Code(NamedTuple):
     memory: _Memory
 
 
-_cache: collections.OrderedDict[tuple[Run, str], _Code] = collections.OrderedDict()
+_cache: collections.OrderedDict[tuple[LoopBody, str], _Code] = collections.OrderedDict()
 
 
 @functools.cache
@@ -62,14 +62,14 @@ def _new_machine(isa: str) -> Any:
 _generator = functools.cache(_new_machine)
 
 
-def _compile(runs: list[Run], isa: str) -> list[_Code]:
+def _compile(bodies: list[LoopBody], isa: str) -> list[_Code]:
     from llvmlite import binding
 
     while _retired:
         _retired.pop().close()
     machine = _new_machine(isa)
     with binding.create_context() as context:
-        with binding.parse_assembly(write_module(runs), context) as module:
+        with binding.parse_assembly(write_module(bodies), context) as module:
             module.triple, module.data_layout = machine.triple, str(machine.target_data)
             module.verify()
             object_code = _generator(isa).emit_object(module)
@@ -80,11 +80,11 @@ def _compile(runs: list[Run], isa: str) -> list[_Code]:
     memory = _Memory(engine)
     engine.add_object_file(binding.ObjectFileRef.from_data(object_code))
     engine.finalize_object()
-    return [_Code(engine.get_function_address(f"run{number}"), memory) for number in range(len(runs))]
+    return [_Code(engine.get_function_address(f"body{number}"), memory) for number in range(len(bodies))]
 
 
 class Address:
-    """That of a run's code, once `Batch.finish` has compiled it."""
+    """That of a loop body's code, once `Batch.finish` has compiled it."""
 
     def __init__(self, code: _Code | None) -> None:
         self.code = code
@@ -95,30 +95,30 @@ class Address:
 
 
 class Batch:
-    """The runs of one program, which are compiled together since each module has a fixed cost."""
+    """The loop bodies of one program, which are compiled together since each module has a fixed cost."""
 
     def __init__(self, isa: str) -> None:
         self.isa = isa
-        self.addresses: dict[Run, Address] = {}
+        self.addresses: dict[LoopBody, Address] = {}
         self.new_lines = 0
 
     @property
     def has_room(self) -> bool:
         return self.new_lines < _MAX_NEW_LINES
 
-    def address_of(self, run: Run) -> Address:
-        if run not in self.addresses:
-            self.addresses[run] = Address(_cache.get((run, self.isa)))
+    def address_of(self, body: LoopBody) -> Address:
+        if body not in self.addresses:
+            self.addresses[body] = Address(_cache.get((body, self.isa)))
             # Counted even if cached, so that what is compiled never depends on what ran before.
-            self.new_lines += sum(_MATHS_LINES if line[:2] in FUNCTIONS else 1 for line in run.lines)
-        return self.addresses[run]
+            self.new_lines += sum(_MATHS_LINES if line[:2] in FUNCTIONS else 1 for line in body.lines)
+        return self.addresses[body]
 
     def finish(self) -> None:
-        missing = [run for run, address in self.addresses.items() if address.code is None]
+        missing = [body for body, address in self.addresses.items() if address.code is None]
         if not missing:
             return
         with locks.loading:
-            for run, code in zip(missing, _compile(missing, self.isa), strict=True):
-                _cache[run, self.isa] = self.addresses[run].code = code
-            while len(_cache) > _MAX_CACHED_RUNS:
+            for body, code in zip(missing, _compile(missing, self.isa), strict=True):
+                _cache[body, self.isa] = self.addresses[body].code = code
+            while len(_cache) > _MAX_CACHED_BODIES:
                 _cache.popitem(last=False)

@@ -1,7 +1,7 @@
-"""Level 3's way to write a sweep: runs of arithmetic become one compiled loop each.
+"""Level 3's way to write a sweep: each stretch of arithmetic is the body of one compiled loop.
 
-A run takes in our own maths functions, and the sums along rows of its values. Others stay calls, so
-`a * sin(b * x + c) + d` is a run, a call and a run. Rows that are apart or repeated are read where they lie.
+A loop body takes in our own maths functions, and the sums along rows of its values. Others stay calls, so
+`a * sin(b * x + c) + d` is a body, a call and a body. Rows that are apart or repeat are read where they lie.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ import numpy as np
 from megaops.compiler.cpu.inner_loops import LOOP, has_fma, is_numpys
 from megaops.compiler.cpu.instructions import SweepWriter, is_flat
 from megaops.compiler.cpu.llvm import maths
-from megaops.compiler.cpu.llvm.ir import OPERAND, REGISTER, SCALAR, Line, Run, can_compile
+from megaops.compiler.cpu.llvm.ir import OPERAND, REGISTER, SCALAR, Line, LoopBody, can_compile
 from megaops.compiler.cpu.llvm.jit import Batch
 from megaops.compiler.cpu.tasks import Store, Task
 from megaops.core.node import Fault
@@ -21,7 +21,7 @@ from megaops.core.node import Fault
 _VECTOR_BYTES = {"baseline": 16, "avx2": 32, "avx512": 64}
 # Each line brings at most three inputs and an output, and a loop has at most 72 arguments.
 _MAX_LINES, _MAX_ARGUMENTS = 96, 64
-# In a small sweep, a run must save this many loop calls to be worth compiling.
+# In a small sweep, a loop body must save this many loop calls to be worth compiling.
 _SMALL_WORK, _LINES_IF_SMALL = 20_000, 4
 # Shorter rows are copied together, as too much of each would be left for the scalar loop.
 _MIN_ROW_VECTORS = 2
@@ -126,7 +126,7 @@ class CompilingWriter(SweepWriter):
         return [store for store in sums if self.folded_dims(store) == self.folded_dims(sums[0])][:4]
 
     def argument(self, place: tuple[int, int], by_rows: bool) -> tuple[int, int, int]:
-        """An operand or a register with its step along a row, as a run takes it: place, step and kind."""
+        """An operand or a register with its step along a row, as a body takes it: place, step and kind."""
         number, step = place
         if not by_rows:
             return number, step, OPERAND if step else SCALAR
@@ -167,7 +167,7 @@ class CompilingWriter(SweepWriter):
         targets = [self.argument(self.places[number], by_rows) for number in outputs]
         totals = [self.argument((store.access, 0), by_rows) for store in sums]
         local = {value: position for position, value in enumerate([*inputs, *unit])}
-        run = Run(
+        body = LoopBody(
             tuple((self.code(value), kind) for value, (_, _, kind) in zip(inputs, sources, strict=True)),
             tuple(
                 Line(line.function.name, self.code(number), tuple(local[arg] for arg in line.args))
@@ -183,5 +183,5 @@ class CompilingWriter(SweepWriter):
         )
         places, steps, _ = zip(*sources, *targets, *totals, strict=True)
         folded = self.folded_dims(sums[0]) if sums else 0
-        self.instructions.append((LOOP, self.batch.address_of(run), folded, places, steps))
+        self.instructions.append((LOOP, self.batch.address_of(body), folded, places, steps))
         return [store for store in stores if store not in sums]
