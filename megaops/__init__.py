@@ -9,7 +9,7 @@ from megaops._version import __version__ as __version__
 from megaops.graph.input_spec import InputSpec
 from megaops.runners import runner_for
 from megaops.settings import get_num_threads, set_num_threads
-from megaops.trace.recorder import TraceError
+from megaops.trace.refusals import TraceError
 
 if TYPE_CHECKING:
     from megaops import distributed as distributed

@@ -13,22 +13,17 @@ from megaops.compiler.stages import Specialiser
 from megaops.graph.arrays import as_input
 from megaops.graph.inline import inline
 from megaops.graph.subgraph import describe_op, nested_graph, snapshot_op
-from megaops.lowering import count_outputs, rule_for
+from megaops.lowering import count_outputs
+from megaops.lowering.effects import must_be_recorded
 from megaops.lowering.errors import BAD_INPUT, with_origin
 from megaops.python_ops import direct
 from megaops.python_ops.base import InternalPythonOp
+from megaops.trace.active import active_recorder
 from megaops.trace.applying import apply_op
 from megaops.trace.array import Traced
-from megaops.trace.recorder import active_recorder
 
 _DIRECT_LEVEL = 2
 _MAX_SHARED_RUNNERS = 256
-
-
-def has_effects(op: OpDef) -> bool:
-    """Whether it must run on every call, even of a trace in which its inputs are constants."""
-    graph = nested_graph(op)
-    return rule_for(op).effects if graph is None else any(has_effects(step.op) for step in graph.steps)
 
 
 def specialiser_for(op: OpDef, input_count: int) -> Specialiser:
@@ -53,7 +48,7 @@ class _Applied:
         return specialiser.specialise(signature)
 
     def call_slowly(self, runner: _native.Runner, arguments: Sequence[Any]) -> Any:
-        if any(type(x) is Traced for x in arguments) or (active_recorder() and has_effects(self.op)):
+        if any(type(x) is Traced for x in arguments) or (active_recorder() and must_be_recorded(self.op)):
             return apply_op(self.op, arguments)
         converted = []
         for position, argument in enumerate(arguments):

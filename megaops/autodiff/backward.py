@@ -27,12 +27,15 @@ from megaops._opdef import (
 )
 from megaops.autodiff.cotangents import Masked, dense, fitted, total, zeros_like
 from megaops.autodiff.rules import find_rule
+from megaops.autodiff.state import gradient_state
 from megaops.autodiff.user_rules.python_ops import PythonRule
 from megaops.autodiff.user_rules.to_graph import GraphRule
 from megaops.graph.custom_backward import CustomBackward
+from megaops.graph.slicing import dependent_steps
 from megaops.graph.subgraph import Step, describe_op
 from megaops.trace.array import Traced, lengths_of, reshaped, variable_of, wrap
-from megaops.trace.recorder import Variable, current_recorder
+from megaops.trace.recorder import current_recorder
+from megaops.trace.scopes import Variable
 
 # A mask from `where` is carried back through these.
 _ELEMENTWISE = (Ufunc, Elemwise, PythonArithmetic, TypeCvt, Identity, Where)
@@ -47,12 +50,12 @@ class NotLinear(TypeError):
 @contextlib.contextmanager
 def differentiating(orders: int = 1) -> Iterator[None]:
     """Counts how many times the steps being recorded may yet be differentiated."""
-    recorder = current_recorder()
-    recorder.differentiating += orders
+    state = gradient_state()
+    state.orders += orders
     try:
         yield
     finally:
-        recorder.differentiating -= orders
+        state.orders -= orders
 
 
 def fresh_variable(x: Any) -> Variable:
@@ -67,28 +70,20 @@ def _fail(step: Step, reason: str) -> TypeError:
     return TypeError(f"cannot differentiate {describe_op(step.op)}{place}: {reason}")
 
 
-def _without(sources: Sequence[Traced], steps: Sequence[Step]) -> list[Step]:
-    """The steps that do not depend on these values. Unused ones do no harm, unless they call Python."""
-    dependent, kept = {variable_of(x).number for x in sources}, []
-    for step in steps:
-        if dependent.isdisjoint(step.inputs):
-            kept.append(step)
-        else:
-            dependent.update(step.outputs)
-    return kept
-
-
 class Tape:
-    """The steps recorded from `start` until now, as a function from `inputs` to `outputs`."""
+    """Recorded steps, as a function from `inputs` to `outputs`."""
 
-    def __init__(self, start: int, inputs: Sequence[Traced], outputs: Sequence[Traced]) -> None:
+    def __init__(self, steps: Sequence[Step], inputs: Sequence[Traced], outputs: Sequence[Traced]) -> None:
         self._recorder = recorder = current_recorder()
+        self._user_rules = gradient_state().user_rules
         self._inputs, self._outputs = [*map(variable_of, inputs)], [*map(variable_of, outputs)]
         # The variables that depend on the inputs, and the steps that read them.
-        self._active = active = {variable.number for variable in self._inputs} | recorder.always_active
+        self._active = active = {
+            variable.number for variable in self._inputs
+        } | gradient_state().always_active
         self._complex: set[int] = set()
         self._steps = []
-        for step in recorder.steps[start:]:
+        for step in steps:
             if not active.isdisjoint(step.inputs) and type(step.op) is not StopGradient:
                 self._steps.append(step)
                 for number in step.outputs:
@@ -127,10 +122,10 @@ class Tape:
         if self._complex and not self._complex.isdisjoint(step.inputs):
             raise _fail(step, "there are no rules for complex numbers")
         if isinstance(op, PyOpBase):
-            self._recorder.custom_rules.setdefault(id(op), PythonRule(op))
+            self._user_rules.setdefault(id(op), PythonRule(op))
         elif type(op) is CustomBackward:
-            self._recorder.custom_rules.setdefault(id(op), GraphRule(op))
-        rule = self._recorder.custom_rules.get(id(op)) or find_rule(op)
+            self._user_rules.setdefault(id(op), GraphRule(op))
+        rule = self._user_rules.get(id(op)) or find_rule(op)
         if isinstance(rule, str):
             raise _fail(step, rule)
         inputs = [wrap(variables[number]) for number in step.inputs]
@@ -164,15 +159,15 @@ class Tape:
     def transposed(self) -> Tape:
         """The tape whose `pull` takes the tangents of this one's inputs to those of its outputs."""
         probes = [wrap(fresh_variable(zeros_like(wrap(output)))) for output in self._outputs]
-        start = len(self._recorder.steps)
-        with differentiating():
+        with self._recorder.scope() as scope, differentiating():
             pulled = self.pull(probes)
-        custom_rules = self._recorder.custom_rules
-        for step in self._steps if custom_rules else ():
-            if (rule := custom_rules.get(id(step.op))) is not None and not rule.is_linear:
-                self._recorder.steps[start:] = _without(probes, self._recorder.steps[start:])
+        for step in self._steps if self._user_rules else ():
+            if (rule := self._user_rules.get(id(step.op))) is not None and not rule.is_linear:
+                # Unused steps do no harm, unless they call Python on the probes.
+                scope.keep(dependent_steps(scope.steps, [variable_of(x).number for x in probes])[1])
                 raise NotLinear(
                     f"cannot differentiate {rule.name} in forward mode: its backward half is not linear in "
                     "the gradients, or passes them to Python; use grad or vjp"
                 )
-        return Tape(start, probes, pulled)
+        scope.keep(scope.steps)
+        return Tape(scope.steps, probes, pulled)

@@ -20,14 +20,24 @@ from megaops.autodiff.backward import differentiating
 from megaops.autodiff.cotangents import zeros_like
 from megaops.autodiff.forward_pass import check_argnums, differentiated_copy, positions_of, stand_in_for
 from megaops.autodiff.nesting import Nesting, float_leaves, holds_floats, refill
+from megaops.autodiff.state import gradient_state
 from megaops.autodiff.user_rules.linearity import is_linear
-from megaops.autodiff.user_rules.speculate import holds_iterators, leaving_alone, may_speculate, speculate
-from megaops.autodiff.user_rules.to_graph import refuse_captured, rules_to_graphs
+from megaops.autodiff.user_rules.speculate import (
+    current_speculation,
+    holds_iterators,
+    leaving_alone,
+    may_speculate,
+    speculate,
+)
+from megaops.autodiff.user_rules.to_graph import finish_rules, refuse_captured
+from megaops.graph.slicing import free_variables
 from megaops.graph.subgraph import Step
 from megaops.static.pickling import Decorator
+from megaops.trace.active import active_recorder
 from megaops.trace.array import Traced, variable_of, wrap
 from megaops.trace.copies import as_it_is_now
-from megaops.trace.recorder import Variable, active_recorder, current_recorder
+from megaops.trace.recorder import current_recorder
+from megaops.trace.scopes import Variable
 from megaops.trace.trees import leaves
 
 
@@ -70,7 +80,7 @@ class _Rule:
         refuse_captured(self.name, others)
         recorder = current_recorder()
         given = [zeros_like(y) if g is None else g for y, g in zip(outputs, gradients, strict=True)]
-        start = len(recorder.steps)
+        start = recorder.mark()
         # The backward half may write to what it gets, and may be traced again.
         found = self._bwd(*_snapshot(self.leading), self._results.fill(map(as_it_is_now, given)))
         if not isinstance(found, (tuple, list)):
@@ -79,7 +89,7 @@ class _Rule:
             )
         own = self._arguments.flatten(found, f"the gradients from {self.name}")
         own = [g if g is None else wrap(variable_of(g)) for g in own]
-        self.is_linear &= is_linear(recorder.steps[start:], given)
+        self.is_linear &= is_linear(recorder.since(start), given)
         return [*[None] * len(outputs), *own, *[None] * len(others)]
 
 
@@ -124,12 +134,12 @@ class custom_vjp(Decorator):
             raise TypeError(f"{self._name} has no gradient yet: call its defvjp first")
         args = self._by_position(args, kwargs)
         fwd, bwd = halves
-        if recorder.differentiating:
+        if gradient_state().orders:
             # The forward half serves one order, so it may call this function again for those that remain.
             with differentiating(-1):
                 return self._marked(bwd, args, self._run(fwd, args))
-        if recorder.speculation is not None and recorder.speculation.call is not None:
-            functions, passed, value = recorder.speculation.call
+        if (speculation := current_speculation()) is not None and speculation.call is not None:
+            functions, passed, value = speculation.call
             if functions is self._functions and _same_leaves(passed, args):
                 return _snapshot(value)
         return self._marked(bwd, args, self._run(lambda *args: (fn(*args), None), args), fwd)
@@ -153,21 +163,21 @@ class custom_vjp(Decorator):
     def _run(self, fwd: Any, args: Sequence[Any], known_value: Any = None) -> _Pass:
         """In a speculation, a call of this function on the same arguments gives `known_value`."""
         recorder, fixed = current_recorder(), positions_of(self._nondiff, len(args))
-        first = len(recorder.steps)
+        first = recorder.mark()
         passed = [
             arg if position in fixed else refill(arg, map(_read_only_copy, leaves(arg)))
             for position, arg in enumerate(args)
         ]
-        if known_value is not None:
-            recorder.speculation.call = self._functions, passed, known_value
-        start = len(recorder.steps)
+        if known_value is not None and (speculation := current_speculation()) is not None:
+            speculation.call = self._functions, passed, known_value
+        copying, start = recorder.since(first), recorder.mark()
         returned = fwd(*passed)
         if not isinstance(returned, (tuple, list)) or len(returned) != 2:
             raise TypeError(f"the forward half of {self._name} must return a pair: results and residuals")
         value, residuals = returned
         results = [variable_of(y) for y in float_leaves(value)]
-        read = {y.number for y in results}.union(*(step.inputs for step in recorder.steps[start:]))
-        read = read.difference(*(step.outputs for step in recorder.steps[first:]))
+        read = set(free_variables(recorder.since(start), [y.number for y in results]))
+        read = read.difference(*(step.outputs for step in copying))
         captured = [recorder.variables[n] for n in sorted(read) if n not in recorder.constants]
         leading = _snapshot((*(args[position] for position in sorted(fixed)), residuals))
         return _Pass(value, results, leading, captured)
@@ -181,7 +191,8 @@ class custom_vjp(Decorator):
         sources = [variable_of(x) for x in float_leaves(primals)]
         op = CustomGradient(len(found.results))
         rule = _Rule(op, self._name, bwd, found.leading, Nesting(primals), Nesting(found.value))
-        recorder.custom_rules[id(op)], recorder.rules_to_graphs = rule, rules_to_graphs
+        gradient_state().user_rules[id(op)] = rule
+        recorder.add_finisher(finish_rules)
         stopped = [recorder.emit(StopGradient(), [y])[0] for y in found.results]
         marked = iter(recorder.emit(op, [*stopped, *sources, *found.captured]))
         value = refill(

@@ -10,7 +10,9 @@ from megaops.autodiff.backward import Tape, differentiating, fresh_variable
 from megaops.autodiff.nesting import Nesting, float_leaves, refill, type_of
 from megaops.trace.array import Storage, Traced, assign, is_python_number, lift, wrap
 from megaops.trace.numbers import GuardedNumber
-from megaops.trace.recorder import Recorder, Variable, current_recorder, refusal
+from megaops.trace.recorder import Recorder, current_recorder
+from megaops.trace.refusals import refusal
+from megaops.trace.scopes import Mark, Variable
 from megaops.trace.trees import leaves
 
 Argnums: TypeAlias = int | tuple[int, ...]
@@ -75,16 +77,16 @@ def _differentiated(leaf: Any, position: int, allow_integers: bool, differentiat
     raise TypeError(f"argument {position} must hold real floats to be differentiated, not {came}")
 
 
-def _is_seen_otherwise(original: Traced, arguments: Any, start: int) -> bool:
-    """Whether the function had it as another argument too, or read it some other way since step `start`."""
+def _is_seen_otherwise(original: Traced, arguments: Any, start: Mark) -> bool:
+    """Whether the function had it as another argument too, or read it some other way since `start`."""
     storage = original._storage
     if sum(type(leaf) is Traced and leaf._storage is storage for leaf in leaves(arguments)) > 1:
         return True
-    steps = storage.recorder.steps[start:]
+    steps = storage.recorder.since(start)
     return storage.variable is not None and any(storage.variable.number in step.inputs for step in steps)
 
 
-def _pass_writes_on(differentiated: Sequence[_Argument], arguments: Any, start: int) -> None:
+def _pass_writes_on(differentiated: Sequence[_Argument], arguments: Any, start: Mark) -> None:
     """A write to a copy goes on to its original, unless the function could have told the two apart."""
     for original, copy, before in differentiated:
         if type(original) is Traced:
@@ -128,7 +130,7 @@ class ForwardPass:
         self.arguments = Nesting(chosen[0] if isinstance(argnums, int) else chosen)
         self.inputs = float_leaves([entry.copy for entry in differentiated])
 
-        start = len(recorder.steps)
+        start = recorder.mark()
         with differentiating():
             returned: Any = function(*passed, **kwargs)
         if has_aux and not (isinstance(returned, (tuple, list)) and len(returned) == 2):
@@ -141,5 +143,5 @@ class ForwardPass:
                     f"the function must return real values to be differentiated, not {found.dtype}"
                 )
         self.results, self.outputs = Nesting(self.value), float_leaves(self.value)
-        self.tape = Tape(start, self.inputs, self.outputs)
+        self.tape = Tape(recorder.since(start), self.inputs, self.outputs)
         _pass_writes_on(differentiated, (args, kwargs), start)

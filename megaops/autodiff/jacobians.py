@@ -14,7 +14,7 @@ from megaops.autodiff.backward import NotLinear, Tape
 from megaops.autodiff.forward_pass import ForwardPass
 from megaops.core.dims import is_concrete
 from megaops.trace.array import Traced, apply, cast, lengths_of, reshaped, shape_operand
-from megaops.trace.recorder import refusal
+from megaops.trace.refusals import refusal
 
 
 def _size(values: Sequence[Traced]) -> float:

@@ -7,13 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from megaops.capture.handlers import Handler
 from megaops.core import Shape, unify
 from megaops.core.node import DType
 from megaops.graph.arrays import WEAK_TYPES, as_array
 from megaops.graph.lazy import is_dask_array, outline_of
+from megaops.trace.active import active_recorder
 from megaops.trace.array import Traced, cast, is_python_number, lengths_of, variable_of, wrap
-from megaops.trace.recorder import active_recorder
 from megaops.trace.trees import branches, leaves, map_leaves
 
 
@@ -57,9 +56,7 @@ def refill(tree: Any, values: Iterable[Any]) -> Any:
             return next(remaining)
         made = found[2]([rebuilt(child) for child in found[1]])
         # Its methods must be traced as those of any other object are, or what they read would go stale.
-        if recorder is not None and recorder.environment.has_users_methods(type(made)):
-            return Handler(recorder.environment, made).proxy
-        return made
+        return made if recorder is None else recorder.environment.wrap_new_object(made)
 
     return rebuilt(tree)
 

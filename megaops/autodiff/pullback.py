@@ -13,11 +13,12 @@ from megaops.autodiff.forward_pass import ForwardPass
 from megaops.autodiff.nesting import Nesting
 from megaops.core import placeholder
 from megaops.graph.lazy import is_dask_array
-from megaops.graph.subgraph import Step, Subgraph
+from megaops.graph.slicing import extract, needed_steps
 from megaops.graph.subgraph_op import CompiledOp
-from megaops.lowering import rule_for
+from megaops.lowering.effects import must_be_recorded
+from megaops.trace.active import active_recorder
 from megaops.trace.array import Traced, lengths_of, variable_of, wrap
-from megaops.trace.recorder import active_recorder, current_recorder
+from megaops.trace.recorder import current_recorder
 
 
 class Backward:
@@ -36,37 +37,23 @@ class Backward:
         return hash(self.op)
 
 
-def _steps_leading_to(results: Sequence[int], steps: Sequence[Step]) -> list[Step]:
-    needed, found = set(results), []
-    for step in reversed(steps):
-        if rule_for(step.op).effects or not needed.isdisjoint(step.outputs):
-            needed.update(step.inputs)
-            found.append(step)
-    return found[::-1]
-
-
 def split_off(forward: ForwardPass, level: int) -> tuple[Backward, list[Traced]]:
-    """Records the backward pass, and takes it out of the trace again. Also gives the residuals."""
+    """Records the backward pass as an op apart from the trace. Also gives the residuals."""
     recorder = current_recorder()
-    start = len(recorder.steps)
-    seeds = [recorder.new_variable(placeholder(lengths_of(y), y.dtype)) for y in forward.outputs]
-    results = [variable_of(gradient).number for gradient in forward.tape.pull([*map(wrap, seeds)])]
-    recorded = _steps_leading_to(results, recorder.steps[start:])
-    del recorder.steps[start:]
+    with recorder.scope() as scope:
+        seeds = [recorder.new_variable(placeholder(lengths_of(y), y.dtype)) for y in forward.outputs]
+        results = [variable_of(gradient).number for gradient in forward.tape.pull([*map(wrap, seeds)])]
 
     given = [seed.number for seed in seeds]
     own, steps = set(given), []
-    for step in recorded:
+    for step in needed_steps(scope.steps, results, must_be_recorded):
         # A value of which only the shape is needed is measured now, and not kept.
         if type(step.op) is GetVarShape and own.isdisjoint(step.inputs):
-            recorder.steps.append(step)
+            scope.keep([step])
         else:
             steps.append(step)
             own.update(step.outputs)
-    used = dict.fromkeys([*(number for step in steps for number in step.inputs), *results])
-    constants = {number: recorder.constants[number] for number in used if number in recorder.constants}
-    residuals = [number for number in used if number not in own and number not in constants]
-    graph = Subgraph.from_variables("pullback", residuals + given, constants, steps, results)
+    graph, residuals = extract("pullback", steps, results, recorder.constants, last=given)
     backward = Backward(CompiledOp(graph, level), forward.arguments)
     return backward, [wrap(recorder.variables[number]) for number in residuals]
 

@@ -18,9 +18,9 @@ from megaops.autodiff.nesting import refill, type_of
 from megaops.autodiff.pullback import Pullback, split_off
 from megaops.graph.subgraph_op import CompiledOp
 from megaops.static.function import StaticFunction
+from megaops.trace.active import active_recorder
 from megaops.trace.array import Traced, variable_of, wrap
 from megaops.trace.copies import as_it_is_now, without_gradient
-from megaops.trace.recorder import active_recorder
 from megaops.trace.trees import leaves
 
 _MAX_REMEMBERED = 64

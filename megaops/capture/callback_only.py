@@ -11,10 +11,15 @@ from typing import Any, NoReturn
 
 from megaops.capture.proxies import CHANGING_METHODS, refusing_method
 from megaops.python_ops.snapshot import CODE_TYPES, contents_of
+from megaops.trace.restarts import Restart, Withholding
 
 
-class WithheldWasRead(BaseException):
-    """Not an Exception, so that the traced function does not catch it."""
+class WithheldWasRead(Restart):
+    """`CallbackOnly` has noted what the function needs."""
+
+
+class NotSettled(Restart):
+    """The trace succeeded, but it has guarded what only its callbacks may need."""
 
 
 class Withheld:
@@ -47,20 +52,17 @@ for _name in (
 
 
 class CallbackOnly:
-    """Lasts over the attempts at one trace. Cells and containers are known by their ids."""
+    """For one attempt at a trace. Cells and containers are known by their ids."""
 
-    def __init__(self) -> None:
-        # What callbacks use, and what of that the traced function reads too.
-        self.shared: set[int] = set()
-        self.needed: set[int] = set()
-        # In this attempt: what is being withheld, what was handed out, and the names of the empty cells.
-        self._withheld: set[int] = set()
+    def __init__(self, before: Withholding) -> None:
+        self.shared, self.needed, self._step_count = set(before.shared), set(before.needed), before.step_count
+        # What is being withheld, what was handed out, and the names of the empty cells.
+        self._withheld = before.shared - before.needed
         self._handed_out: set[int] = set()
         self._empty: dict[int, str] = {}
-        self._step_count: int | None = None
 
-    def start_attempt(self) -> None:
-        self._withheld, self._handed_out, self._empty = self.shared - self.needed, set(), {}
+    def learned(self) -> Withholding:
+        return Withholding(frozenset(self.shared), frozenset(self.needed), self._step_count)
 
     def share_cells_of(self, function: types.FunctionType) -> None:
         for cell in function.__closure__ or ():

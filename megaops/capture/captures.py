@@ -29,7 +29,7 @@ from megaops.capture import randomness
 from megaops.capture.callback_only import CallbackOnly, Withheld
 from megaops.capture.function_spec import Path
 from megaops.capture.functions import FunctionCopies, Globals
-from megaops.capture.handlers import CONTAINERS, LibraryHandler, OutsideHandler, PythonOpHandler
+from megaops.capture.handlers import CONTAINERS, Handler, LibraryHandler, OutsideHandler, PythonOpHandler
 from megaops.capture.inputs import Inputs, NumberHistory, can_be_input, can_steer
 from megaops.capture.libraries import library_value
 from megaops.capture.proxies import (
@@ -48,7 +48,8 @@ from megaops.graph.lazy import is_dask_array
 from megaops.python_ops.base import InternalPythonOp
 from megaops.trace.array import Storage, Traced
 from megaops.trace.guards import Guards, Source
-from megaops.trace.recorder import Recorder, escaped, refusal
+from megaops.trace.recorder import Recorder
+from megaops.trace.refusals import escaped, refusal
 from megaops.trace.trees import is_dataclass_instance
 
 _SINGLETONS = (type(None), bool, type(Ellipsis), enum.Enum)
@@ -89,7 +90,7 @@ def _plain_copy(container: Any) -> Any:
 
 
 class Captures:
-    """`specs` has the leaves of input_spec.
+    """The `Environment` of a static function. `specs` has the leaves of input_spec.
 
     `history` says which outside numbers are inputs, as those among the arguments are. If it is None,
     all numbers are constants.
@@ -124,6 +125,25 @@ class Captures:
         # Whether megaops itself has chosen by the type of a value, on the function's behalf.
         self.tests_types = False
 
+    @property
+    def is_lazy(self) -> bool:
+        return self.inputs.are_lazy
+
+    def input_variables(self) -> set[int]:
+        return {given.variable.number for given in self.inputs}
+
+    def add_number(self, source: Source) -> Traced:
+        return self.inputs.number(source)
+
+    def note_type_test(self) -> None:
+        self.tests_types = True
+
+    def unwrap(self, value: Any, owner: str) -> Any:
+        return self.unwrapper.of(value, owner)
+
+    def unwrap_op(self, op: PyOpBase) -> PyOpBase:
+        return self.unwrapper.op(op)
+
     def owns(self, storage: Storage) -> bool:
         return any(given.traced._storage is storage for given in self.inputs)
 
@@ -146,7 +166,6 @@ class Captures:
     # Ways in
 
     def wrap_constant(self, value: Any) -> Any:
-        """The stand-in for a function, class or module that is reached by no path that could change."""
         if is_proxy(value) or type(value) in (Traced, Withheld):
             return value
         if id(value) in self._seen:
@@ -156,9 +175,14 @@ class Captures:
         return self.wrap(Source(value, self.guards.constant(value), name))
 
     def wrap_referent(self, reference: Callable[[], Any]) -> Any:
-        """The stand-in for the instance of a static method."""
         register = self.guards.call(type(reference).__call__, self.guards.constant(reference))
         return self.wrap(Source(reference(), register, type(reference()).__name__))
+
+    def wrap_new_object(self, value: Any) -> Any:
+        return Handler(self, value).proxy if self.has_users_methods(type(value)) else value
+
+    def wrap_class(self, kind: type) -> Any:
+        return self.wrap_constant(kind) if self.is_users(kind) else kind
 
     def global_variable(self, namespace: dict[str, Any], name: str) -> Any:
         register = self.guards.global_variable(namespace, name)
@@ -382,4 +406,4 @@ class Captures:
             handler.release()
         self.inputs.release()
         self.handlers, self._seen, self._contents, self.containers = [], {}, {}, []
-        self.unwrapper = Unwrapper(None)
+        self.unwrapper = Unwrapper(self)

@@ -9,17 +9,20 @@ import builtins
 import sys
 import types
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from megaops._native import MISSING
 from megaops.capture.bytecode import line_storing
 from megaops.capture.libraries import for_caller, traced_len
 from megaops.capture.proxies import FROZEN_TYPES, handler_of, is_proxy, real_of, refuse_write
 from megaops.python_ops.snapshot import contents_of
+from megaops.trace.active import active_recorder
 from megaops.trace.array import Traced
 from megaops.trace.guards import Source
-from megaops.trace.recorder import active_recorder, refusal
+from megaops.trace.refusals import refusal
 
+if TYPE_CHECKING:
+    from megaops.capture.captures import Captures
 _MODULE_NAMES = ("__builtins__", "__name__", "__package__", "__spec__", "__file__", "__warningregistry__")
 _PLAIN = (type(None), bool, int, float, complex, str)
 
@@ -27,7 +30,7 @@ _PLAIN = (type(None), bool, int, float, complex, str)
 class Globals(dict[str, Any]):
     """The globals of a copy. A name that lands in the dict itself was assigned to."""
 
-    def __init__(self, captures: Any, real: dict[str, Any]) -> None:
+    def __init__(self, captures: Captures, real: dict[str, Any]) -> None:
         super().__init__({name: real[name] for name in _MODULE_NAMES if name in real}, __builtins__=_BUILTINS)
         self.captures, self.real = captures, real
         self.read: dict[str, Any] = {}
@@ -52,7 +55,7 @@ class Globals(dict[str, Any]):
 
 
 class FunctionCopies:
-    def __init__(self, captures: Any) -> None:
+    def __init__(self, captures: Captures) -> None:
         self._captures = captures
         self._globals: dict[int, Globals] = {}
         self.codes: list[types.CodeType] = []
@@ -93,7 +96,8 @@ class FunctionCopies:
         return copy
 
     def _single_dispatch(self, function: Any) -> Callable[..., Any]:
-        wrap_constant, self._captures.tests_types = self._captures.wrap_constant, True
+        wrap_constant = self._captures.wrap_constant
+        self._captures.note_type_test()
         return lambda first, *args, **kwargs: wrap_constant(function.dispatch(real_of(first.__class__)))(
             first, *args, **kwargs
         )
@@ -162,9 +166,7 @@ class _TypeStandIn(type):
             return type(*args, **kwargs)
         value, recorder = real_of(args[0]), active_recorder()
         kind = value.__class__ if type(value) in (Traced, *FROZEN_TYPES) else type(value)
-        if recorder is not None and recorder.environment.is_users(kind):
-            return recorder.environment.wrap_constant(kind)
-        return cls if kind is type else kind
+        return cls if kind is type else kind if recorder is None else recorder.environment.wrap_class(kind)
 
     def __instancecheck__(cls, instance: Any) -> bool:
         return isinstance(instance, type)

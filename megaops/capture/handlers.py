@@ -9,18 +9,21 @@ from __future__ import annotations
 import collections
 import functools
 import types
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from megaops._native import MISSING, Dispatcher
 from megaops._opdef import PyOpBase
 from megaops.capture.proxies import make_proxy, refuse_write
+from megaops.trace.active import active_recorder
 from megaops.trace.array import Traced
 from megaops.trace.guards import Source
-from megaops.trace.recorder import active_recorder, escaped, refusal
+from megaops.trace.refusals import escaped, refusal
 from megaops.trace.trees import is_made_of_attributes, slots_of, with_attributes
 
+if TYPE_CHECKING:
+    from megaops.capture.captures import Captures
 CONTAINERS = (list, tuple, dict, set, frozenset, collections.deque)
 _PLAIN_SETTERS = (object.__setattr__, types.SimpleNamespace.__setattr__)
 
@@ -36,7 +39,7 @@ def _has_own(name: str, value: Any) -> bool:
 class Handler:
     """For an object that the traced function made. What it holds is the trace's own; its class is not."""
 
-    def __init__(self, captures: Any, value: Any) -> None:
+    def __init__(self, captures: Captures, value: Any) -> None:
         self.captures, self.value = captures, value
         self.proxy = make_proxy(self)
         self._stored_on_proxy = object.__getattribute__(self.proxy, "__dict__")
@@ -143,7 +146,7 @@ class Handler:
 class OutsideHandler(Handler):
     """For an object that was there before the call. Reads are guarded, and assignments are put off."""
 
-    def __init__(self, captures: Any, source: Source) -> None:
+    def __init__(self, captures: Captures, source: Source) -> None:
         super().__init__(captures, source.value)
         self.source = source
         self.read: dict[str, Any] = {}

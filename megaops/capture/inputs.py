@@ -20,7 +20,9 @@ from megaops.graph.lazy import is_dask_array, outline_of
 from megaops.trace.array import ANY_ORDER, CONTIGUOUS, Storage, Traced, wrap_known
 from megaops.trace.guards import Guards, Source, fits_in_a_graph
 from megaops.trace.numbers import GuardedNumber
-from megaops.trace.recorder import Recorder, Variable, refusal
+from megaops.trace.recorder import Recorder
+from megaops.trace.refusals import refusal
+from megaops.trace.scopes import Variable
 
 
 class Input:
@@ -153,9 +155,10 @@ class Inputs:
     def _add(self, source: Source, spec: InputSpec, kind: type, layout: int = CONTIGUOUS) -> Traced:
         shape = none_as_open(spec.shape)
         weak = kind if kind in WEAK_TYPES else None
-        variable = self._recorder.new_variable(core.placeholder(shape, spec.dtype, weak))
+        variable = self._recorder.new_variable(core.placeholder(shape, spec.dtype, weak), self._recorder.root)
         seen = self._recorder.emit(StopGradient(), [variable])[0] if spec.stop_gradient else variable
         traced = Traced(Storage(seen), kind, layout)
+        traced._storage.scope = self._recorder.root
         name = spec.name or (name_of(source.path) if source.path else source.name.removeprefix("self."))
         self._inputs.append(Input(source, spec._named(name), variable, traced))
         return traced

@@ -19,10 +19,11 @@ import numpy as np
 from megaops.capture import randomness
 from megaops.capture.bytecode import loads_to_call
 from megaops.numpy_api.dispatch import call_function
+from megaops.trace.active import active_recorder
 from megaops.trace.array import Traced, cast
 from megaops.trace.concrete import made_real
 from megaops.trace.numbers import call_math
-from megaops.trace.recorder import active_recorder, refusal
+from megaops.trace.refusals import refusal
 
 # These return no array, or take their arguments as they are.
 _PLAIN_NUMPY = frozenset({"isscalar", "iterable", "frompyfunc", "printoptions", "seterr", "geterr"})

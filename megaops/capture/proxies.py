@@ -17,7 +17,8 @@ from typing import Any, NoReturn
 from megaops._native import MISSING
 from megaops.capture.bytecode import loads_attribute, loads_to_call
 from megaops.capture.libraries import for_caller
-from megaops.trace.recorder import active_recorder, escaped, refusal
+from megaops.trace.active import active_recorder
+from megaops.trace.refusals import escaped, refusal
 
 
 def refuse_write(name: str, what: str, line: tuple[str, int] | None = None) -> NoReturn:

@@ -11,8 +11,10 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from megaops.locks import holding_numpy_random
+from megaops.trace.active import active_recorder
 from megaops.trace.concrete import made_real
-from megaops.trace.recorder import active_recorder, refusal
+from megaops.trace.refusals import refusal
+from megaops.trace.restarts import Restart, Strategy
 
 MODULES = ("numpy.random", "random", "secrets")
 _FROZEN = (
@@ -67,11 +69,17 @@ def _state_of(generator: Any) -> Any:
     return pickle.dumps(generator.get_state(legacy=False))
 
 
-class SomeThreadDrew(Exception):
+class SomeThreadDrew(Restart):
     """The draw may have been another thread's, such as Dask's event loop. Tracing under watch will tell."""
+
+    may_cure_refusal = False
 
     def __init__(self, module: str, seconds: float) -> None:
         self.module, self.seconds = module, seconds
+
+    def next_strategy(self, strategy: Strategy) -> Strategy:
+        watched = (*strategy.watched_generators, (self.module, self.seconds))
+        return strategy._replace(watched_generators=watched)
 
 
 @contextlib.contextmanager

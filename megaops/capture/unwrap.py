@@ -11,7 +11,7 @@ import copy
 import functools
 import operator
 import types
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from megaops._native import MISSING
 from megaops._opdef import PyOpBase
@@ -24,11 +24,14 @@ from megaops.graph.subgraph import describe_op
 from megaops.python_ops.base import InternalPythonOp
 from megaops.python_ops.snapshot import contents_of
 from megaops.trace.array import Traced, known_array
-from megaops.trace.recorder import refusal
+from megaops.trace.refusals import refusal
+
+if TYPE_CHECKING:
+    from megaops.capture.captures import Captures
 
 
 class Unwrapper:
-    def __init__(self, captures: Any) -> None:
+    def __init__(self, captures: Captures) -> None:
         self._captures = captures
         # The ops that the traced function made, by id.
         self.made: dict[int, PyOpBase] = {}
@@ -38,7 +41,6 @@ class Unwrapper:
         self._owner = ""
 
     def op(self, op: PyOpBase) -> PyOpBase:
-        """The op itself, or for one that holds stand-ins or may yet be changed, a copy that does neither."""
         if self._captures.has_seen(op):
             return op
         self._owner = describe_op(op)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from megaops.graph.inline import FlatGraph
-from megaops.lowering import rule_for
+from megaops.lowering.effects import has_effects
 
 # The integers that were asked for, or the range of variables that hold a function's results.
 Answer: TypeAlias = tuple[int, ...] | range
@@ -75,11 +75,7 @@ class Uses:
 
     @functools.cached_property
     def _effects(self) -> list[int]:
-        return [
-            position
-            for position, step in enumerate(self._steps)
-            if rule_for(step.op).effects and not getattr(step.op, "_passes_through", False)
-        ]
+        return [position for position, step in enumerate(self._steps) if has_effects(step.op)]
 
     def reach(self, variable: int, position: int) -> bool:
         """Whether the variable is read by this step or later."""

@@ -12,9 +12,9 @@ import numpy as np
 from megaops.custom.opaque import check_callable, name_of
 from megaops.python_ops.snapshot import Snapshot, same_values
 from megaops.static.pickling import Decorator
+from megaops.trace.active import active_recorder, paused
 from megaops.trace.array import wrap_known
 from megaops.trace.concrete import made_real
-from megaops.trace.recorder import active_recorder, paused
 from megaops.trace.trees import map_leaves
 
 
@@ -61,8 +61,8 @@ class constexpr(Decorator):
         if recorder is None:
             return self._function(*args, **kwargs)
         name = f"the constexpr {name_of(self._function)}"
-        call = (self._function, *made_real((args, kwargs), f"{name} takes only constants, so it"))
-        function, args, kwargs = recorder.environment.unwrapper.of(call, name)
+        call: Any = (self._function, *made_real((args, kwargs), f"{name} takes only constants, so it"))
+        function, args, kwargs = recorder.environment.unwrap(call, name)
         with paused():
             evaluation = _Evaluation(function, args, kwargs)
         recorder.environment.guards.expect_true(_Evaluation.still_holds, evaluation, f"the result of {name}")

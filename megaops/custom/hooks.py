@@ -10,8 +10,9 @@ from typing import Any
 from megaops._opdef import OpDef, apply
 from megaops.autodiff.forward_pass import stand_in_for
 from megaops.autodiff.nesting import holds_floats, refill
+from megaops.autodiff.state import gradient_state
 from megaops.autodiff.user_rules.python_ops import checked_gradients, zero_filled
-from megaops.autodiff.user_rules.to_graph import rules_to_graphs
+from megaops.autodiff.user_rules.to_graph import finish_rules
 from megaops.core import placeholder
 from megaops.core.dims import none_as_open, open_as_none
 from megaops.custom.hook_calls import run_hook
@@ -22,8 +23,10 @@ from megaops.graph.input_spec import InputSpec
 from megaops.graph.subgraph import describe_op, snapshot_op
 from megaops.python_ops.base import InternalPythonOp
 from megaops.static.pickling import Decorator
+from megaops.trace.active import active_recorder
 from megaops.trace.array import Traced, variable_of, wrap
-from megaops.trace.recorder import Recorder, Variable, active_recorder, current_recorder
+from megaops.trace.recorder import Recorder, current_recorder
+from megaops.trace.scopes import Variable
 from megaops.trace.trees import leaves
 
 
@@ -73,7 +76,7 @@ class InsertGradientOf(_Identity, Primitive):
         self.fn = fn
         if (recorder := active_recorder()) is not None:
             self._made_in = weakref.ref(recorder)
-            recorder.rules_to_graphs = rules_to_graphs
+            recorder.add_finisher(finish_rules)
 
     def _holds_only_in(self, recorder: Any) -> bool:
         return hasattr(self, "_made_in") and self._made_in() is recorder
@@ -106,7 +109,7 @@ class _Entry(_Identity):
 
     def _pull(self, inputs: Any, outputs: Any, gradients: Any, wanted: Sequence[bool]) -> Sequence[Any]:
         *leaving, _ = zero_filled(gradients, outputs)
-        arriving = current_recorder().arriving.pop(variable_of(outputs[-1]).number, ())
+        arriving = gradient_state().arriving.pop(variable_of(outputs[-1]).number, ())
         return [*run_hook(self.hook, self._describe_op(), leaving, self.cell_id, arriving), None]
 
 
@@ -120,7 +123,7 @@ class _Exit(_Identity):
 
     def _pull(self, inputs: Any, outputs: Any, gradients: Any, wanted: Sequence[bool]) -> Sequence[Any]:
         *arriving, token = zero_filled(gradients, outputs)
-        current_recorder().arriving[variable_of(inputs[-1]).number] = arriving
+        gradient_state().arriving[variable_of(inputs[-1]).number] = arriving
         return [*gradients[:-1], token]
 
 
@@ -136,7 +139,7 @@ def _call_hooked(function: Callable[..., Any], hook: Any, cell_id: str, args: An
     recorder = current_recorder()
     # The hook runs even if only what the function reads from elsewhere, such as weights, is differentiated.
     token = recorder.new_constant(0.0)
-    recorder.always_active.add(token.number)
+    gradient_state().always_active.add(token.number)
     (args, kwargs), token = _marked(_Entry(hook, cell_id), (args, kwargs), token)
     for leaf in leaves((args, kwargs)):
         if type(leaf) is Traced and holds_floats(leaf):

@@ -26,8 +26,9 @@ from megaops.graph.input_spec import InputSpec
 from megaops.python_ops.base import Conventions, InternalPythonOp, Operand
 from megaops.python_ops.declaration import operand_of
 from megaops.python_ops.results import checked_outputs
+from megaops.trace.active import active_recorder
 from megaops.trace.array import Traced, variable_of, wrap_known
-from megaops.trace.recorder import active_recorder, current_recorder
+from megaops.trace.recorder import current_recorder
 
 Initialiser = TypeVar("Initialiser", bound=Callable[..., None])
 

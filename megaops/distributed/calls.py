@@ -16,7 +16,7 @@ from megaops.core.node import DType, supported_dtype
 from megaops.distributed.graphs import PartitionGraph, in_chunks
 from megaops.distributed.local_ops import local_op
 from megaops.distributed.partition import Partition, Piece, Stored, as_result, as_stored, cut_into_partitions
-from megaops.distributed.propagate import must_run_once, propagate
+from megaops.distributed.propagate import propagate
 from megaops.distributed.specs import DistributedInputSpec
 from megaops.distributed.tasks import PartitionTask
 from megaops.distributed.values import Patterns, Value, chunks_of, patterns_of
@@ -24,7 +24,8 @@ from megaops.graph.arrays import WEAK_TYPES, as_array
 from megaops.graph.inline import inline
 from megaops.graph.subgraph import describe_op
 from megaops.graph.subgraph_op import CompiledOp
-from megaops.trace.recorder import refusal
+from megaops.lowering.effects import has_effects
+from megaops.trace.refusals import refusal
 
 _MAX_PLANS = 16
 
@@ -58,7 +59,7 @@ class LazyCall:
         self._graph = inline(op, len(specs), output_count)
         self._plan_for = functools.lru_cache(_MAX_PLANS)(self._plan)
         for step in self._graph.steps:
-            if must_run_once(step.op):
+            if has_effects(step.op):
                 way_out = (
                     "call it through map_blocks"
                     if isinstance(step.op, PyOpBase)

@@ -19,14 +19,9 @@ from megaops.distributed.values import ShardedStep, Value
 from megaops.graph.inline import FlatGraph, FlatStep
 from megaops.lowering import Context, rule_for
 from megaops.lowering.errors import BAD_INPUT, with_origin
-from megaops.python_ops.base import InternalPythonOp
 
 # Light steps are run again by later partitions, but a loop's whole history must not be.
 _MAX_REPEATED_PHASES = 3
-
-
-def must_run_once(op: OpDef) -> bool:
-    return rule_for(op).effects and not (isinstance(op, InternalPythonOp) and op._passes_through)
 
 
 def _constant(value: Any) -> Value:

@@ -21,7 +21,8 @@ from megaops.files.functions.loaded import LoadedFunction, SavedFunction
 from megaops.files.values import as_text
 from megaops.files.writer import Writer
 from megaops.static.function import StaticFunction
-from megaops.trace.recorder import active_recorder, refusal
+from megaops.trace.active import active_recorder
+from megaops.trace.refusals import refusal
 
 File: TypeAlias = str | bytes | os.PathLike[Any] | IO[bytes]
 _PATHS = (str, bytes, os.PathLike)

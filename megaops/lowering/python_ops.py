@@ -7,17 +7,17 @@ from collections.abc import Sequence
 from megaops._opdef import PyOpBase
 from megaops.core import Node
 from megaops.lowering.registry import Context, rule
-from megaops.python_ops.base import InternalPythonOp
+from megaops.python_ops.base import passes_through
 from megaops.python_ops.declaration import Declaration, Invocation, operand_of
 
 
 def _output_count(op: PyOpBase, input_count: int) -> int | None:
-    return input_count if isinstance(op, InternalPythonOp) and op._passes_through else None
+    return input_count if passes_through(op) else None
 
 
 @rule(PyOpBase, inputs=(0, None), outputs=_output_count, effects=True)
 def python_op(op: PyOpBase, context: Context, *inputs: Node) -> Sequence[Node]:
-    if isinstance(op, InternalPythonOp) and op._passes_through:
+    if passes_through(op):
         return inputs
     declaration = Declaration(op, [operand_of(x, context.known(x)) for x in inputs])
     results = declaration.placeholders()

@@ -17,7 +17,7 @@ from megaops.core.dims import open_as_none
 from megaops.core.node import supported_dtype
 from megaops.trace.array import Traced, known_array, lengths_of, mark_may_alias, wrap_known
 from megaops.trace.concrete import can_be_real, made_real, traced_in
-from megaops.trace.recorder import refusal
+from megaops.trace.refusals import Reason, refusal
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -115,12 +115,17 @@ def dispatch(
             # Raised by the call itself, so NumPy has a parameter that the implementation lacks.
             if error.__traceback__ is not None and error.__traceback__.tb_next is None:
                 problem = f"{name} cannot be traced with these arguments ({error})"
-                raise refusal(f"{problem}; {_py_func_call(name, args, kwargs)}") from None
+                raise refusal(
+                    f"{problem}; {_py_func_call(name, args, kwargs)}", reason=Reason.UNSUPPORTED
+                ) from None
             raise
     if all(map(can_be_real, operands)):
         return run_now(function, args, kwargs)
     way_out = _py_func_call(name, args, kwargs)
-    raise refusal(f"{name} cannot be traced; write it with the supported functions, or {way_out}")
+    raise refusal(
+        f"{name} cannot be traced; write it with the supported functions, or {way_out}",
+        reason=Reason.UNSUPPORTED,
+    )
 
 
 def call_function(function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:

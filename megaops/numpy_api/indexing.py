@@ -51,7 +51,9 @@ from megaops.trace.array import (
     wrap,
 )
 from megaops.trace.concrete import made_real, traced_in
-from megaops.trace.recorder import Variable, current_recorder, refusal
+from megaops.trace.recorder import current_recorder
+from megaops.trace.refusals import refusal
+from megaops.trace.scopes import Variable
 
 Items = tuple[tuple[int, bool, bool, bool, bool], ...]
 

@@ -14,10 +14,11 @@ from megaops.numpy_api import functions  # noqa: F401  (fills the tables)
 from megaops.numpy_api.dispatch import ATTRIBUTES, METHODS, call_function, dispatch
 from megaops.numpy_api.indexing import get_item, set_item
 from megaops.numpy_api.ufuncs import call_ufunc, call_ufunc_method
+from megaops.trace.active import active_recorder
 from megaops.trace.array import Traced, is_python_number, lengths_of, lift
 from megaops.trace.concrete import can_be_real, real_value
 from megaops.trace.numbers import decide, python_arithmetic
-from megaops.trace.recorder import active_recorder, refusal
+from megaops.trace.refusals import refusal
 
 _BINARY = {
     "add": np.add,

@@ -23,7 +23,7 @@ from megaops.trace.array import (
     shape_operand,
     variable_of,
 )
-from megaops.trace.recorder import refusal
+from megaops.trace.refusals import refusal
 
 ufunc_op = functools.lru_cache(maxsize=512)(Ufunc)
 

@@ -7,7 +7,8 @@ from typing import Any, SupportsIndex
 
 from megaops._opdef import CompNode
 from megaops.random_streams import GLOBAL, Stream, streams
-from megaops.trace.recorder import active_recorder, refusal
+from megaops.trace.active import active_recorder
+from megaops.trace.refusals import refusal
 
 
 def _integer(value: Any, name: str) -> int:

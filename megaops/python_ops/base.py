@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, ClassVar, NamedTuple
 
-from megaops._opdef import PyOpBase
+from megaops._opdef import OpDef, PyOpBase
 from megaops.core import Shape
 from megaops.core.node import DType
 
@@ -71,3 +71,7 @@ class InternalPythonOp(PyOpBase):
 
 def conventions_of(op: PyOpBase, input_count: int) -> Conventions:
     return op._conventions(input_count) if isinstance(op, InternalPythonOp) else Conventions()
+
+
+def passes_through(op: OpDef) -> bool:
+    return isinstance(op, InternalPythonOp) and op._passes_through

@@ -14,9 +14,11 @@ from typing import Any
 import numpy as np
 
 from megaops import _opdef
+from megaops.capture.captures import Captures
 from megaops.capture.proxies import FrozenDict
 from megaops.graph.subgraph import Step
-from megaops.trace.recorder import Recorder, Variable
+from megaops.trace.recorder import Recorder
+from megaops.trace.scopes import Variable
 
 _TYPE_TESTS = frozenset({"isinstance", "type", "__class__", "hasattr", "result_type", "can_cast"})
 _MOVING = (_opdef.Identity, _opdef.StopGradient, _opdef.Broadcast, _opdef.Reshape, _opdef.TypeCvt)
@@ -63,14 +65,14 @@ def _floats_may_be_ints(integers: set[int], recorder: Recorder, outputs: Sequenc
     return integers.isdisjoint(variable.number for variable in outputs)
 
 
-def _containers_of_floats(captures: Any) -> Iterator[tuple[Any, ...]]:
+def _containers_of_floats(captures: Captures) -> Iterator[tuple[Any, ...]]:
     """Their paths. A tuple and a list differ as an index, which a float array cannot be part of."""
     for given in captures.inputs:
         if given.is_array and given.spec.dtype.kind in "fc" and (path := given.source.path):
             yield from (path[:length] for length in range(len(path)))
 
 
-def convertible_registers(captures: Any, outputs: Sequence[Variable]) -> frozenset[int]:
+def convertible_registers(captures: Captures, outputs: Sequence[Variable]) -> frozenset[int]:
     arguments = [(source, made) for source, made in captures.containers if source.path]
     found = {
         source.register for source, made in arguments if type(made) is FrozenDict and not made._was_iterated

@@ -22,13 +22,14 @@ from megaops.graph.lazy import is_dask_array
 from megaops.graph.subgraph import Step, Subgraph
 from megaops.graph.subgraph_op import CompiledOp
 from megaops.lowering.traced_values import expecting
-from megaops.numpy_api import operators  # noqa: F401  (completes the traced array)
 from megaops.static.convertible_arguments import convertible_registers
 from megaops.static.op_attributes import checking_attributes
 from megaops.static.results import Results, Template
 from megaops.trace.array import CONTIGUOUS, is_python_number
 from megaops.trace.guards import Guards, overlap
-from megaops.trace.recorder import Variable, refusal
+from megaops.trace.refusals import refusal
+from megaops.trace.restarts import Restart, Strategy
+from megaops.trace.scopes import Variable
 
 IS_CONTIGUOUS = operator.attrgetter("flags.c_contiguous")
 
@@ -87,7 +88,7 @@ def _build_graph(name: str, captures: Captures, outputs: Sequence[Variable]) -> 
             raw.append(recorder.new_variable(given.variable.node).number)
             expect = expecting(spec, spec.name or "", is_python_number(given.traced))
             checks.append(Step(expect, (raw[-1],), (number,)))
-    steps, numbers = checks + recorder.steps, [variable.number for variable in outputs]
+    steps, numbers = [*checks, *recorder.steps], [variable.number for variable in outputs]
     return Subgraph.from_variables(name, raw, recorder.constants, steps, numbers), inputs
 
 
@@ -130,7 +131,7 @@ def effects_of(captures: Captures, returned: Any) -> _Effects:
             captures.first_line,
         )
     if captures.history is not None and (constants := names & captures.constant_numbers):
-        raise NumbersVary(constants)
+        raise _NumbersVary(constants)
     assignments = tuple(
         (owner.register, name, results.template(value, True)) for owner, name, value in assigned
     )
@@ -182,5 +183,13 @@ def make_entry(name: str, captures: Captures, effects: _Effects, level: int) -> 
     )
 
 
-class NumbersVary(Exception):
+class _NumbersVary(Restart):
     """The function assigns to numbers that it read as constants, so it must be traced with them as inputs."""
+
+    may_cure_refusal = False
+
+    def __init__(self, names: set[str]) -> None:
+        self.names = names
+
+    def next_strategy(self, strategy: Strategy) -> Strategy:
+        return strategy._replace(varying_numbers=strategy.varying_numbers | self.names)

@@ -24,12 +24,13 @@ from megaops.graph.input_spec import InputSpec
 from megaops.graph.lazy import outline
 from megaops.graph.subgraph_op import CompiledOp, check_level
 from megaops.locks import ProcessLock
-from megaops.static.attempts import Call, trace_call
+from megaops.static.attempts import Call, Request, trace_call
 from megaops.static.entry import Trace
 from megaops.static.pickling import published_as
+from megaops.trace.active import active_recorder
 from megaops.trace.array import Traced, assign
 from megaops.trace.copies import without_gradient
-from megaops.trace.recorder import active_recorder, refusal
+from megaops.trace.refusals import refusal
 from megaops.trace.trees import branches, leaves
 
 _TRACES_BEFORE_WARNING = 8
@@ -54,6 +55,9 @@ class ConcreteProgram:
         for name, register in trace.state.items() if instance is not None else ():
             arrays = self.buffers if name in trace.changed_state else self.parameters
             arrays[name.removeprefix("self.")] = trace.guards.fetch_from(instance, register)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_trace"}
 
     def __repr__(self) -> str:
         return f"<ConcreteProgram {self.op.name!r}: {self.inputs} -> {self.outputs}>"
@@ -208,7 +212,9 @@ class StaticFunction(Dispatcher):
                     rejections.append((entry.trace, outcome))
                 elif not exact or entry.trace.specs == specs:
                     return entry
-            entry = trace_call(self._function, self.function_spec, call, specs, self._numbers, self._level)
+            entry = trace_call(
+                Request(self._function, self.function_spec, call, specs, self._numbers, self._level)
+            )
             self._remember(entry)
             self._traced_count += 1
             if self._traced_count == _TRACES_BEFORE_WARNING and rejections:

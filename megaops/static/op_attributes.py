@@ -11,7 +11,7 @@ from typing import Any
 from megaops import _native
 from megaops._opdef import PyOpBase
 from megaops.graph.subgraph import describe_op
-from megaops.trace.recorder import TraceError
+from megaops.trace.refusals import TraceError
 
 
 class _Checked:

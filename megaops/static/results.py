@@ -15,7 +15,8 @@ from megaops.capture.handlers import OutsideHandler
 from megaops.capture.proxies import handler_of, is_proxy, real_of
 from megaops.trace.array import Traced, is_python_number, lengths_of, variable_of, wrap_known
 from megaops.trace.concrete import made_real
-from megaops.trace.recorder import Variable, refusal
+from megaops.trace.refusals import refusal
+from megaops.trace.scopes import Variable
 from megaops.trace.trees import attribute_branches, branches, is_made_of_attributes, slots_of
 
 Template = tuple[Any, ...]

@@ -22,7 +22,10 @@ from megaops.core.dims import is_concrete
 from megaops.core.evaluate import Array
 from megaops.core.node import INT64, DType
 from megaops.graph.arrays import WEAK_TYPES, as_array
-from megaops.trace.recorder import Variable, active_recorder, current_recorder, escaped, refusal, refuse_lazy
+from megaops.trace.active import active_recorder
+from megaops.trace.recorder import current_recorder
+from megaops.trace.refusals import escaped, refusal, refuse_lazy
+from megaops.trace.scopes import Variable
 
 # What is known of how NumPy would lay an array out, which decides whether its reshape is a view.
 CONTIGUOUS, IN_C_ORDER, ANY_ORDER = range(3)
@@ -63,14 +66,14 @@ class Storage:
         "problem",
         "recorder",
         "refusal_to_write",
-        "speculation",
+        "scope",
         "variable",
         "written",
     )
 
     def __init__(self, variable: Variable | None, known: Array | None = None) -> None:
         self.recorder = current_recorder()
-        self.speculation = self.recorder.speculation
+        self.scope = self.recorder.current_scope
         self.variable, self.known = variable, known
         self.written = False
         self.refusal_to_write: str | None = None
@@ -176,13 +179,13 @@ def variable_of(x: Any) -> Variable:
         # Any library may have been handed the real array, so only its bytes tell whether it has changed.
         frozen = not storage.known.flags.writeable  # type: ignore[union-attr]
         contents = None if frozen else known.tobytes()
-        if cached is None or cached[0] != contents or cached[1].number in storage.recorder.set_aside:
+        if cached is None or cached[0] != contents or not cached[1].scope.is_open:
             cached = x._cached = (contents, storage.recorder.constant(known, frozen))
         return cached[1]
     assert storage.variable is not None
     if not x._views:
         return storage.variable
-    if cached is None or cached[0] is not storage.variable or cached[1].number in storage.recorder.set_aside:
+    if cached is None or cached[0] is not storage.variable or not cached[1].scope.is_open:
         value = wrap(storage.variable)
         for view in listed(x._views):
             value = view.read(value)
@@ -311,10 +314,7 @@ def note_write(x: Traced) -> None:
         raise TypeError(f"'{x.__class__.__name__}' object does not support item assignment")
     if storage.refusal_to_write:
         raise refusal(storage.refusal_to_write)
-    speculation = storage.recorder.speculation
-    if speculation is not None and (
-        storage.speculation is not speculation or storage.recorder.environment.owns(storage)
-    ):
+    if not storage.recorder.current_scope.allows_write(storage):
         raise refusal("code that this call does not run cannot write to an array that it did not make")
     if any(view.write is None for view in listed(x._views)) or (
         known is not None and not known.flags.writeable

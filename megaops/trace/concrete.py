@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from megaops.trace.array import Traced, known_array
-from megaops.trace.recorder import refusal
+from megaops.trace.refusals import Reason, refusal
 
 WAY_OUT = "compute it outside the static function and pass the result in, or call it through megaops.py_func"
 
@@ -35,11 +35,15 @@ def real_value(x: Traced, purpose: str) -> Any:
     if x._number is not None:
         return x._number.specialise()
     if x._kind is int:
-        raise refusal(f"{purpose} needs the value of an open length; fix that length in the InputSpec")
+        raise refusal(
+            f"{purpose} needs the value of an open length; fix that length in the InputSpec",
+            reason=Reason.NEEDS_VALUE,
+        )
     raise refusal(
         f"{purpose} needs the value of a traced array, which is not known while tracing. To choose between "
         f"values use np.where; otherwise {WAY_OUT}. (An outside array is known if it is read-only and owns "
-        "its data.)"
+        "its data.)",
+        reason=Reason.NEEDS_VALUE,
     )
 
 

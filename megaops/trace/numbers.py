@@ -17,7 +17,8 @@ from megaops._opdef import PythonArithmetic
 from megaops.trace.array import Traced, apply, known_array
 from megaops.trace.concrete import made_real, real_value
 from megaops.trace.guards import Guards, Source, fits_in_a_graph
-from megaops.trace.recorder import current_recorder, refusal
+from megaops.trace.recorder import current_recorder
+from megaops.trace.refusals import refusal
 
 # Where Python's result is always of the one type, and never an exception.
 _TOTAL_ON_FLOATS = (operator.add, operator.sub, operator.mul, operator.neg, operator.pos, operator.abs)
@@ -108,7 +109,7 @@ def call_math(function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -
     if type(value := _attempt(function, guarded)) is not float or guarded.differentiated:
         return decide(function, args[0], function.__name__)
     source = Source(value, guarded.guards.call(function, guarded.locate()), function.__name__)
-    return current_recorder().environment.inputs.number(source)
+    return current_recorder().environment.add_number(source)
 
 
 def decide(convert: Callable[[Any], Any], x: Traced, purpose: str) -> Any:

@@ -3,11 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-import os
-import sys
-import threading
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -16,7 +13,6 @@ from megaops._opdef import Broadcast, OpDef, PyOpBase, StopGradient, TypeCvt
 from megaops.core import Node
 from megaops.core.evaluate import Array
 from megaops.graph.custom_backward import CustomBackward
-from megaops.graph.lazy import is_lazy
 from megaops.graph.subgraph import (
     MAX_STEPS,
     Step,
@@ -29,86 +25,82 @@ from megaops.graph.subgraph import (
 from megaops.lowering import Context, count_outputs, rule_for
 from megaops.lowering.errors import BAD_INPUT, with_origin
 from megaops.lowering.traced_values import expecting
-from megaops.python_ops.base import InternalPythonOp
+from megaops.python_ops.base import InternalPythonOp, passes_through
 from megaops.python_ops.declaration import Declaration, operand_of
+from megaops.trace.active import activated, active_recorder, paused
+from megaops.trace.environment import Environment
+from megaops.trace.refusals import TraceError, escaped, refusal, refuse_lazy, users_line
+from megaops.trace.restarts import Restart
+from megaops.trace.scopes import Mark, Scope, SomeScope, Variable
 
-_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
-_NOT_THE_USERS = (_PACKAGE, os.path.dirname(np.__file__) + os.sep, "<frozen")
 _SMALL_CONSTANT_BYTES = 1024
 
-
-class TraceError(TypeError):
-    """A function did something that cannot be traced. The message gives the line and a way out."""
-
-    __module__ = "megaops"
-
-
-def users_line() -> tuple[str, int] | None:
-    frame: Any = sys._getframe(1)
-    while frame is not None and frame.f_code.co_filename.startswith(_NOT_THE_USERS):
-        frame = frame.f_back
-    return None if frame is None else (frame.f_code.co_filename, frame.f_lineno)
-
-
-def refusal(message: str, line: tuple[str, int] | None = None) -> TraceError:
-    """The error to raise. The trace remembers it, so it fails even if the function catches this."""
-    import linecache
-
-    if line := line or users_line():
-        text = linecache.getline(*line).strip()
-        message += '\n  File "{}", line {}'.format(*line) + (f"\n    {text}" if text else "")
-    error = TraceError(message)
-    if (recorder := active_recorder()) is not None and recorder.failure is None:
-        recorder.failure = error
-    return error
-
-
-def refuse_lazy(value: Any) -> None:
-    if is_lazy(value):
-        raise refusal(
-            f"a lazy {type(value).__name__} that a library made during the trace would have to be computed "
-            "whole by Dask; make it outside the static function and pass it in"
-        )
-
-
-class Variable:
-    """A value in the graph. `node` has its type and, for small integers, how to work it out."""
-
-    __slots__ = ("node", "number")
-
-    def __init__(self, number: int, node: Node) -> None:
-        self.number, self.node = number, node
+State = TypeVar("State")
+# Given the steps and what the function has returned, it gives the steps to go on with.
+Finisher: TypeAlias = Callable[[Sequence[Step], Any], list[Step]]
 
 
 class Recorder:
-    def __init__(self) -> None:
+    def __init__(self, speculates: bool = True) -> None:
         self.variables: list[Variable] = []
         self.constants: dict[int, Any] = {}
-        self.steps: list[Step] = []
+        self.root = self.current_scope = Scope(self, None)
         self.context = Context()
         self.failure: TraceError | None = None
-        # The `Captures` that stands in for the state around the function.
-        self.environment: Any = None
         # Whether a reshape was taken for a view because the inputs are C-contiguous. Only writes could tell.
         self.assumes_layout = self.has_writes = False
-        # How many differentiations are under way, and the rules that hold in this trace only, by the op's id.
-        self.differentiating = 0
-        self.custom_rules: dict[int, Any] = {}
-        # What turns such rules into graphs when the function has returned, if there are any.
-        self.rules_to_graphs: Callable[[Sequence[Step]], list[Step]] | None = None
-        # The `Speculation` under way, and the variables that finished ones took out of `steps`.
-        self.speculation: Any = None
-        self.set_aside: set[int] = set()
-        self.speculates = self.has_speculated = False
-        # The gradients that have reached a hooked function's outputs, by the variable of its token.
-        self.arriving: dict[int, Sequence[Any]] = {}
-        # The variables that get a gradient even if they depend on nothing that is differentiated.
-        self.always_active: set[int] = set()
+        # Whether code that the call does not run may be traced, and whether any has been.
+        self.speculates, self.has_speculated = speculates, False
+        self._environment: Environment | None = None
+        self._finishers: dict[Finisher, None] = {}
+        self._states: dict[type, Any] = {}
         self._line: tuple[str, int] | None = None
         self._small_constants: dict[Any, Variable] = {}
 
-    def new_variable(self, node: Node) -> Variable:
-        self.variables.append(Variable(len(self.variables), node))
+    @property
+    def environment(self) -> Environment:
+        assert self._environment is not None, "a recorder that only infers types has no environment"
+        return self._environment
+
+    @environment.setter
+    def environment(self, environment: Environment) -> None:
+        self._environment = environment
+
+    def state(self, kind: type[State]) -> State:
+        """The one instance in which a transformation keeps what it knows of this trace."""
+        if kind not in self._states:
+            self._states[kind] = kind()
+        return self._states[kind]
+
+    @property
+    def steps(self) -> Sequence[Step]:
+        return self.root.steps
+
+    def mark(self) -> Mark:
+        return Mark(self.current_scope, len(self.current_scope.steps))
+
+    def since(self, mark: Mark) -> list[Step]:
+        assert mark.scope is self.current_scope
+        return mark.scope.steps[mark.position :]
+
+    @contextlib.contextmanager
+    def scope(self, kind: type[SomeScope] = Scope) -> Iterator[SomeScope]:  # type: ignore[assignment]
+        outer = self.current_scope
+        self.current_scope = inner = kind(self, outer)
+        try:
+            yield inner
+        finally:
+            self.current_scope, inner.is_open = outer, False
+
+    def add_finisher(self, finisher: Finisher) -> None:
+        self._finishers[finisher] = None
+
+    def finish(self, returned: Any) -> None:
+        for finisher in [*self._finishers]:
+            self.root.steps = finisher(tuple(self.steps), returned)
+
+    def new_variable(self, node: Node, scope: Scope | None = None) -> Variable:
+        self.variables.append(Variable(len(self.variables), node, scope or self.current_scope))
         return self.variables[-1]
 
     def constant(self, value: Any, frozen: bool = False) -> Variable:
@@ -129,7 +121,7 @@ class Recorder:
         )
 
     def new_constant(self, value: Any) -> Variable:
-        variable = self.new_variable(core.const(value))
+        variable = self.new_variable(core.const(value), self.root)
         self.constants[variable.number] = value
         return variable
 
@@ -155,8 +147,9 @@ class Recorder:
             tuple([variable.number for variable in inputs]),
             tuple([variable.number for variable in outputs]),
         )
-        self.steps.append(Step(op, *numbers, self._line or users_line()))
-        if len(self.steps) > MAX_STEPS:
+        scope = self.current_scope
+        scope.steps.append(Step(op, *numbers, self._line or users_line()))
+        if scope.steps_before + len(scope.steps) > MAX_STEPS:
             raise refusal(
                 f"the trace is longer than {MAX_STEPS} steps; compile the body of the loop, not the loop"
             )
@@ -165,13 +158,13 @@ class Recorder:
     def _emit_python(self, op: PyOpBase, inputs: Sequence[Variable]) -> list[Variable]:
         if isinstance(op, InternalPythonOp) and (expanded := op._expand(inputs)) is not None:
             return expanded
-        if self.environment is not None:
-            op = self.environment.unwrapper.op(op)
-        if isinstance(op, InternalPythonOp) and op._passes_through:
+        if self._environment is not None:
+            op = self.environment.unwrap_op(op)
+        if passes_through(op):
             return self._add_step(op, inputs, [variable.node for variable in inputs])
         with paused():
             declaration = Declaration(op, [operand_of(x.node, self.context.known(x.node)) for x in inputs])
-        if declaration.snapshot and self.environment is not None:
+        if declaration.snapshot and self._environment is not None:
             self.environment.guards.expect_true(Declaration.still_holds, declaration, describe_op(op))
         if declaration.folded is not None:
             return [self.constant(array, frozen=True) for array in declaration.folded]
@@ -210,17 +203,18 @@ class Recorder:
 
     @contextlib.contextmanager
     def recording(self) -> Iterator[None]:
-        outer, _state.recorder = _state.recorder, self
+        """A refusal ends the trace, whatever the function has made of it."""
         _native.count_traces(1)
         try:
-            yield
-        except Exception as error:
-            if self.failure is not None and self.failure is not error:
+            with activated(self):
+                yield
+        except (Exception, Restart) as error:
+            may_be_cured = isinstance(error, Restart) and error.may_cure_refusal
+            if self.failure is not None and self.failure is not error and not may_be_cured:
                 raise self.failure from None
             raise
         finally:
             _native.count_traces(-1)
-            _state.recorder = outer
         if self.failure is not None:
             raise self.failure
 
@@ -237,35 +231,8 @@ def _typed(node: Node) -> Node:
     return core.placeholder(node.shape, node.dtype, node.weak)
 
 
-class _State(threading.local):
-    recorder: Recorder | None = None
-
-
-_state = _State()
-
-
-def active_recorder() -> Recorder | None:
-    return _state.recorder
-
-
-@contextlib.contextmanager
-def paused() -> Iterator[None]:
-    """For the user's code that is run, not traced. It may call megaops itself."""
-    outer, _state.recorder = _state.recorder, None
-    try:
-        yield
-    finally:
-        _state.recorder = outer
-
-
 def current_recorder() -> Recorder:
-    recorder = _state.recorder
+    recorder = active_recorder()
     if recorder is None:
         raise escaped()
     return recorder
-
-
-def escaped() -> TraceError:
-    return refusal(
-        "a traced value was used outside its trace, or on another thread; return it from the function instead"
-    )

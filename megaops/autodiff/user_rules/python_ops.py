@@ -61,7 +61,8 @@ class PythonRule:
     ) -> list[Any]:
         recorder = current_recorder()
         # Through its stand-in, whatever the gradient reads from the op is guarded.
-        stand_in, start = recorder.environment.wrap_constant(op), len(recorder.steps)
+        stand_in: Any = recorder.environment.wrap_constant(op)
+        start = recorder.mark()
         with annotating(op):
             if isinstance(op, InternalPythonOp):
                 found = list(stand_in._pull(inputs, outputs, gradients, wanted))
@@ -74,5 +75,5 @@ class PythonRule:
                 given = (zero_filled(values, values) for values in (inputs, outputs))
                 returned = stand_in.backward(*given, zero_filled(gradients, outputs))
                 found = checked_gradients(returned, inputs, f"{self.name}: backward")
-        self.is_linear &= is_linear(recorder.steps[start:], [g for g in gradients if g is not None])
+        self.is_linear &= is_linear(recorder.since(start), [g for g in gradients if g is not None])
         return found

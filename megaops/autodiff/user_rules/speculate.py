@@ -1,4 +1,4 @@
-"""Traces code that this call does not run, such as a backward half, and takes its steps out again.
+"""Traces code that this call does not run, such as a backward half, in a scope whose steps are not kept.
 
 That must make no difference to the call. So if the code fails, or changes anything that it did not make,
 the whole trace starts again with no speculations.
@@ -10,44 +10,60 @@ import contextlib
 import functools
 import operator
 import types
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from megaops._opdef import PyOpBase
 from megaops.capture.callback_only import Withheld, WithheldWasRead
+from megaops.capture.captures import Captures
 from megaops.capture.handlers import CONTAINERS, OutsideHandler
 from megaops.capture.proxies import FROZEN_TYPES, handler_of, is_proxy
 from megaops.capture.randomness import is_generator
-from megaops.graph.subgraph import Step
 from megaops.python_ops.snapshot import contents_of
-from megaops.trace.array import Traced
-from megaops.trace.recorder import current_recorder
+from megaops.trace.array import Storage, Traced
+from megaops.trace.recorder import Recorder, current_recorder
+from megaops.trace.restarts import Restart, Strategy
+from megaops.trace.scopes import Scope
 
 # Each level serves one more order of derivative. Backward halves may call each other without end.
 _MAX_DEPTH = 3
 
 
-class SpeculationFailed(BaseException):
-    """Not an Exception, so that the traced function does not catch it."""
+class SpeculationFailed(Restart):
+    def next_strategy(self, strategy: Strategy) -> Strategy:
+        return strategy.without_speculation()
 
 
-class Speculation:
-    def __init__(self, start: int, outer: Speculation | None) -> None:
-        self.start, self.outer = start, outer
+class Speculation(Scope):
+    def __init__(self, recorder: Recorder, parent: Scope) -> None:
+        super().__init__(recorder, parent)
+        outer = parent.innermost(Speculation)
         self.depth: int = 1 + (outer.depth if outer else 0)
-        self.steps: list[Step] = []
         # For the forward half of a custom_vjp: that function, its arguments and its results.
-        self.call: Any = None
+        self.call: tuple[Any, Sequence[Any], Any] | None = None
+
+    def allows_write(self, storage: Storage) -> bool:
+        return storage.scope.innermost(Speculation) is self
+
+
+def current_speculation() -> Speculation | None:
+    return current_recorder().current_scope.innermost(Speculation)
+
+
+def _captures() -> Captures:
+    captures = current_recorder().environment
+    assert isinstance(captures, Captures)
+    return captures
 
 
 def may_speculate() -> bool:
-    recorder = current_recorder()
-    return recorder.speculates and (recorder.speculation is None or recorder.speculation.depth < _MAX_DEPTH)
+    speculation = current_speculation()
+    return current_recorder().speculates and (speculation is None or speculation.depth < _MAX_DEPTH)
 
 
-def _state_of(captures: Any) -> list[Any]:
+def _state_of(captures: Captures) -> list[Any]:
     """What a call would replay or check. An op's array may be one that its callback has yet to store."""
-    state = [captures.inputs.are_lazy]
+    state: list[Any] = [captures.inputs.are_lazy]
     for handler in captures.handlers:
         handler.collect()
         state += map(id, handler.assigned.values())
@@ -73,7 +89,7 @@ def _parts_of(value: Any) -> Iterable[Any]:
         return [*value, *value.values()]
     if issubclass(kind, CONTAINERS):
         return value
-    is_record = kind is types.SimpleNamespace or current_recorder().environment.is_users(kind)
+    is_record = kind is types.SimpleNamespace or _captures().is_users(kind)
     return getattr(value, "__dict__", {}).values() if is_record else ()
 
 
@@ -106,21 +122,15 @@ def leaving_alone(*roots: Any) -> Iterator[None]:
 
 @contextlib.contextmanager
 def speculate() -> Iterator[Speculation]:
-    """Afterwards, its `steps` has what was recorded."""
-    recorder = current_recorder()
-    before = _state_of(recorder.environment)
-    recorder.speculation = current = Speculation(len(recorder.steps), recorder.speculation)
+    recorder, captures = current_recorder(), _captures()
+    before = _state_of(captures)
     recorder.has_speculated = True
     try:
-        yield current
+        with recorder.scope(Speculation) as speculation:
+            yield speculation
     except Exception as error:
-        if isinstance(error, NameError) and recorder.environment.callback_only.is_to_blame(error):
+        if isinstance(error, NameError) and captures.callback_only.is_to_blame(error):
             raise WithheldWasRead from None
         raise SpeculationFailed from None
-    finally:
-        recorder.speculation = current.outer
-    if _state_of(recorder.environment) != before:
+    if _state_of(captures) != before:
         raise SpeculationFailed
-    current.steps = recorder.steps[current.start :]
-    del recorder.steps[current.start :]
-    recorder.set_aside.update(*(step.outputs for step in current.steps))

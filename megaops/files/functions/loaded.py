@@ -25,7 +25,7 @@ from megaops.graph.input_spec import InputSpec
 from megaops.graph.subgraph_op import CompiledOp
 from megaops.static.attempts import Call
 from megaops.static.function import StaticFunction
-from megaops.trace.recorder import active_recorder
+from megaops.trace.active import active_recorder
 
 _Parameter = inspect.Parameter
 _KINDS = {

@@ -32,7 +32,8 @@ from megaops.trace.applying import apply_op
 from megaops.trace.array import CONTIGUOUS, Traced, cast, is_python_number, lengths_of, lift, variable_of
 from megaops.trace.concrete import can_be_real, made_real
 from megaops.trace.numbers import call_math
-from megaops.trace.recorder import current_recorder, refusal
+from megaops.trace.recorder import current_recorder
+from megaops.trace.refusals import refusal
 from megaops.trace.trees import attribute_branches, branches
 
 _OPERATORS = "add sub mul truediv floordiv mod pow neg pos abs lt le gt ge eq ne".split()
@@ -292,7 +293,7 @@ class Replay:
             if "converts" in checks:
                 value = _in_saved_form(value, checks)
             elif checks.get("class") in ("list", "tuple") or checks.get("number") is float:
-                current_recorder().environment.tests_types = True
+                current_recorder().environment.note_type_test()
             for check, expected in checks.items():
                 if check == "array":
                     value = _checked_array(name, value, expected, "converts" in checks)

@@ -21,7 +21,7 @@ from megaops.trace.array import (
     wrap_known,
 )
 from megaops.trace.concrete import made_real
-from megaops.trace.recorder import refusal
+from megaops.trace.refusals import refusal
 
 
 def is_single(value: Any) -> bool:

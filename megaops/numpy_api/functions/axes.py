@@ -22,7 +22,7 @@ from megaops.trace.array import (
     lift,
     view_of,
 )
-from megaops.trace.recorder import refusal
+from megaops.trace.refusals import refusal
 
 
 def _permuted(x: Traced, axes: Sequence[int]) -> Traced:

@@ -30,7 +30,8 @@ from megaops.trace.array import (
     wrap,
 )
 from megaops.trace.concrete import can_be_real, traced_in
-from megaops.trace.recorder import current_recorder, refusal
+from megaops.trace.recorder import current_recorder
+from megaops.trace.refusals import refusal
 
 _MAX_KNOWN_BESIDE_DASK = 4096
 
@@ -118,7 +119,7 @@ def _astype_function(x: Any, dtype: Any, *, copy: bool = True, device: Any = Non
 
 def _may_outgrow_memory(shape: Any) -> bool:
     """Beside Dask arrays, `np.zeros_like(x)` is left for the tasks to make, a chunk at a time."""
-    return current_recorder().environment.inputs.are_lazy and math.prod(shape) > _MAX_KNOWN_BESIDE_DASK
+    return current_recorder().environment.is_lazy and math.prod(shape) > _MAX_KNOWN_BESIDE_DASK
 
 
 @implements(np.full)

@@ -12,7 +12,7 @@ from megaops.numpy_api.dispatch import implements
 from megaops.numpy_api.functions.common import ABSENT, along, axes_of, one_axis, slab
 from megaops.numpy_api.functions.folding import reduce
 from megaops.trace.array import Traced, apply, cast, lengths_of, lift, reshaped
-from megaops.trace.recorder import refusal
+from megaops.trace.refusals import refusal
 
 _LATER, _EARLIER = slice(1, None), slice(None, -1)
 

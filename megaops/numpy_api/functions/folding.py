@@ -29,7 +29,7 @@ from megaops.trace.array import (
     lengths_of,
     lift,
 )
-from megaops.trace.recorder import refusal
+from megaops.trace.refusals import refusal
 
 _REORDERABLE = frozenset(
     {

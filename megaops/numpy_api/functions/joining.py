@@ -37,7 +37,7 @@ from megaops.trace.array import (
     reshaped,
 )
 from megaops.trace.concrete import can_be_real, made_real
-from megaops.trace.recorder import refusal
+from megaops.trace.refusals import refusal
 
 
 def with_length(shape: Sequence[Any], axis: int, length: Any) -> tuple[Any, ...]:

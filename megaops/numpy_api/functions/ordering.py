@@ -24,7 +24,7 @@ from megaops.numpy_api.functions.folding import reduce
 from megaops.numpy_api.functions.reductions import without_nan
 from megaops.numpy_api.functions.statistics import mean
 from megaops.trace.array import Traced, apply, assign, cast, lift, reshaped
-from megaops.trace.recorder import refusal
+from megaops.trace.refusals import refusal
 
 
 def _arg_extreme(

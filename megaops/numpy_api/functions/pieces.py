@@ -24,7 +24,7 @@ from megaops.trace.array import (
     reshaped,
     view_of,
 )
-from megaops.trace.recorder import refusal
+from megaops.trace.refusals import refusal
 
 
 @implements(np.array_split, aliases=True)

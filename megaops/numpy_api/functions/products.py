@@ -15,7 +15,7 @@ from megaops.numpy_api.functions.contraction import Term, contract, contract_pai
 from megaops.numpy_api.ufuncs import deliver
 from megaops.trace.array import Traced, apply, cast, lengths_of, lift, reshaped
 from megaops.trace.concrete import made_real
-from megaops.trace.recorder import refusal
+from megaops.trace.refusals import refusal
 
 
 def _promoted(*operands: Any, dtype: Any = None, casting: Any = "same_kind") -> list[Traced]:

@@ -32,7 +32,7 @@ from megaops.trace.array import (
     reshaped,
 )
 from megaops.trace.concrete import made_real
-from megaops.trace.recorder import refusal
+from megaops.trace.refusals import refusal
 
 
 def _positions(indices: Any, length: Any, mode: Any) -> Traced:

@@ -31,7 +31,8 @@ from megaops.trace.array import (
     view_of,
     wrap_known,
 )
-from megaops.trace.recorder import current_recorder, refusal
+from megaops.trace.recorder import current_recorder
+from megaops.trace.refusals import refusal
 
 
 def _only_splits(old: Sequence[Any], new: Sequence[Any]) -> bool:

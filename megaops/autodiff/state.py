@@ -1,0 +1,36 @@
+"""What differentiation keeps for the length of one trace."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+from megaops.trace.array import Traced
+from megaops.trace.recorder import current_recorder
+
+
+class UserRule(Protocol):
+    """A gradient that the user wrote. `is_linear` is false once it has been seen not to be."""
+
+    name: str
+    is_linear: bool
+
+    def __call__(
+        self, op: Any, inputs: list[Traced], outputs: list[Traced], gradients: list[Any], wanted: list[bool]
+    ) -> list[Any]: ...
+
+
+class GradientState:
+    def __init__(self) -> None:
+        # How many differentiations are under way.
+        self.orders = 0
+        # The rules that hold in this trace only, by the op's id.
+        self.user_rules: dict[int, UserRule] = {}
+        # The gradients that have reached a hooked function's outputs, by the variable of its token.
+        self.arriving: dict[int, Sequence[Traced]] = {}
+        # The variables that get a gradient even if they depend on nothing that is differentiated.
+        self.always_active: set[int] = set()
+
+
+def gradient_state() -> GradientState:
+    return current_recorder().state(GradientState)
