@@ -6,6 +6,18 @@ cdef int thread_count = min(mo_available_cpus(), MO_MAX_THREADS)
 
 MAX_THREADS = MO_MAX_THREADS
 
+# The compiler must give the routines the scratch memory and the forms that these make them expect.
+cdef extern from "routines.h":
+    const intptr_t MO_PIECE, MO_LONG_ROW, MO_PRODUCT_A_BYTES, MO_PRODUCT_B_BYTES
+    const intptr_t MO_CONVOLUTION_BYTES, MO_SHORTEST_RUN
+
+PIECE = MO_PIECE
+LONG_ROW = MO_LONG_ROW
+PRODUCT_A_BYTES = MO_PRODUCT_A_BYTES
+PRODUCT_B_BYTES = MO_PRODUCT_B_BYTES
+CONVOLUTION_BYTES = MO_CONVOLUTION_BYTES
+SHORTEST_RUN = MO_SHORTEST_RUN
+
 
 def available_isas():
     return ISA_NAMES[: mo_best_isa() + 1]

@@ -4,6 +4,12 @@ from typing import Any
 import numpy as np
 
 MAX_THREADS: int
+PIECE: int
+LONG_ROW: int
+PRODUCT_A_BYTES: int
+PRODUCT_B_BYTES: int
+CONVOLUTION_BYTES: int
+SHORTEST_RUN: int
 
 def available_isas() -> tuple[str, ...]: ...
 def get_isa() -> str: ...

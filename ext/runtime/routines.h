@@ -9,6 +9,9 @@
 /* A long row is walked in pieces of this many elements, between which a call can stop. */
 #define MO_PIECE ((intptr_t)1 << 16)
 
+/* The slowest sort of a shorter row, of complex numbers, takes about half a second. */
+#define MO_LONG_ROW ((intptr_t)1 << 21)
+
 static inline intptr_t mo_piece_of(intptr_t left) { return left < MO_PIECE ? left : MO_PIECE; }
 
 MO_ROUTINE(mo_gather);
@@ -28,6 +31,8 @@ MO_ROUTINE(mo_plain_product);
 
 /* A convolution's: a panel, a block of patches, and its tables. */
 #define MO_CONVOLUTION_BYTES (464 << 10)
+/* With fewer channels than this, stepping from run to run costs more than gathering. */
+#define MO_SHORTEST_RUN 16
 
 #define MO_DECLARE_PRODUCTS(isa)             \
     MO_ROUTINE(mo_product_float_##isa);      \

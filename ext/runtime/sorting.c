@@ -11,9 +11,6 @@
 #include "routines.h"
 #include "rows.h"
 
-/* The slowest sort of a shorter row, of complex numbers, takes about half a second. */
-#define LONG_ROW ((intptr_t)1 << 21)
-
 typedef int (*SortFunction)(void *values, intptr_t n, void *array);
 typedef int (*ArgSortFunction)(void *values, intptr_t *positions, intptr_t n, void *array);
 
@@ -126,7 +123,7 @@ static inline void sort_rows(char **args, const intptr_t *dims, const intptr_t *
     const intptr_t n = call->value = dims[1];
     for (intptr_t row = 0; row < dims[0] && !call->failed && !mo_must_stop(call->watch, n); row++) {
         char *from = args[0] + row * steps[0], *to = args[1] + row * steps[1];
-        call->failed = !(n > LONG_ROW ? sort_long_row(to, steps[3], from, steps[2], n, by_position, call)
+        call->failed = !(n > MO_LONG_ROW ? sort_long_row(to, steps[3], from, steps[2], n, by_position, call)
                                       : sort_short_row(to, steps[3], from, steps[2], n, by_position, call));
     }
 }

@@ -35,7 +35,7 @@ from megaops.graph.slicing import dependent_steps
 from megaops.graph.subgraph import Step, describe_op
 from megaops.trace.array import Traced, lengths_of, reshaped, variable_of, wrap
 from megaops.trace.recorder import current_recorder
-from megaops.trace.scopes import Variable
+from megaops.trace.scopes import Scope, Variable
 
 # A mask from `where` is carried back through these.
 _ELEMENTWISE = (Ufunc, Elemwise, PythonArithmetic, TypeCvt, Identity, Where)
@@ -159,7 +159,7 @@ class Tape:
     def transposed(self) -> Tape:
         """The tape whose `pull` takes the tangents of this one's inputs to those of its outputs."""
         probes = [wrap(fresh_variable(zeros_like(wrap(output)))) for output in self._outputs]
-        with self._recorder.scope() as scope, differentiating():
+        with self._recorder.scope(Scope) as scope, differentiating():
             pulled = self.pull(probes)
         for step in self._steps if self._user_rules else ():
             if (rule := self._user_rules.get(id(step.op))) is not None and not rule.is_linear:

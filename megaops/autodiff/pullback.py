@@ -19,6 +19,7 @@ from megaops.lowering.effects import must_be_recorded
 from megaops.trace.active import active_recorder
 from megaops.trace.array import Traced, lengths_of, variable_of, wrap
 from megaops.trace.recorder import current_recorder
+from megaops.trace.scopes import Scope
 
 
 class Backward:
@@ -40,7 +41,7 @@ class Backward:
 def split_off(forward: ForwardPass, level: int) -> tuple[Backward, list[Traced]]:
     """Records the backward pass as an op apart from the trace. Also gives the residuals."""
     recorder = current_recorder()
-    with recorder.scope() as scope:
+    with recorder.scope(Scope) as scope:
         seeds = [recorder.new_variable(placeholder(lengths_of(y), y.dtype)) for y in forward.outputs]
         results = [variable_of(gradient).number for gradient in forward.tape.pull([*map(wrap, seeds)])]
 

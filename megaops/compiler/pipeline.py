@@ -1,16 +1,17 @@
-"""The compiler's passes, from core nodes to a Program. Levels differ only in which of them do anything."""
+"""The compiler's passes, from core nodes to a Program. `Options` says which of them do anything."""
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Protocol
 
 from megaops import _native
 from megaops.compiler.cpu.emit import emit
 from megaops.compiler.cpu.kernels import tile
 from megaops.compiler.cpu.layout import lay_out
 from megaops.compiler.cpu.products import choose_product
-from megaops.compiler.options import Signature
+from megaops.compiler.options import Options, Signature
 from megaops.compiler.passes.copy_insertion import insert_copies
 from megaops.compiler.passes.fuse import fuse
 from megaops.compiler.passes.materialize import choose_materialized
@@ -18,26 +19,41 @@ from megaops.compiler.passes.simplify import simplify
 from megaops.core import Node
 
 
+class Observer(Protocol):
+    def after_pass(self, name: str, result: object) -> None:
+        """`name` is that of the pass's function, and `result` is the IR that it has left."""
+
+
 def compile_nodes(
     nodes: list[Node],
     outputs: Sequence[Node],
     writes: Mapping[Node, Node],
     signature: Signature,
-    level: int,
-    observer: Any = None,
+    options: Options,
+    observer: Observer | None = None,
 ) -> _native.Program:
     """`writes` maps an input to the value that the call leaves in it."""
-    if level >= 1:
-        nodes, roots = simplify(
-            nodes, [*outputs, *writes.values(), *writes], choose_product if level >= 2 else None
-        )
+
+    def show(name: str, result: object) -> None:
+        if observer is not None:
+            observer.after_pass(name, result)
+
+    show("lower", nodes)
+    if options.simplify:
+        products = functools.partial(choose_product, options.isa) if options.own_products else None
+        nodes, roots = simplify(nodes, [*outputs, *writes.values(), *writes], products)
         outputs, writes = roots[: len(outputs)], dict(zip(writes, roots[len(outputs) :], strict=False))
+        show("simplify", nodes)
     with_copies = insert_copies(nodes, outputs, writes, [strides for *_, strides in signature])
-    materialized = choose_materialized(with_copies, fuse=level >= 2)
-    sweeps, transient = fuse(with_copies, materialized, merge=level >= 2)
+    show("insert_copies", with_copies.nodes)
+    materialized = choose_materialized(with_copies, options.fuse)
+    show("choose_materialized", materialized)
+    sweeps, transient = fuse(with_copies, materialized, merge=options.fuse)
+    show("fuse", sweeps)
     tasks = lay_out(with_copies, sweeps, transient, signature)
-    kernels = tile(tasks, fuse=level >= 2)
-    program = emit(kernels, signature, outputs, level)
-    if observer is not None:
-        observer.compiled(program, kernels, materialized)
+    show("lay_out", tasks)
+    kernels = tile(tasks, options.fuse)
+    show("tile", kernels)
+    program = emit(kernels, signature, outputs, options)
+    show("emit", program)
     return program

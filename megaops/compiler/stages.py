@@ -12,12 +12,12 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 from megaops import _native, core
 from megaops.compiler.lower import Lowered, Request, lower
-from megaops.compiler.options import Signature
-from megaops.compiler.pipeline import compile_nodes
+from megaops.compiler.options import Options, Signature
+from megaops.compiler.pipeline import Observer, compile_nodes
 from megaops.compiler.remainder import Known, Remainder, Uses
 from megaops.core.node import CONST, append_new
 from megaops.graph.inline import FlatGraph, FlatStep
@@ -33,14 +33,20 @@ _Outcome: TypeAlias = int | tuple[int, ...] | None
 _Continuation: TypeAlias = Callable[[Remainder, _Outcome], _native.Runner]
 
 
-class Specialiser:
-    """`writes` maps an input's variable to the one whose value the call leaves in that input.
+class StageObserver(Observer, Protocol):
+    def function_for(self, request: Request) -> Callable[..., Any]:
+        """What the stage calls in place of the request's function."""
 
-    An `observer`, for reports, is shown each program and chooses the function for each request.
-    """
+
+class Specialiser:
+    """`writes` maps an input's variable to the one whose value the call leaves in that input."""
 
     def __init__(
-        self, graph: FlatGraph, level: int, writes: Mapping[int, int] | None = None, observer: Any = None
+        self,
+        graph: FlatGraph,
+        level: int,
+        writes: Mapping[int, int] | None = None,
+        observer: StageObserver | None = None,
     ) -> None:
         self.graph, self.level, self.writes, self.observer = graph, level, writes or {}, observer
         self.uses = Uses(graph, self.writes)
@@ -48,6 +54,11 @@ class Specialiser:
         # By the step that a stage stops at. All specialisations of a stage share them, since a cache for
         # each would multiply their number from stage to stage.
         self.continuations: dict[int, _Continuation] = {}
+
+    @property
+    def options(self) -> Options:
+        """For a program that is compiled now."""
+        return Options.for_level(self.level, _native.get_isa())
 
     def specialise(self, signature: Signature) -> Any:
         lowered = lower(self.graph, self.remainder, signature)
@@ -57,7 +68,7 @@ class Specialiser:
         outputs = [core.strong(values[variable]) for variable in self.graph.outputs]
         append_new(outputs, lowered.nodes, "an output")
         writes = {values[argument]: values[value] for argument, value in self.writes.items()}
-        return compile_nodes(lowered.nodes, outputs, writes, signature, self.level, self.observer)
+        return compile_nodes(lowered.nodes, outputs, writes, signature, self.options, self.observer)
 
     def continuation_at(self, stop: int) -> _Continuation:
         if stop not in self.continuations:
@@ -162,7 +173,7 @@ def _stage(whole: Specialiser, lowered: Lowered, signature: Signature) -> _nativ
     places.update((node, position) for position, node in enumerate(outputs + fixed, len(inputs)))
     runner = None
     if outputs:
-        program = compile_nodes(lowered.nodes + copies, outputs, {}, signature, whole.level, whole.observer)
+        program = compile_nodes(lowered.nodes + copies, outputs, {}, signature, whole.options, whole.observer)
         runner = _native.Runner(_Compiled(program))
     return _native.Stage(
         runner,

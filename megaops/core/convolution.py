@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from megaops import _native
 from megaops.core.dims import Shape, check_shape
 from megaops.core.node import INT64, Node, const
 from megaops.core.reduction import reduce
@@ -27,8 +28,6 @@ _INPUT_AXES = (
     (_ROWS,),
     (_COLS,),
 )
-# SHORTEST_RUN and MO_CONVOLUTION_BYTES of the runtime.
-_SHORTEST_RUN, _SCRATCH_BYTES = 16, 464 << 10
 # A group with no more outputs than this would leave most of a panel empty.
 _NARROW_GROUP = 4
 
@@ -96,7 +95,7 @@ def convolve(x: Node, w: Node, slides: Sequence[Slide], keep_layout: bool = Fals
         )
         (y,) = call(routine, x, w, *starts)
         return transpose(y, (*range(y.ndim - 2), y.ndim - 1, y.ndim - 2))
-    by_tap = inputs >= _SHORTEST_RUN and not keep_layout
+    by_tap = inputs >= _native.SHORTEST_RUN and not keep_layout
     routine = Routine(
         f"convolution.{x.dtype.str[1:]}",
         tuple(batch),
@@ -106,7 +105,7 @@ def convolve(x: Node, w: Node, slides: Sequence[Slide], keep_layout: bool = Fals
         divisions=divisions(lengths, by_tap),
         cost=cost * (1 + (4 if by_tap else 24) / outputs),
         parameters=(down.dilation, across.dilation, int(by_tap), 0),
-        scratch_bytes=_SCRATCH_BYTES,
+        scratch_bytes=_native.CONVOLUTION_BYTES,
         contiguous=((0, _INPUTS),) if by_tap else (),
     )
     return call(routine, x, w, *starts)[0]

@@ -22,8 +22,6 @@ _WIDE = 4
 _HEAP_DTYPES = (FLOAT32, FLOAT64, INT64, UINT64)
 # A heap is used when it holds at most one in this many of a row's elements.
 _HEAP_SHARE = 4
-# MO_PIECE and LONG_ROW of the runtime. No longer a row than these goes through scratch memory.
-_PIECE, _LONG_ROW = 1 << 16, 1 << 21
 
 
 def _moved_last(x: Node, axis: int) -> Node:
@@ -80,7 +78,6 @@ def arg_extreme(x: Node, axis: int, largest: bool) -> Node:
     if 0 in shape or length == 1:
         return full(shape, 0, INT64)
     size = x.dtype.itemsize
-    parameters = (_native.find_array_function(name, x.dtype), size)
     rows = _moved_last(x, axis)
     found = _each_row(
         "arg_extreme",
@@ -88,8 +85,9 @@ def arg_extreme(x: Node, axis: int, largest: bool) -> Node:
         (),
         INT64,
         cost=2.0,
-        parameters=parameters,
-        scratch_bytes=min(length, _PIECE) * size,
+        array_function=name,
+        parameters=(size,),
+        scratch_bytes=min(length, _native.PIECE) * size,
     )
     return expand_dims(found, [axis])
 
@@ -108,8 +106,11 @@ def sort(x: Node, axis: int, indices: bool = False) -> Node:
         (0,),
         dtype,
         cost=(16.0 if indices else 4.0) * math.log2(length),
-        parameters=(_native.find_array_function(name, x.dtype), size),
-        scratch_bytes=0 if length > _LONG_ROW else length * (size + (INT64.itemsize if indices else 0)) + 64,
+        array_function=name,
+        parameters=(size,),
+        scratch_bytes=0
+        if length > _native.LONG_ROW
+        else length * (size + (INT64.itemsize if indices else 0)) + 64,
         fault=_OUT_OF_MEMORY,
     )
     return _moved_back(result, axis)

@@ -67,6 +67,8 @@ class Routine(NamedTuple):
     target: IndexMap | None = None
     # A ufunc whose loop the routine calls.
     combine: np.ufunc | None = None
+    # NumPy's "sort", "argsort", "argmax" or "argmin" of a row. Its address goes before the parameters.
+    array_function: str | None = None
     # Whether the loop brings threads of its own, as BLAS does.
     threaded: bool = False
     # If set, inputs need not be in C order. Each pair is an input and a length that must be contiguous.

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from megaops._opdef import Fold, Ufunc
 from megaops.compiler.cpu.tasks import FIRST_ARRAY, Buffer, Kernel, Task
 from megaops.compiler.cpu.tilings import PARALLEL_WORK, is_large
+from megaops.compiler.options import Options
 from megaops.compiler.passes.materialize import cost_of
 from megaops.core import Node
 from megaops.graph.inline import FlatStep
@@ -105,8 +106,10 @@ def _parts(kernel: Kernel) -> list[Part]:
     return [part_of(origin, work[key] / total) for key, origin in origins.items()]
 
 
-def _reason(buffer: Buffer, writer: Task, reader: Task, materialized: Mapping[Node, str], level: int) -> str:
-    if level < 2:
+def _reason(
+    buffer: Buffer, writer: Task, reader: Task, materialized: Mapping[Node, str], options: Options
+) -> str:
+    if not options.fuse:
         return "fusion starts at level 2"
     for task in (writer, reader):
         if task.routine is not None and task.routine.threaded:
@@ -143,7 +146,9 @@ def _with_their_endings(kernels: Sequence[Kernel]) -> list[tuple[Kernel, int]]:
     return joined
 
 
-def describe(kernels: Sequence[Kernel], materialized: Mapping[Node, str], level: int) -> list[KernelReport]:
+def describe(
+    kernels: Sequence[Kernel], materialized: Mapping[Node, str], options: Options
+) -> list[KernelReport]:
     joined = _with_their_endings(kernels)
     kernels = [kernel for kernel, _ in joined]
     reports = [KernelReport(_parts(k), len(k.tasks), k.tile_count, _span=span) for k, span in joined]
@@ -162,7 +167,7 @@ def describe(kernels: Sequence[Kernel], materialized: Mapping[Node, str], level:
                     writers.setdefault(access.buffer, []).append((number, task))
     for (number, buffer), (writer, reader, distances) in readers.items():
         is_temporary = isinstance(buffer.place, int) and buffer.place < FIRST_ARRAY
-        reason = _reason(buffer, writer, reader, materialized, level)
+        reason = _reason(buffer, writer, reader, materialized, options)
         reports[number].handovers.append(
             Handover(_description(buffer), buffer.nbytes * is_temporary, tuple(distances), reason)
         )

@@ -5,17 +5,15 @@ from __future__ import annotations
 import itertools
 import statistics
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from megaops import _native, core
 from megaops._opdef import OpDef
-from megaops.compiler.cpu.tasks import Kernel
 from megaops.compiler.lower import Request
 from megaops.compiler.stages import Specialiser
-from megaops.core import Node
 from megaops.graph.arrays import as_input
 from megaops.graph.input_spec import InputSpec
 from megaops.graph.subgraph import describe_op, nested_graph, snapshot_op
@@ -68,6 +66,8 @@ class Walk:
         # Why the list of entries stops short, if it does.
         self.remark = ""
         self._described: dict[_native.Program, list[KernelReport]] = {}
+        # Of the passes so far, for the program in hand.
+        self._results: dict[str, Any] = {}
         # Whether zeros have been taken for what Python would return.
         self._guessed = False
         self._call_seconds: float | None = None
@@ -80,10 +80,12 @@ class Walk:
 
     # What the compiler tells its observer
 
-    def compiled(
-        self, program: _native.Program, kernels: list[Kernel], materialized: Mapping[Node, str]
-    ) -> None:
-        self._described[program] = describe(kernels, materialized, self.subject.specialiser.level)
+    def after_pass(self, name: str, result: object) -> None:
+        self._results[name] = result
+        if isinstance(result, _native.Program):
+            kernels, materialized = self._results["tile"], self._results["choose_materialized"]
+            self._described[result] = describe(kernels, materialized, self.subject.specialiser.options)
+            self._results.clear()
 
     def function_for(self, request: Request) -> Callable[..., Any]:
         def call(*arrays: Any) -> Any:

@@ -84,7 +84,7 @@ class Recorder:
         return mark.scope.steps[mark.position :]
 
     @contextlib.contextmanager
-    def scope(self, kind: type[SomeScope] = Scope) -> Iterator[SomeScope]:  # type: ignore[assignment]
+    def scope(self, kind: type[SomeScope]) -> Iterator[SomeScope]:
         outer = self.current_scope
         self.current_scope = inner = kind(self, outer)
         try:

@@ -2,7 +2,7 @@
 
 Steps go to the innermost open scope. When that closes they leave the trace, unless it has kept them::
 
-    with recorder.scope() as scope:
+    with recorder.scope(Scope) as scope:
         results = ...
     graph, free = extract(name, scope.steps, results, recorder.constants)
 

@@ -10,9 +10,7 @@
 #include "multiply.h"
 
 #define BLOCK_PIXELS 240
-/* With fewer channels than this, stepping from run to run costs more than gathering. */
-#define SHORTEST_RUN 16
-#define MAX_RUNS (DEPTH / SHORTEST_RUN + 2)
+#define MAX_RUNS (DEPTH / MO_SHORTEST_RUN + 2)
 
 /* Where a pixel's window starts: its position, and its offset in x as if that had no edges. */
 typedef struct {
@@ -192,7 +190,7 @@ MO_INLINE void convolve(const Convolution *v, Scratch *s, intptr_t size, Multipl
                         MoWatch *watch) {
     const intptr_t all_pixels = v->n.images * v->n.rows * v->n.cols, outputs = v->n.outputs;
     const intptr_t k = v->n.taps_h * v->n.taps_w * v->n.inputs, width = PANEL_BYTES / size;
-    const bool in_place = v->is.by_tap && v->step.x_input == size && v->n.inputs >= SHORTEST_RUN;
+    const bool in_place = v->is.by_tap && v->step.x_input == size && v->n.inputs >= MO_SHORTEST_RUN;
     const intptr_t part = least((even_piece(k, DEPTH) + 15) / 16 * 16, k);
     /* An odd number of cache lines, so that patches do not share cache sets. */
     const intptr_t patch_bytes = (part * size + 63) / 64 * 64 | 64;

@@ -14,7 +14,7 @@ from megaops.compiler.cpu.pairs import PairingWriter
 from megaops.compiler.cpu.prefetch import streams_ahead
 from megaops.compiler.cpu.tasks import Kernel, Task
 from megaops.compiler.cpu.tilings import PARALLEL_WORK
-from megaops.compiler.options import Signature
+from megaops.compiler.options import Options, Signature
 from megaops.core import Node, size_of
 from megaops.core.node import Fault
 
@@ -31,15 +31,16 @@ class Summary(NamedTuple):
 
 
 class _Emitter:
-    def __init__(self, level: int) -> None:
-        self.writer: Callable[..., SweepWriter] = PairingWriter if level >= 2 else SweepWriter
+    def __init__(self, options: Options) -> None:
+        self.isa = options.isa
+        self.writer: Callable[..., SweepWriter] = PairingWriter if options.pair else SweepWriter
         self.batch = None
-        if level == 3:
+        if options.llvm:
             with locks.loading:
                 from megaops.compiler.cpu.llvm.jit import Batch
                 from megaops.compiler.cpu.llvm.writer import CompilingWriter
 
-            self.batch = Batch(_native.get_isa())
+            self.batch = Batch(options.isa)
             self.writer = functools.partial(CompilingWriter, batch=self.batch)
         self.faults: list[tuple[Any, Fault]] = []
         self.scratch_bytes = 0
@@ -77,7 +78,10 @@ class _Emitter:
             self.may_raise |= loop.may_raise
             self.keep.add(routine.combine)
             parameters += loop[:2]
-        return _native.find_routine(routine.function), 0, False, rank, fault, steps, (*parameters, 0, 0)
+        if routine.array_function:
+            parameters = (_native.find_array_function(routine.array_function, dtypes[0]), *parameters)
+        address = _native.find_routine(routine.function, self.isa)
+        return address, 0, False, rank, fault, steps, (*parameters, 0, 0)
 
     def task(self, task: Task, scratch_start: int) -> tuple[Any, ...]:
         operands = []
@@ -91,7 +95,7 @@ class _Emitter:
             )
         sweep = routine = None
         if task.routine is None:
-            writer = self.writer(task, scratch_start, self.faults)
+            writer = self.writer(task, scratch_start, self.faults, self.isa)
             sweep, scratch_end, may_raise = writer.write()
             self.may_raise |= may_raise
             self.loop_calls += writer.calls_per_tile()
@@ -124,11 +128,13 @@ def _extent(shape: Sequence[int], strides: Sequence[int], itemsize: int) -> tupl
     ) + itemsize
 
 
-def emit(kernels: list[Kernel], signature: Signature, outputs: Sequence[Node], level: int) -> _native.Program:
-    arena_bytes = plan_arena(kernels, reuse=level >= 1)
+def emit(
+    kernels: list[Kernel], signature: Signature, outputs: Sequence[Node], options: Options
+) -> _native.Program:
+    arena_bytes = plan_arena(kernels, reuse=options.reuse_memory)
     if arena_bytes >= 1 << 62:
         raise MemoryError(f"cannot allocate {arena_bytes} bytes for temporaries")
-    emitter = _Emitter(level)
+    emitter = _Emitter(options)
     described = [emitter.kernel(kernel) for kernel in kernels]
     if emitter.batch is not None:
         emitter.batch.finish()

@@ -65,8 +65,8 @@ def _block_shape(task: Task, rows: int, cols: int, itemsize: int, takes_strides:
 class SweepWriter:
     """Registers go from `scratch_start` on. Each check adds to `faults`."""
 
-    def __init__(self, task: Task, scratch_start: int, faults: list[tuple[Any, Fault]]) -> None:
-        self.task, self.faults, self.isa = task, faults, _native.get_isa()
+    def __init__(self, task: Task, scratch_start: int, faults: list[tuple[Any, Fault]], isa: str) -> None:
+        self.task, self.faults, self.isa = task, faults, isa
         self.dtypes: list[DType] = [access.buffer.dtype for access in task.accesses]
         self.dtypes += [line.function.results[line.function.pick] for line in task.operations]
         *_, rows, self.cols = task.tile_dims

@@ -26,8 +26,6 @@ from megaops.core.routines import Division
 # From this many multiplications on, BLAS wins even without fusion.
 _BLAS_PRODUCT = 1 << 31
 _PANEL_BYTES = {"baseline": 32, "avx2": 64, "avx512": 128}
-# MO_PRODUCT_A_BYTES and MO_PRODUCT_B_BYTES of the runtime.
-_A_BYTES, _B_BYTES = 288 << 10, 144 << 10
 
 # By the id of a constant's array, for as long as that lives: every specialisation shares one packed copy.
 _packed: dict[int, dict[Any, Array]] = {}
@@ -81,10 +79,10 @@ def _packed_constant(b: Node, pack: Callable[..., Array], *how: Any) -> Node | N
     return core.const(versions[key])
 
 
-def _with_packed_filter(node: Node) -> Node | None:
+def _with_packed_filter(isa: str, node: Node) -> Node | None:
     (x, w, *positions), routine = node.args, node.attr
     *dilations, by_tap, is_packed = routine.parameters
-    width = _PANEL_BYTES[_native.get_isa()] // node.dtype.itemsize
+    width = _PANEL_BYTES[isa] // node.dtype.itemsize
     packed = None if is_packed else _packed_constant(w, _pack_filter, width, by_tap)
     if packed is None:
         return None
@@ -94,13 +92,13 @@ def _with_packed_filter(node: Node) -> Node | None:
     return Node(ROUTINE, (x, packed, *positions), routine, node.shape, node.dtype)
 
 
-def choose_product(node: Node) -> Node | None:
+def choose_product(isa: str, node: Node) -> Node | None:
     """A better node for a convolution, or for a product that is left to BLAS, if there is one."""
     if node.kind == ROUTINE and node.attr.function in ("convolution.f4", "convolution.f8"):
-        return _with_packed_filter(node)
+        return _with_packed_filter(isa, node)
     if node.kind != ROUTINE or node.attr.function is not np.matmul or node.dtype not in (FLOAT32, FLOAT64):
         return None
-    (a, b), (m, k, n), isa = node.args, node.attr.lengths, _native.get_isa()
+    (a, b), (m, k, n) = node.args, node.attr.lengths
     width = _PANEL_BYTES[isa] // node.dtype.itemsize
     if 0 in node.shape:
         return None
@@ -115,7 +113,11 @@ def choose_product(node: Node) -> Node | None:
     if n % width == 0 or packed is None:
         divisions.append(Division(2, least=64 if m <= 256 else 256, granule=width if n % width == 0 else 1))
     # Only what the product can touch, so that small ones keep their scratch memory on the stack.
-    scratch = _B_BYTES + _A_BYTES if n > 2 * width else min(k * 2 * _PANEL_BYTES[isa], _B_BYTES)
+    scratch = (
+        _native.PRODUCT_B_BYTES + _native.PRODUCT_A_BYTES
+        if n > 2 * width
+        else min(k * 2 * _PANEL_BYTES[isa], _native.PRODUCT_B_BYTES)
+    )
     routine = node.attr._replace(
         function=f"product.{node.dtype.str[1:]}",
         axes=((0, 1), (2, 1) if packed else (1, 2), (0, 2)),

@@ -28,9 +28,11 @@ _MIN_ROW_VECTORS = 2
 
 
 class CompilingWriter(SweepWriter):
-    def __init__(self, task: Task, scratch_start: int, faults: list[tuple[Any, Fault]], batch: Batch) -> None:
+    def __init__(
+        self, task: Task, scratch_start: int, faults: list[tuple[Any, Fault]], isa: str, batch: Batch
+    ) -> None:
         self.batch, self.is_small = batch, task.work < _SMALL_WORK
-        super().__init__(task, scratch_start, faults)
+        super().__init__(task, scratch_start, faults, isa)
 
     def code(self, number: int) -> str:
         return self.dtypes[number].str[1:]
