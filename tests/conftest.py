@@ -1,3 +1,5 @@
+import sys
+
 import pytest
 
 pytest.register_assert_rewrite("tests.support")
@@ -21,6 +23,15 @@ def pytest_runtest_makereport(item):
 @pytest.hookimpl(wrapper=True)
 def pytest_make_collect_report(collector):
     return _without_skip((yield), collector.config)
+
+
+@pytest.fixture(autouse=True, scope="session")
+def verifying_each_pass():
+    if "megaops" in sys.modules:  # the tests of the C runtime need no built extension
+        from megaops.compiler import stages
+        from tests.support.verifier import compile_verified
+
+        stages.compile_nodes = compile_verified
 
 
 def pytest_generate_tests(metafunc):

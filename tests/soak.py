@@ -3,8 +3,10 @@
 import argparse
 import sys
 
+from megaops.compiler import stages
 from tests.support.program_checks import SETTINGS, check, check_gradient, patched
 from tests.support.random_programs import generate
+from tests.support.verifier import compile_verified
 
 # Of every ten programs, in this order. Those in the second list are differentiated.
 EXACT = ["small", "small-tiled", "medium-tiled", "medium-short-sweeps", "small", "large", "small-tiled"]
@@ -16,7 +18,7 @@ def main():
     parser.add_argument("count", type=int)
     parser.add_argument("--start", type=int, default=0, help="the first seed")
     options = parser.parse_args()
-    failures = 0
+    failures, stages.compile_nodes = 0, compile_verified
     for done, seed in enumerate(range(options.start, options.start + options.count), 1):
         smooth = seed % 10 >= len(EXACT)
         lengths, constants, _ = SETTINGS[[*EXACT, *SMOOTH][seed % 10]]
