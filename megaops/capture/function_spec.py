@@ -12,6 +12,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from megaops._native import MISSING
+from megaops.core.dims import may_fit
 from megaops.graph.arrays import WEAK_TYPES, as_array
 from megaops.graph.input_spec import InputSpec
 from megaops.graph.lazy import is_dask_array, outline_of
@@ -40,9 +41,8 @@ def as_specified(value: Any, dtype: Any) -> Any:
 
 def check_against(spec: InputSpec, value: Any, path: Path) -> None:
     found = value if isinstance(value, InputSpec) else InputSpec.from_numpy(as_specified(value, spec.dtype))
-    if len(found.shape) != len(spec.shape) or any(
-        m not in (None, n) for m, n in zip(spec.shape, found.shape, strict=True)
-    ):
+    # An open length, in a spec that is passed as the value, does not fit a fixed one.
+    if not may_fit([-1 if n is None else n for n in found.shape], spec.shape):
         raise ValueError(f"argument {describe(path)!r} must have shape {spec.shape}, not {found.shape}")
     if found.dtype != spec.dtype:
         raise TypeError(f"argument {describe(path)!r} must be {spec.dtype}, not {found.dtype}")

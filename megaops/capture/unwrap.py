@@ -24,6 +24,7 @@ from megaops.graph.subgraph import describe_op
 from megaops.python_ops.base import InternalPythonOp
 from megaops.python_ops.snapshot import contents_of
 from megaops.trace.array import Traced, known_array
+from megaops.trace.concrete import real_value
 from megaops.trace.refusals import refusal
 
 if TYPE_CHECKING:
@@ -99,7 +100,7 @@ class Unwrapper:
     def _constant(self, x: Traced) -> Any:
         known = known_array(x)
         if known is None:
-            return x._number.specialise()
+            return real_value(x, self._owner)
         if known.flags.writeable:
             known = known.copy("K")
             known.flags.writeable = False  # the traced function would not see a write

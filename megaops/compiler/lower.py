@@ -11,7 +11,7 @@ from megaops.compiler.remainder import Answer, Remainder
 from megaops.core import Node
 from megaops.core.node import append_new
 from megaops.graph.inline import FlatGraph, FlatStep
-from megaops.lowering import Context, rule_for
+from megaops.lowering import Context, lower_op
 from megaops.lowering.errors import BAD_INPUT, with_origin
 
 
@@ -57,10 +57,9 @@ class Lowered(NamedTuple):
 def _lower_step(step: FlatStep, context: Context, values: dict[int, Node]) -> Sequence[Node]:
     context.output_count = len(step.outputs)
     try:
-        results = rule_for(step.op).lower(step.op, context, *[values[variable] for variable in step.inputs])
+        return lower_op(step.op, context, [values[variable] for variable in step.inputs])
     except BAD_INPUT as error:
         raise with_origin(error, step) from None
-    return (results,) if type(results) is Node else results  # type: ignore[return-value]
 
 
 class _Values(dict[int, Node]):

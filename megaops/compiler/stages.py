@@ -177,7 +177,7 @@ def _stage(whole: Specialiser, lowered: Lowered, signature: Signature) -> _nativ
         runner = _native.Runner(_Compiled(program))
     return _native.Stage(
         runner,
-        tuple(node.weak(node.attr) if node.weak else node.attr for node in fixed),
+        tuple(node.weak(node.array) if node.weak else node.array for node in fixed),
         tuple((places[node], node.weak) for node in outputs if node.weak),
         tuple(places[nodes[variable]] for variable in live),
         tuple(places[node] for node in asked),

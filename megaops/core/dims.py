@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, TypeAlias
 
 from numpy.exceptions import AxisError
@@ -142,3 +142,11 @@ def contiguous_strides(shape: Shape) -> tuple[int, ...]:
         strides.append(step if n != 1 else 0)
         step *= n
     return tuple(reversed(strides))
+
+
+def may_fit(shape: Sequence[Length | None], wanted: Sequence[Length | None]) -> bool:
+    """Whether they agree in rank, and in each length that neither leaves open, as a Dim or as None."""
+    return len(shape) == len(wanted) and all(
+        m == n or any(length is None or isinstance(length, Dim) for length in (m, n))
+        for m, n in zip(shape, wanted, strict=True)
+    )

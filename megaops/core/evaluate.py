@@ -26,11 +26,13 @@ _ON_OPEN_LENGTHS = frozenset({np.add, np.subtract, np.multiply, np.floor_divide}
 def _positions(node: Node, shape: tuple[int, ...]) -> tuple[Any, ...]:
     grid = np.indices(shape, sparse=True)
     zero = np.zeros(shape, np.intp)
-    return tuple(sum((step * grid[axis] for axis, step in terms), zero + start) for start, terms in node.attr)
+    return tuple(
+        sum((step * grid[axis] for axis, step in terms), zero + start) for start, terms in node.index_map
+    )
 
 
 def _map(node: Node, args: Sequence[Array]) -> Any:
-    function = node.attr
+    function = node.function
     if function.name == "copy":
         return args[0]
     if any(arg.dtype == object for arg in args):
@@ -84,7 +86,7 @@ def evaluate(node: Node, known: dict[Node, Array | None]) -> Array | None:
     while pending:
         top = pending[-1]
         if top.kind == CONST:
-            known[top] = top.attr
+            known[top] = top.array
         elif top not in known:
             if not top.args or not is_concrete(top.shape) or size_of(top.shape) > _MAX_ELEMENTS:
                 known[top] = None

@@ -4,11 +4,16 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
 from megaops.core.dims import Dim, Length, Shape, broadcast_shapes, check_shape
+from megaops.core.index_map import IndexMap
+
+if TYPE_CHECKING:
+    from megaops.core.routines import Routine
 
 DType: TypeAlias = np.dtype[Any]
 
@@ -32,6 +37,17 @@ _DTYPES = {
     )
 }
 _COMPARISONS = frozenset({np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal})
+
+
+class FromStep(Protocol):
+    """The step that a node was lowered from. As text, it is what an error's message starts with."""
+
+    @property
+    def source(self) -> tuple[str, int] | None: ...
+
+
+# A text for what comes from no step, and None until the node is in a list.
+Origin: TypeAlias = FromStep | str | None
 
 
 class Fault(NamedTuple):
@@ -59,10 +75,15 @@ class Node:
     """An array that a program will compute. Operators and NumPy's ufuncs build further nodes.
 
     `==` is identity, so use `np.equal`. `weak` is int, float or complex for a Python scalar, whose
-    `dtype` then only says how it is held. `origin` is the step that the node was lowered from.
+    `dtype` then only says how it is held.
     """
 
     __slots__ = ("args", "attr", "dtype", "kind", "origin", "shape", "weak")
+    # `attr` under its type, for the kinds that have one of these.
+    array: NDArray[Any]
+    function: Function
+    index_map: IndexMap
+    routine: Routine
 
     def __init__(
         self,
@@ -79,7 +100,7 @@ class Node:
         self.shape = shape
         self.dtype = dtype
         self.weak = weak
-        self.origin: Any = None
+        self.origin: Origin = None
 
     @property
     def ndim(self) -> int:
@@ -93,7 +114,7 @@ class Node:
         return node
 
     def __repr__(self) -> str:
-        return f"<{self.attr.name if self.kind == MAP else self.kind} {self.dtype}{list(self.shape)}>"
+        return f"<{self.function.name if self.kind == MAP else self.kind} {self.dtype}{list(self.shape)}>"
 
     def __array_ufunc__(self, function: np.ufunc, method: str, *args: Any) -> Any:
         return ufunc(function, *args) if method == "__call__" else NotImplemented
@@ -113,9 +134,14 @@ class Node:
     __gt__, __ge__ = _operator(np.greater), _operator(np.greater_equal)
 
 
+# The same slot under each name, so that reading one costs no call.
+for _name in ("array", "function", "index_map", "routine"):
+    setattr(Node, _name, vars(Node)["attr"])
+
+
 def overwrites(node: Node) -> bool:
     """Whether the node takes over the memory of its first argument."""
-    return node.kind == UPDATE or (node.kind == ROUTINE and node.attr.target is not None)
+    return node.kind == UPDATE or (node.kind == ROUTINE and node.routine.target is not None)
 
 
 def supported_dtype(dtype: Any) -> DType:
@@ -200,13 +226,13 @@ def cast(x: Any, dtype: Any) -> Node:
     if x.weak is None:
         return x if x.dtype == dtype else _elementwise(Function("cast", (dtype,)), x)
     narrows = x.weak is int and dtype.kind in "iu" and x.dtype != dtype
-    if x.kind == CONST and x.attr.dtype != object:
+    if x.kind == CONST and x.array.dtype != object:
         if narrows:
-            return const(x.weak(x.attr), dtype)
+            return const(x.weak(x.array), dtype)
         if x.dtype == dtype:
             return Node(CONST, (), x.attr, (), dtype)
         with np.errstate(all="ignore"):
-            return const((x.attr.real if dtype.kind in "iuf" else x.attr).astype(dtype))
+            return const((x.array.real if dtype.kind in "iuf" else x.array).astype(dtype))
     held = _elementwise(Function("copy", (x.dtype,)), x)
     if narrows:
         limits = np.iinfo(dtype)
@@ -249,9 +275,9 @@ def _comparable(x: Node, other: Node) -> Node:
     if x.dtype == FLOAT64:
         # Past 64 bits. Doubling keeps it clear of the values that round to the ends of the range.
         return cast(x, FLOAT64) * 2.0
-    if x.kind == CONST and x.attr.dtype != object and other.weak is None:
+    if x.kind == CONST and x.array.dtype != object and other.weak is None:
         limits = np.iinfo(other.dtype)
-        if limits.min <= int(x.attr) <= limits.max:
+        if limits.min <= int(x.array) <= limits.max:
             return x
     return cast(x, x.dtype)
 
@@ -279,7 +305,7 @@ def ufunc(function: np.ufunc, *operands: Any) -> Any:
     return tuple(_elementwise(resolved._replace(pick=pick), *args) for pick in range(function.nout))
 
 
-def append_new(roots: Iterable[Node], nodes: list[Node], origin: Any) -> None:
+def append_new(roots: Iterable[Node], nodes: list[Node], origin: Origin) -> None:
     """Lists the nodes that have no origin yet, arguments first, and gives them this one."""
     pending = list(roots)
     while pending:

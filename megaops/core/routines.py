@@ -74,10 +74,13 @@ class Routine(NamedTuple):
     # If set, inputs need not be in C order. Each pair is an input and a length that must be contiguous.
     contiguous: tuple[tuple[int, int], ...] | None = None
 
+    def shape_of(self, operand: int) -> Shape:
+        return self.batch + tuple(self.lengths[i] for i in self.axes[operand])
+
 
 def call(routine: Routine, *args: Node) -> tuple[Node, ...]:
     """The results of a routine that writes fresh arrays."""
-    shapes = [routine.batch + tuple(routine.lengths[i] for i in axes) for axes in routine.axes[len(args) :]]
+    shapes = [*map(routine.shape_of, range(len(args), len(routine.axes)))]
     first = Node(ROUTINE, args, routine, shapes[0], routine.dtypes[0])
     rest = (Node(RESULT, (first,), i, shapes[i], routine.dtypes[i]) for i in range(1, len(shapes)))
     return (first, *rest)

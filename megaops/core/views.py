@@ -47,14 +47,14 @@ def view(x: Node, shape: Shape, index_map: IndexMap) -> Node:
     if not is_concrete(shape) or not is_concrete(x.shape):
         return placeholder(shape, x.dtype)
     if x.kind == VIEW:
-        x, index_map = x.args[0], compose(x.attr, index_map)
+        x, index_map = x.args[0], compose(x.index_map, index_map)
     if shape == x.shape and index_map == broadcast_map(shape, len(shape)):
         return x
     if overwrites(x):
         seen, whole = x.args[0], broadcast_map(shape, len(shape))
         if seen.kind == VIEW and seen.args[0].shape == shape and size_of(seen.shape) == size_of(shape):
-            if compose(seen.attr, index_map) == whole:
-                return _redirect(x, seen.args[0], seen.attr)
+            if compose(seen.index_map, index_map) == whole:
+                return _redirect(x, seen.args[0], seen.index_map)
     return Node(VIEW, (x,), index_map, shape, x.dtype)
 
 
@@ -196,9 +196,12 @@ def reshape(x: Node, shape: Shape) -> Node:
     if x.kind == UPDATE and x.args[0].kind in (RESHAPE, VIEW):
         seen, value = x.args
         base = reshape(seen, shape)
-        if base is seen.args[0] and (region := _unflatten(x.attr, x.shape, value.shape, shape)) is not None:
+        if (
+            base is seen.args[0]
+            and (region := _unflatten(x.index_map, x.shape, value.shape, shape)) is not None
+        ):
             return update_region(base, region, value)
-    if x.kind == VIEW and x.attr == _reshaping_map(x.args[0].shape, x.shape):
+    if x.kind == VIEW and x.index_map == _reshaping_map(x.args[0].shape, x.shape):
         return reshape(x.args[0], shape)
     index_map = _splitting_map(x.shape, shape)
     if index_map is None:
@@ -212,7 +215,7 @@ def _reshaping_map(shape: Shape, new_shape: Shape) -> IndexMap | None:
 
 def strip_reshapes(x: Node) -> Node:
     """The earliest node that has the same elements in the same C order."""
-    while x.kind == RESHAPE or (x.kind == VIEW and x.attr == _reshaping_map(x.args[0].shape, x.shape)):
+    while x.kind == RESHAPE or (x.kind == VIEW and x.index_map == _reshaping_map(x.args[0].shape, x.shape)):
         x = x.args[0]
     return x
 
@@ -238,21 +241,21 @@ def concat(pieces: Sequence[Node], axis: int) -> Node:
 def _redirect(write: Node, x: Node, region: IndexMap) -> Node:
     """Turns an update of, or a scatter into, a region of `x` into one of `x` itself."""
     if write.kind == UPDATE:
-        return update_region(x, compose(region, write.attr), write.args[1])
-    routine = write.attr._replace(target=compose(region, write.attr.target))
+        return update_region(x, compose(region, write.index_map), write.args[1])
+    routine = write.routine._replace(target=compose(region, write.routine.target))
     return Node(ROUTINE, (x, *write.args[1:]), routine, x.shape, x.dtype)
 
 
 def update_region(x: Node, region: IndexMap, value: Node) -> Node:
-    if 0 in value.shape and value.kind == MAP and value.attr.fault and not value.args[1].shape:
+    if 0 in value.shape and value.kind == MAP and value.function.fault and not value.args[1].shape:
         # Nothing is written, but the check on where it would have gone still stands.
-        return checked(x, value.args[1], *value.attr.fault)
-    if 0 in value.shape or (value.kind == VIEW and value.args[0] is x and value.attr == region):
+        return checked(x, value.args[1], *value.function.fault)
+    if 0 in value.shape or (value.kind == VIEW and value.args[0] is x and value.index_map == region):
         return x
     if overwrites(value):
         seen = value.args[0]
-        if seen.kind == VIEW and (seen.args[0], seen.attr) == (
-            (x.args[0], compose(x.attr, region)) if x.kind == VIEW else (x, region)
+        if seen.kind == VIEW and (seen.args[0], seen.index_map) == (
+            (x.args[0], compose(x.index_map, region)) if x.kind == VIEW else (x, region)
         ):
             return _redirect(value, x, region)
     if value.shape == x.shape and region == broadcast_map(x.shape, x.ndim):

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from megaops.custom.opaque import check_callable, name_of
-from megaops.python_ops.snapshot import Snapshot, same_values
+from megaops.python_ops.snapshot import Derived, Snapshot, same_values
 from megaops.static.pickling import Decorator
 from megaops.trace.active import active_recorder, paused
 from megaops.trace.array import wrap_known
@@ -18,7 +18,7 @@ from megaops.trace.concrete import made_real
 from megaops.trace.trees import map_leaves
 
 
-class _Evaluation:
+class _Evaluation(Derived):
     def __init__(self, function: Callable[..., Any], args: Any, kwargs: Any) -> None:
         self._call = function, args, kwargs
         self.result = function(*args, **kwargs)
@@ -27,16 +27,9 @@ class _Evaluation:
         self.snapshot.add(lambda: (args, kwargs))
         self.snapshot.start(contents=True)
 
-    def still_holds(self) -> bool:
-        if self.snapshot.holds():
-            return True
-        try:
-            now = _Evaluation(*self._call)
-        except Exception:
-            return False  # tracing again will raise it in its place
-        if same := same_values(now.result, self.result):
-            self.snapshot = now.snapshot
-        return same
+    def derive_again(self) -> _Evaluation | None:
+        now = _Evaluation(*self._call)
+        return now if same_values(now.result, self.result) else None
 
 
 def _own_copy(leaf: Any) -> Any:

@@ -17,7 +17,7 @@ from megaops.distributed.axes import axes_for
 from megaops.distributed.rewrites import rewrite
 from megaops.distributed.values import ShardedStep, Value
 from megaops.graph.inline import FlatGraph, FlatStep
-from megaops.lowering import Context, rule_for
+from megaops.lowering import Context, lower_op
 from megaops.lowering.errors import BAD_INPUT, with_origin
 
 # Light steps are run again by later partitions, but a loop's whole history must not be.
@@ -81,8 +81,7 @@ class _Propagation:
 
     def apply(self, origin: FlatStep, op: OpDef, inputs: Sequence[Value]) -> Sequence[Value]:
         self._context.output_count = len(origin.outputs)
-        lowered = rule_for(op).lower(op, self._context, *[x.node for x in inputs])
-        results = [lowered] if isinstance(lowered, Node) else lowered
+        results = lower_op(op, self._context, [x.node for x in inputs])
         settled = [value for node in results if (value := self._without_a_step(node, inputs))]
         if len(settled) == len(results):
             return settled

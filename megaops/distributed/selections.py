@@ -31,7 +31,7 @@ def _counts_up(index: Value, length: int) -> bool:
     node = strip_reshapes(index.node)
     if node.kind != CONST or [n for n in index.shape if n != 1] != [length]:
         return False
-    return np.array_equal(node.attr.reshape(-1), np.arange(length))
+    return np.array_equal(node.array.reshape(-1), np.arange(length))
 
 
 def _select(op: Any, x: Value, given: Sequence[Value]) -> _Selection:
@@ -79,7 +79,7 @@ def adds_at_indices(op: Any) -> bool:
 
 def is_zero(x: Value) -> bool:
     node = x.node.args[0] if x.node.kind == VIEW else x.node
-    return node.kind == CONST and not node.attr.any()
+    return node.kind == CONST and not node.array.any()
 
 
 def writing(op: Any, inputs: Sequence[Value], results: Sequence[Node]) -> Axes:

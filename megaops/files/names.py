@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from megaops.files.errors import FormatError, damaged, typed, unknown
+from megaops.static.pickling import published_as
 
 _UFUNC_MODULES = ("numpy", "scipy.special")
 
@@ -36,17 +37,11 @@ def find_ufunc(module: Any, name: Any) -> np.ufunc:
     return found
 
 
-def _member(module: Any, qualname: str) -> Any:
-    for part in qualname.split("."):
-        module = getattr(module, part, None)
-    return module
-
-
 def named_like(value: Any) -> tuple[list[str], Any]:
     """The module and name that a class or function gives for itself, and what is found there."""
     module = str(getattr(value, "__module__", ""))
     qualname = str(getattr(value, "__qualname__", type(value).__name__))
-    return [module, qualname], _member(sys.modules.get(module), qualname)
+    return [module, qualname], published_as(module, qualname)
 
 
 def importable_name(value: Any) -> list[str]:
@@ -63,7 +58,8 @@ def find_by_import(module: Any, qualname: Any, allowed: bool) -> Any:
     name = f"{typed(module, str, 'a module')}.{typed(qualname, str, 'a name')}"
     if not allowed:
         raise needs_import(name)
-    if (found := _member(importlib.import_module(module), qualname)) is None:
+    importlib.import_module(module)
+    if (found := published_as(module, qualname)) is None:
         raise ImportError(f"the file needs {name}, which is not in that module", name=module)
     return found
 

@@ -26,6 +26,6 @@ from megaops.lowering import (  # noqa: F401
     shapes,
     traced_values,
 )
-from megaops.lowering.registry import Context, count_outputs, rule_for
+from megaops.lowering.registry import Context, count_outputs, lower_op, rule_for
 
-__all__ = ["Context", "count_outputs", "rule_for"]
+__all__ = ["Context", "count_outputs", "lower_op", "rule_for"]

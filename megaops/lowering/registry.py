@@ -10,7 +10,7 @@ ValueError, IndexError or OverflowError for bad input; the caller adds the op, s
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from megaops._opdef import OpDef
@@ -103,6 +103,11 @@ def rule_for(op: OpDef) -> Rule:
         if base in _rules:
             return _rules[base]
     raise TypeError(f"{type(op).__name__} is abstract and cannot be applied")
+
+
+def lower_op(op: OpDef, context: Context, inputs: Iterable[Node]) -> Sequence[Node]:
+    results = rule_for(op).lower(op, context, *inputs)
+    return (results,) if isinstance(results, Node) else results
 
 
 def count_outputs(op: OpDef, input_count: int) -> int | None:

@@ -22,7 +22,7 @@ from megaops.graph.input_spec import InputSpec
 from megaops.graph.subgraph import describe_op, freeze_constant
 from megaops.python_ops.base import InternalPythonOp, Operand, conventions_of
 from megaops.python_ops.results import annotate, annotating, as_specs, checked_outputs
-from megaops.python_ops.snapshot import Snapshot, same_values
+from megaops.python_ops.snapshot import Derived, Snapshot, same_values
 
 
 def operand_of(x: Node, known: Array | None) -> Operand:
@@ -47,7 +47,7 @@ def _read_only(value: Any) -> Any:
     return value
 
 
-class Declaration:
+class Declaration(Derived):
     def __init__(self, op: PyOpBase, operands: Sequence[Operand]) -> None:
         self.op, self.operands, self.snapshot = op, operands, Snapshot()
         self.dtypes: list[DType | None] = [None] * len(operands)
@@ -83,17 +83,10 @@ class Declaration:
             placeholder(shapes.get(id(spec)) or none_as_open(spec.shape), spec.dtype) for spec in self.outputs
         ]
 
-    def still_holds(self) -> bool:
-        if self.snapshot.holds():
-            return True
-        try:
-            now = Declaration(self.op, self.operands)
-        except Exception:
-            return False  # tracing again will raise it in its place
+    def derive_again(self) -> Declaration | None:
+        now = Declaration(self.op, self.operands)
         same = (now.conventions, now.inputs, now.outputs) == (self.conventions, self.inputs, self.outputs)
-        if same := same and same_values(now.folded, self.folded):
-            self.snapshot = now.snapshot
-        return same
+        return now if same and same_values(now.folded, self.folded) else None
 
 
 class Invocation:

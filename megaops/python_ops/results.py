@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from megaops._opdef import OpDef
-from megaops.core.dims import Shape, open_as_none
+from megaops.core.dims import Shape, may_fit, open_as_none
 from megaops.core.evaluate import Array
 from megaops.core.node import DType
 from megaops.graph.arrays import WEAK_TYPES, as_array
@@ -62,9 +62,7 @@ def as_specs(declared: Any, who: str) -> tuple[InputSpec, ...]:
 def check_type(shape: Shape, dtype: DType, wanted: Any, subject: str) -> None:
     """`wanted` has a shape, in which None matches any length, and a dtype."""
     found, expected = open_as_none(shape), open_as_none(wanted.shape)
-    if len(found) != len(expected) or any(
-        None not in (m, n) and m != n for m, n in zip(found, expected, strict=True)
-    ):
+    if not may_fit(found, expected):
         raise ValueError(f"{subject} must have shape {expected}, not {found}")
     if dtype != wanted.dtype:
         raise TypeError(f"{subject} must be {wanted.dtype}, not {dtype}")

@@ -127,3 +127,24 @@ class Snapshot:
 
 def same_values(a: Any, b: Any) -> bool:
     return bool(_state_of(a, True) == _state_of(b, True))
+
+
+class Derived:
+    """What the user's code gave when it was run. It runs again only if something that it read changes."""
+
+    snapshot: Snapshot
+
+    def derive_again(self) -> Derived | None:
+        """A fresh one, or None if that differs from this one."""
+        raise NotImplementedError
+
+    def still_holds(self) -> bool:
+        if self.snapshot.holds():
+            return True
+        try:
+            now = self.derive_again()
+        except Exception:
+            return False  # tracing again will raise it in its place
+        if now is not None:
+            self.snapshot = now.snapshot
+        return now is not None

@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from megaops._opdef import Fold, Ufunc
 from megaops.compiler.cpu.tasks import FIRST_ARRAY, Buffer, Kernel, Task
@@ -13,6 +13,7 @@ from megaops.compiler.cpu.tilings import PARALLEL_WORK, is_large
 from megaops.compiler.options import Options
 from megaops.compiler.passes.materialize import cost_of
 from megaops.core import Node
+from megaops.core.node import Origin
 from megaops.graph.inline import FlatStep
 from megaops.graph.subgraph import describe_op
 
@@ -62,7 +63,7 @@ class KernelReport:
         return list(dict.fromkeys(handover.reason for handover in self.handovers))
 
 
-def name_of(origin: Any) -> str:
+def name_of(origin: Origin) -> str:
     if not isinstance(origin, FlatStep):
         return "copy"
     if isinstance(origin.op, Ufunc):
@@ -72,7 +73,7 @@ def name_of(origin: Any) -> str:
     return describe_op(origin.op).removesuffix(f" (scope {origin.op.scope!r})")
 
 
-def scope_of(origin: Any) -> str:
+def scope_of(origin: Origin) -> str:
     scopes = []
     while isinstance(origin, FlatStep):
         scopes.append(origin.op.scope)
@@ -80,11 +81,11 @@ def scope_of(origin: Any) -> str:
     return "/".join(filter(None, reversed(scopes)))
 
 
-def part_of(origin: Any, share: float) -> Part:
+def part_of(origin: Origin, share: float) -> Part:
     return Part(name_of(origin), scope_of(origin), getattr(origin, "source", None), share)
 
 
-def _work_by_origin(task: Task) -> Iterator[tuple[Any, float]]:
+def _work_by_origin(task: Task) -> Iterator[tuple[Origin, float]]:
     costs = [(line.origin, cost_of(line.function)) for line in task.operations]
     for store in task.stores:
         node = task.accesses[store.access].buffer.node

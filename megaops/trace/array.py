@@ -12,7 +12,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -23,16 +23,16 @@ from megaops.core.evaluate import Array
 from megaops.core.node import INT64, DType
 from megaops.graph.arrays import WEAK_TYPES, as_array
 from megaops.trace.active import active_recorder
+from megaops.trace.interface import ArrayInterface
 from megaops.trace.recorder import current_recorder
 from megaops.trace.refusals import escaped, refusal, refuse_lazy
 from megaops.trace.scopes import Variable
 
+if TYPE_CHECKING:
+    from megaops.trace.numbers import GuardedNumber
+
 # What is known of how NumPy would lay an array out, which decides whether its reshape is a view.
 CONTIGUOUS, IN_C_ORDER, ANY_ORDER = range(3)
-
-
-# Operators and the rest of ndarray's interface are attached by `protocols`, out of a type checker's sight.
-_Attached: Any = object
 
 
 class View(NamedTuple):
@@ -83,7 +83,7 @@ class Storage:
         self.problem: str | None = None
 
 
-class Traced(_Attached):
+class Traced(ArrayInterface):
     """`kind` is what the real value's type would be: ndarray, np.generic, or bool, int, float or complex."""
 
     __slots__ = ("_cached", "_kind", "_known", "_layout", "_number", "_storage", "_views")
@@ -96,7 +96,7 @@ class Traced(_Attached):
         # What the contents were last read from, and the variable that this gave.
         self._cached: tuple[Any, Variable] | None = None
         # For a number that comes from outside: its value now, and how to guard on it.
-        self._number: Any = None
+        self._number: GuardedNumber | None = None
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:

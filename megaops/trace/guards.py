@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from megaops._native import GuardCode
+from megaops._native import MISSING, GuardCode
+from megaops.python_ops.snapshot import contents_of
 
 POSITIONAL, KEYWORDS, INSTANCE = range(3)
 
@@ -37,6 +38,39 @@ class Source(NamedTuple):
         return self._replace(value=convert(self.value), register=guards.call(convert, self.register))
 
 
+class Guard(NamedTuple):
+    """One instruction. `first` and `second` are registers, or -1. ext/guards.pxi has each code's meaning."""
+
+    code: GuardCode
+    first: int
+    second: int = -1
+    key: Any = None
+    detail: Any = None
+
+    @property
+    def is_fetch(self) -> bool:
+        return self.code <= GuardCode.FETCH_CALL
+
+    @property
+    def registers_read(self) -> tuple[int, ...]:
+        if self.code in (GuardCode.FETCH_CONSTANT, GuardCode.FETCH_GLOBAL, GuardCode.FETCH_CELL):
+            return ()
+        has_second = self.code in (GuardCode.FETCH_CALL, GuardCode.EXPECT_SAME) and self.second >= 0
+        return (self.first, self.second) if has_second else (self.first,)
+
+    def fetch(self, *operands: Any) -> Any:
+        """What the extension would fetch, given the values of `registers_read`."""
+        if self.code == GuardCode.FETCH_CONSTANT:
+            return self.key
+        if self.code == GuardCode.FETCH_GLOBAL:
+            return self.detail.get(self.key, MISSING)
+        if self.code == GuardCode.FETCH_CELL:
+            return contents_of(self.key)
+        if self.code == GuardCode.FETCH_ATTRIBUTE:
+            return getattr(operands[0], self.key, MISSING)
+        return operands[0][self.key] if self.code == GuardCode.FETCH_ITEM else self.key(*operands)
+
+
 def fits_in_a_graph(number: Any) -> bool:
     return type(number) is not int or abs(number) < 1 << 62
 
@@ -59,15 +93,21 @@ def overlap(array: Any, other: Any) -> bool:
 
 class Guards:
     def __init__(self) -> None:
-        self.program: list[tuple[Any, int, int, Any, Any]] = []
+        self.program: list[Guard] = []
         # What each register is called in messages.
         self.names = ["the arguments", "the keyword arguments", "self"]
         self._distinct: dict[int, int] = {}
 
     def _fetch(
-        self, name: str, code: Any, first: int = 0, second: int = -1, key: Any = None, detail: Any = None
+        self,
+        name: str,
+        code: GuardCode,
+        first: int = 0,
+        second: int = -1,
+        key: Any = None,
+        detail: Any = None,
     ) -> int:
-        self.program.append((code, first, second, key, detail))
+        self.program.append(Guard(code, first, second, key, detail))
         self.names.append(name)
         return len(self.names) - 1
 
@@ -90,8 +130,10 @@ class Guards:
         name = self.names[second if self.names[first] == "a constant" and second >= 0 else first]
         return self._fetch(name, GuardCode.FETCH_CALL, first, second, function)
 
-    def _expect(self, code: Any, first: int, key: Any = None, detail: Any = None, second: int = -1) -> None:
-        self.program.append((code, first, second, key, detail))
+    def _expect(
+        self, code: GuardCode, first: int, key: Any = None, detail: Any = None, second: int = -1
+    ) -> None:
+        self.program.append(Guard(code, first, second, key, detail))
 
     def expect_is(self, register: int, value: Any) -> None:
         self._expect(GuardCode.EXPECT_IS, register, value)
@@ -128,18 +170,18 @@ class Guards:
         registers = tuple(self._distinct.values())
         if len(registers) > 1:
             self._expect(GuardCode.EXPECT_DISTINCT, registers[0], registers)
-        return tuple(self.program)
+        return tuple(map(tuple, self.program))
+
+    def fetches(self) -> dict[int, Guard]:
+        """The guard that fills each register."""
+        return dict(enumerate((guard for guard in self.program if guard.is_fetch), INSTANCE + 1))
 
     def fetch_from(self, instance: Any, register: int) -> Any:
         """What a register that is reached from the instance alone would hold now."""
         if register == INSTANCE:
             return instance
-        fetches = [guard for guard in self.program if guard[0] <= GuardCode.FETCH_CALL]
-        code, first, _, key, _ = fetches[register - INSTANCE - 1]
-        owner = self.fetch_from(instance, first)
-        if code == GuardCode.FETCH_CALL:
-            return key(owner)
-        return owner[key] if code == GuardCode.FETCH_ITEM else getattr(owner, key)
+        guard = self.fetches()[register]
+        return guard.fetch(*(self.fetch_from(instance, parent) for parent in guard.registers_read))
 
     def expect_apart(self, written: int, others: list[int]) -> None:
         self._expect(GuardCode.EXPECT_APART, written, tuple(others), overlap)

@@ -77,8 +77,9 @@ def python_arithmetic(function: Callable[..., Any], ufunc: np.ufunc, *operands: 
         result = apply(PythonArithmetic(ufunc), *operands)
         result._kind = bool if result._kind is np.generic else result._kind
         return result
-    guards = traced[0]._number.guards
-    numbers = [x._number if type(x) is Traced else GuardedNumber(guards, x) for x in operands]
+    guarded_operands = [x._number for x in traced if x._number is not None]
+    guards = guarded_operands[0].guards
+    numbers = [(type(x) is Traced and x._number) or GuardedNumber(guards, x) for x in operands]
     values = [guarded.value for guarded in numbers]
     try:
         value = function(*values)
@@ -88,7 +89,7 @@ def python_arithmetic(function: Callable[..., Any], ufunc: np.ufunc, *operands: 
     # An int to a negative power is a float, and a negative float to a fractional one is complex.
     as_numpy = type(value) is (float if function is operator.truediv or float in map(type, values) else int)
     recordable = function in _COMPARISONS or (function in _ARITHMETIC and as_numpy and fits_in_a_graph(value))
-    if not (plain and recordable) or all(x._number.is_specialised for x in traced):
+    if not (plain and recordable) or all(x.is_specialised for x in guarded_operands):
         return function(*made_real(operands))
     result = apply(PythonArithmetic(ufunc), *operands)
     result._kind, result._number = type(value), GuardedNumber(guards, value)
@@ -103,7 +104,7 @@ def python_arithmetic(function: Callable[..., Any], ufunc: np.ufunc, *operands: 
 
 def call_math(function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
     """A function of the math module. Its result on a number from outside is a further input."""
-    guarded = _free_number(args[0]) if len(args) == 1 and not kwargs else None
+    guarded = free_number(args[0]) if len(args) == 1 and not kwargs else None
     if guarded is None:
         return function(*args, **kwargs)
     if type(value := _attempt(function, guarded)) is not float or guarded.differentiated:
@@ -114,7 +115,7 @@ def call_math(function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -
 
 def decide(convert: Callable[[Any], Any], x: Traced, purpose: str) -> Any:
     """`convert` of the real value. For a number from outside, the cache is keyed on the outcome alone."""
-    guarded = _free_number(x)
+    guarded = free_number(x)
     if guarded is None or type(guarded.value) is type(outcome := _attempt(convert, guarded)):
         return convert(real_value(x, purpose))
     if guarded.differentiated and type(outcome) not in (bool, int):
@@ -123,7 +124,7 @@ def decide(convert: Callable[[Any], Any], x: Traced, purpose: str) -> Any:
     return outcome
 
 
-def _free_number(x: Any) -> GuardedNumber | None:
+def free_number(x: Any) -> GuardedNumber | None:
     is_free = (
         type(x) is Traced
         and known_array(x) is None

@@ -22,7 +22,7 @@ from megaops.graph.subgraph import (
     nested_graph,
     snapshot_op,
 )
-from megaops.lowering import Context, count_outputs, rule_for
+from megaops.lowering import Context, count_outputs, lower_op
 from megaops.lowering.errors import BAD_INPUT, with_origin
 from megaops.lowering.traced_values import expecting
 from megaops.python_ops.base import InternalPythonOp, passes_through
@@ -136,10 +136,10 @@ class Recorder:
                 return self._add_step(op, inputs, [variable.node for variable in inputs[: op.count]])
             if graph is not None:
                 return self.inline(graph, inputs, op.scope)
-            results = rule_for(op).lower(op, self.context, *[variable.node for variable in inputs])
+            results = lower_op(op, self.context, [variable.node for variable in inputs])
         except BAD_INPUT as error:
             raise with_origin(error, describe_op(op)) from None
-        return self._add_step(op, inputs, [results] if isinstance(results, Node) else results)
+        return self._add_step(op, inputs, results)
 
     def _add_step(self, op: OpDef, inputs: Sequence[Variable], results: Sequence[Node]) -> list[Variable]:
         outputs = [self.new_variable(_typed(node)) for node in results]

@@ -123,4 +123,4 @@ def overlapped(g: Traced, axis: int, length: int) -> Added:
     """Adds each window back where it came from."""
     axis %= g.ndim - 1
     positions = apply(Arange(), g.shape[axis])[:, None] + np.arange(length)
-    return Added(IndexingIncrMultiAxisVec(_indexed(axis)), (np.moveaxis(g, -1, axis + 1), positions))
+    return Added(IndexingIncrMultiAxisVec(_indexed(axis)), (np.moveaxis(g, -1, axis + 1), positions))  # type: ignore[type-var]

@@ -88,7 +88,7 @@ def cofactors_by_input(g: Traced, x: Traced) -> Any:
     u, s, vh = apply_all(SVD(), np.where(finite, x, 0))
     diagonal, turned = _on_diagonal(s.shape[-1]), u.mT @ g @ vh.mT
     # For each pair of singular values, the product of the rest.
-    rest: Any = times_other_factors(np.ones_like(s[..., None]), np.where(diagonal, 1, s[..., None, :]))
+    rest: Any = times_other_factors(np.ones_like(s[..., None]), np.where(diagonal, 1, s[..., None, :]))  # type: ignore[arg-type]
     rest = np.where(diagonal, 0, rest)
     stretches = np.sum(np.where(diagonal, turned, 0), -1, keepdims=True)
     inner = np.where(diagonal, rest @ stretches, -rest * turned.mT)

@@ -5,8 +5,6 @@ from __future__ import annotations
 import math
 from typing import Any
 
-import numpy as np
-
 from megaops._opdef import AddAxis, MatrixMul, RemoveAxis
 from megaops.autodiff.helpers import Shaped
 from megaops.trace.array import Traced, apply, cast, reshaped
@@ -24,8 +22,8 @@ def _summed_product(a: Traced, transpose_a: bool, b: Traced, transpose_b: bool, 
     """The product of two stacks. If one matrix is wanted, their sum is a single, longer product."""
     if rank > 2 or a.ndim == 2:
         return _product(a, transpose_a, b, transpose_b)
-    a = a if transpose_a else np.swapaxes(a, -1, -2)
-    b = np.swapaxes(b, -1, -2) if transpose_b else b
+    a = a if transpose_a else a.swapaxes(-1, -2)
+    b = b.swapaxes(-1, -2) if transpose_b else b
     return _product(_rows(a), True, _rows(b), False)
 
 

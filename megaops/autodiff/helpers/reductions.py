@@ -54,7 +54,7 @@ def times_other_factors(g: Traced, x: Any) -> Traced:
         if kept != 1:
             # An open length may yet turn out to be 1.
             reduced = shape[axis] == 1
-            others, product = np.where(reduced, others, 1), np.where(reduced, product, x)
+            others, product = np.where(reduced, others, 1), np.where(reduced, product, x)  # type: ignore[assignment]
         g, x = g * others, product
     return g
 

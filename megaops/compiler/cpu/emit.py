@@ -16,7 +16,7 @@ from megaops.compiler.cpu.tasks import Kernel, Task
 from megaops.compiler.cpu.tilings import PARALLEL_WORK
 from megaops.compiler.options import Options, Signature
 from megaops.core import Node, size_of
-from megaops.core.node import Fault
+from megaops.core.node import Fault, Origin
 
 # With less work than this, letting go of the GIL would cost a good part of the call.
 _BRIEF_WORK = 100_000
@@ -42,7 +42,7 @@ class _Emitter:
 
             self.batch = Batch(options.isa)
             self.writer = functools.partial(CompilingWriter, batch=self.batch)
-        self.faults: list[tuple[Any, Fault]] = []
+        self.faults: list[tuple[Origin, Fault]] = []
         self.scratch_bytes = 0
         # These two are of the kernel in hand.
         self.may_raise, self.loop_calls = False, 1

@@ -14,7 +14,7 @@ from megaops import _native
 from megaops.compiler.cpu.inner_loops import CHECK, COPY, LOOP, elementwise_loop, fold_loop
 from megaops.compiler.cpu.memory_plan import aligned
 from megaops.compiler.cpu.tasks import Access, Operation, Store, Task
-from megaops.core.node import DType, Fault
+from megaops.core.node import DType, Fault, Origin
 
 # Measured on Zen 3 (32 KiB of L1): the size of one register.
 # Smaller ones lose more to dispatch than they gain in L1.
@@ -65,7 +65,7 @@ def _block_shape(task: Task, rows: int, cols: int, itemsize: int, takes_strides:
 class SweepWriter:
     """Registers go from `scratch_start` on. Each check adds to `faults`."""
 
-    def __init__(self, task: Task, scratch_start: int, faults: list[tuple[Any, Fault]], isa: str) -> None:
+    def __init__(self, task: Task, scratch_start: int, faults: list[tuple[Origin, Fault]], isa: str) -> None:
         self.task, self.faults, self.isa = task, faults, isa
         self.dtypes: list[DType] = [access.buffer.dtype for access in task.accesses]
         self.dtypes += [line.function.results[line.function.pick] for line in task.operations]

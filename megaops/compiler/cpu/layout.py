@@ -55,7 +55,7 @@ class _Layout:
                 self.buffers[node] = Buffer(
                     node.dtype, size_of(node.shape), FIRST_ARRAY + node.attr, signature[node.attr][3]
                 )
-            elif node.kind == ROUTINE and node.attr.contiguous is None:
+            elif node.kind == ROUTINE and node.routine.contiguous is None:
                 self.in_c_order.update(arg.args[0] if arg.kind == VIEW else arg for arg in node.args)
             elif node.kind == RESULT:
                 self.results.setdefault(node.args[0], {})[node.attr] = node
@@ -66,7 +66,7 @@ class _Layout:
     def buffer_of(self, node: Node) -> Buffer:
         buffer = self.buffers.get(node)
         if buffer is None:
-            place = np.asarray(node.attr, order="C") if node.kind == CONST else self.slots.get(node, ARENA)
+            place = np.asarray(node.array, order="C") if node.kind == CONST else self.slots.get(node, ARENA)
             free = node.kind in (MAP, REDUCE) and node not in self.in_c_order and 0 not in node.shape
             strides = None if free else contiguous_strides(node.shape)
             buffer = self.buffers[node] = Buffer(node.dtype, size_of(node.shape), place, strides)
@@ -85,7 +85,7 @@ class _Layout:
 
     def add_routine(self, statement: Statement) -> None:
         node = statement.node
-        routine = node.attr
+        routine = node.routine
         rank = len(routine.batch)
         inputs = zip(statement.loads, node.args[overwrites(node) :], strict=True)
         accesses = [self.access(load.node, load.index_map, arg.ndim) for load, arg in inputs]
@@ -108,7 +108,7 @@ class _Layout:
         task.routine, task.cost = routine, routine.cost
         for operand, inner in routine.contiguous or ():
             if routine.lengths[inner] > 1 and accesses[operand].strides[task.batch_rank + inner] != 1:
-                axes = [*(axis for axis in routine.axes[operand] if axis != inner), inner]
+                axes = (*(axis for axis in routine.axes[operand] if axis != inner), inner)
                 order = [*range(task.batch_rank), *(task.batch_rank + axis for axis in axes)]
                 accesses[operand] = self._reorder(accesses[operand], task, order)
         self.tasks.append(task)
@@ -211,11 +211,11 @@ def _number(expression: Expression, numbers: dict[Expression, int], task: Task) 
     number = numbers.get(expression)
     if number is None:
         args = tuple([_number(arg, numbers, task) for arg in expression.args])
-        if expression.node.attr.name == "copy":
+        if expression.node.function.name == "copy":
             number = args[0]
         else:
             number = len(task.accesses) + len(task.operations)
-            task.operations.append(Operation(expression.node.attr, args, expression.node.origin))
+            task.operations.append(Operation(expression.node.function, args, expression.node.origin))
         numbers[expression] = number
     return number
 

@@ -58,9 +58,9 @@ def _pack_filter(w: Array, width: int, by_tap: bool) -> Array:
 def _packed_constant(b: Node, pack: Callable[..., Array], *how: Any) -> Node | None:
     """`pack(b, *how)`, if `b` is a constant."""
     base = b.args[0] if b.kind == VIEW else b
-    if base.kind != CONST or core.size_of(b.shape) > base.attr.size:
+    if base.kind != CONST or core.size_of(b.shape) > base.array.size:
         return None
-    array, key = base.attr, (b.attr if b.kind == VIEW else None, b.shape, how)
+    array, key = base.array, (b.index_map if b.kind == VIEW else None, b.shape, how)
     if id(array) not in _packed:
         _packed[id(array)] = {}
         weakref.finalize(array, _packed.pop, id(array), None).atexit = False
@@ -68,7 +68,7 @@ def _packed_constant(b: Node, pack: Callable[..., Array], *how: Any) -> Node | N
     if key not in versions:
         seen = array
         if b.kind == VIEW:
-            offset, strides = apply_to_strides(b.attr, contiguous_strides(base.shape), b.ndim)
+            offset, strides = apply_to_strides(b.index_map, contiguous_strides(base.shape), b.ndim)
             byte_strides = [stride * array.itemsize for stride in strides]
             seen = np.ndarray(
                 b.shape, array.dtype, np.ascontiguousarray(array), offset * array.itemsize, byte_strides
@@ -80,25 +80,26 @@ def _packed_constant(b: Node, pack: Callable[..., Array], *how: Any) -> Node | N
 
 
 def _with_packed_filter(isa: str, node: Node) -> Node | None:
-    (x, w, *positions), routine = node.args, node.attr
+    (x, w, *positions), routine = node.args, node.routine
     *dilations, by_tap, is_packed = routine.parameters
     width = _PANEL_BYTES[isa] // node.dtype.itemsize
     packed = None if is_packed else _packed_constant(w, _pack_filter, width, by_tap)
     if packed is None:
         return None
     routine = routine._replace(
-        parameters=(*dilations, by_tap, 1), divisions=convolution.divisions(routine.lengths, by_tap, width)
+        parameters=(*dilations, by_tap, 1),
+        divisions=convolution.divisions(routine.lengths, bool(by_tap), width),
     )
     return Node(ROUTINE, (x, packed, *positions), routine, node.shape, node.dtype)
 
 
 def choose_product(isa: str, node: Node) -> Node | None:
     """A better node for a convolution, or for a product that is left to BLAS, if there is one."""
-    if node.kind == ROUTINE and node.attr.function in ("convolution.f4", "convolution.f8"):
+    if node.kind == ROUTINE and node.routine.function in ("convolution.f4", "convolution.f8"):
         return _with_packed_filter(isa, node)
-    if node.kind != ROUTINE or node.attr.function is not np.matmul or node.dtype not in (FLOAT32, FLOAT64):
+    if node.kind != ROUTINE or node.routine.function is not np.matmul or node.dtype not in (FLOAT32, FLOAT64):
         return None
-    (a, b), (m, k, n) = node.args, node.attr.lengths
+    (a, b), (m, k, n) = node.args, node.routine.lengths
     width = _PANEL_BYTES[isa] // node.dtype.itemsize
     if 0 in node.shape:
         return None
@@ -118,7 +119,7 @@ def choose_product(isa: str, node: Node) -> Node | None:
         if n > 2 * width
         else min(k * 2 * _PANEL_BYTES[isa], _native.PRODUCT_B_BYTES)
     )
-    routine = node.attr._replace(
+    routine = node.routine._replace(
         function=f"product.{node.dtype.str[1:]}",
         axes=((0, 1), (2, 1) if packed else (1, 2), (0, 2)),
         divisions=tuple(divisions),

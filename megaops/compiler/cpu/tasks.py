@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from megaops.core import Node, size_of
-from megaops.core.node import DType, Function
+from megaops.core.node import DType, Function, Origin
 from megaops.core.routines import Routine
 
 # The executor's slots. Inputs, and then outputs, start at FIRST_ARRAY.
@@ -56,7 +56,7 @@ class Operation(NamedTuple):
 
     function: Function
     args: tuple[int, ...]
-    origin: Any
+    origin: Origin
 
 
 class Store(NamedTuple):
@@ -80,7 +80,7 @@ class Task:
         "tiled_dim",
     )
 
-    def __init__(self, dims: list[int], accesses: list[Access], origin: Any) -> None:
+    def __init__(self, dims: list[int], accesses: list[Access], origin: Origin) -> None:
         self.dims, self.accesses, self.origin = dims, accesses, origin
         self.operations: list[Operation] = []
         self.stores: list[Store] = []
@@ -143,7 +143,7 @@ def apply_runs(
 
 
 def moving_task(
-    dims: list[int], target: Access, source: Access, origin: Any, fold: np.ufunc | None = None
+    dims: list[int], target: Access, source: Access, origin: Origin, fold: np.ufunc | None = None
 ) -> Task:
     accesses = [source, target]
     runs = collapse(dims, accesses, [dim for dim, n in enumerate(dims) if n != 1])

@@ -118,7 +118,7 @@ class _Copier:
             base, 0, self.argument_strides.get(base) or contiguous_strides(base.shape)
         )  # fmt: skip
         if source.kind == VIEW:
-            start, strides = apply_to_strides(source.attr, strides, source.ndim)
+            start, strides = apply_to_strides(source.index_map, strides, source.ndim)
             offset += start
         new_strides = reshape_strides(source.shape, strides, shape)
         return None if new_strides is None else Alias(root, offset, new_strides)

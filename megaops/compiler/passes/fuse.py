@@ -100,7 +100,7 @@ class Fuser:
 
     def _expand(self, node: Node, index_map: IndexMap, space: Shape) -> Expression:
         if node.kind == VIEW:
-            node, index_map = node.args[0], compose(node.attr, index_map)
+            node, index_map = node.args[0], compose(node.index_map, index_map)
         if node.kind != MAP or node in self.materialized:
             return self._load(node, index_map, space)
         key = (node, index_map, space)
@@ -120,7 +120,7 @@ class Fuser:
         if node.kind == REDUCE:
             yield node.args[0], broadcast_map(node.shape, node.ndim)
         elif node.kind == UPDATE:
-            yield node.args[1], node.attr
+            yield node.args[1], node.index_map
         elif node.kind == CONCAT:
             start = 0
             for piece in node.args:
@@ -141,12 +141,14 @@ class Fuser:
                 self._add_statement(node, value, region)
 
     def _add_routine(self, node: Node) -> None:
-        if 0 in node.attr.batch:
+        if 0 in node.routine.batch:
             return
         statement = Statement(node, len(self.statements))
         for arg in node.args[overwrites(node) :]:
             base, index_map = (
-                (arg.args[0], arg.attr) if arg.kind == VIEW else (arg, broadcast_map(arg.shape, arg.ndim))
+                (arg.args[0], arg.index_map)
+                if arg.kind == VIEW
+                else (arg, broadcast_map(arg.shape, arg.ndim))
             )
             statement.loads.append(Expression(base, index_map))
         self._place(statement, None)

@@ -55,7 +55,7 @@ def _uses(with_copies: WithCopies) -> tuple[dict[Node, str], dict[Node, int], di
                 needed.setdefault(arg, needed[node])
             elif node.kind == ROUTINE:
                 needed.setdefault(
-                    arg, f"{getattr(node.attr.function, '__name__', node.attr.function)} reads it whole"
+                    arg, f"{getattr(node.routine.function, '__name__', node.routine.function)} reads it whole"
                 )
             elif (seen_through or node.kind == MAP) and arg.shape != node.shape and size_of(arg.shape) < size:
                 needed.setdefault(arg, "it is broadcast")
@@ -79,7 +79,7 @@ def choose_materialized(with_copies: WithCopies, fuse: bool) -> dict[Node, str]:
             inlined[node] = inlined[node.args[0]]
             continue
         if node.kind == MAP:
-            cost, functions, reads = cost_of(node.attr), 1, ()  # type: tuple[int, int, tuple[Node, ...]]
+            cost, functions, reads = cost_of(node.function), 1, ()  # type: tuple[int, int, tuple[Node, ...]]
             for arg in node.args if len(node.args) < 2 else dict.fromkeys(node.args):
                 part = inlined[arg]
                 cost, functions, reads = cost + part.cost, functions + part.functions, reads + part.reads

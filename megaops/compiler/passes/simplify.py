@@ -31,14 +31,14 @@ def live_nodes(nodes: Sequence[Node], roots: Iterable[Node]) -> list[Node]:
 
 
 def _scalar(node: Node) -> Any:
-    return node.attr.item() if node.kind == CONST and node.attr.size == 1 else None
+    return node.array.item() if node.kind == CONST and node.array.size == 1 else None
 
 
 def _negated(node: Node) -> Node | None:
     """What a float is the negative of. Signs move freely through sums and products, and then often cancel."""
     return (
         node.args[0]
-        if node.kind == MAP and node.attr.ufunc is np.negative and node.dtype.kind == "f"
+        if node.kind == MAP and node.function.ufunc is np.negative and node.dtype.kind == "f"
         else None
     )
 
@@ -108,20 +108,26 @@ def _without_repeats(node: Node) -> Node:
     """Undoes a broadcast, which elementwise functions do by themselves."""
     if node.kind != VIEW:
         return node
-    used = {axis for _, terms in node.attr for axis, _ in terms}
+    used = {axis for _, terms in node.index_map for axis, _ in terms}
     shape = tuple(n if axis in used else min(n, 1) for axis, n in enumerate(node.shape))
     if shape == node.shape:
         return node
     base = node.args[0]
-    return base if not base.shape else view(base, shape, node.attr)
+    return base if not base.shape else view(base, shape, node.index_map)
 
 
 def _rewrite_map(node: Node) -> Node | None:
     args = tuple(map(_without_repeats, node.args))
     if args != node.args:
-        result = Node(MAP, args, node.attr, core.broadcast_shapes(*(arg.shape for arg in args)), node.dtype)
+        result = Node(
+            MAP, args, node.function, core.broadcast_shapes(*(arg.shape for arg in args)), node.dtype
+        )
     else:
-        rewrite = _ON_REAL_NUMBERS.get(node.attr.ufunc or node.attr.name) if node.dtype.kind != "c" else None
+        rewrite = (
+            _ON_REAL_NUMBERS.get(node.function.ufunc or node.function.name)
+            if node.dtype.kind != "c"
+            else None
+        )
         rewritten = rewrite(*args) if rewrite else None
         if rewritten is None:
             return None
@@ -137,11 +143,11 @@ def _rewrite(node: Node) -> Node | None:
     args = node.args
     if node.kind == VIEW:
         if args[0].kind == VIEW:
-            return view(args[0], node.shape, node.attr)
+            return view(args[0], node.shape, node.index_map)
         if core.size_of(node.shape) > core.size_of(args[0].shape):
             return None
     if args and all(arg.kind == CONST for arg in args):
-        value = evaluate_node(node, [arg.attr for arg in args])
+        value = evaluate_node(node, [arg.array for arg in args])
         if value is not None:
             return Node(CONST, (), np.asarray(value, order="C"), node.shape, node.dtype)
     return _rewrite_map(node) if node.kind == MAP else None
@@ -149,7 +155,7 @@ def _rewrite(node: Node) -> Node | None:
 
 def _identity_of(node: Node) -> Any:
     if node.kind == CONST:
-        content = node.attr.tobytes() if node.attr.nbytes <= _SMALL_CONSTANT_BYTES else id(node.attr)
+        content = node.array.tobytes() if node.array.nbytes <= _SMALL_CONSTANT_BYTES else id(node.attr)
         return content, node.shape, node.dtype
     return node if node.kind == INPUT else (node.kind, node.args, node.attr, node.shape, node.dtype)
 

@@ -7,15 +7,14 @@ from collections.abc import Iterator
 from typing import Any
 
 from megaops import _native
-from megaops._native import MISSING, GuardCode
+from megaops._native import GuardCode
 from megaops.autodiff.transforms import innermost
 from megaops.files import values
-from megaops.files.functions.guard_translation import Translation, fetches_of, registers_tested
+from megaops.files.functions.guard_translation import Translation
 from megaops.files.functions.loaded import SavedFunction
 from megaops.files.functions.replay import Replay
 from megaops.files.functions.user_types import Opaque, encode_user_type
 from megaops.graph.input_spec import InputSpec
-from megaops.python_ops.snapshot import contents_of
 from megaops.static.entry import Trace
 from megaops.static.function import StaticFunction
 from megaops.trace.guards import INSTANCE, KEYWORDS, POSITIONAL
@@ -55,28 +54,13 @@ def _candidates(function: StaticFunction, parameters: list[inspect.Parameter]) -
     return [entry.trace for entry in function._entries]
 
 
-def _fetch(guard: tuple[Any, ...], known: dict[int, Any]) -> Any:
-    code, first, second, key, detail = guard
-    if code == GuardCode.FETCH_CONSTANT:
-        return key
-    if code == GuardCode.FETCH_GLOBAL:
-        return detail.get(key, MISSING)
-    if code == GuardCode.FETCH_CELL:
-        return contents_of(key)
-    if code == GuardCode.FETCH_ATTRIBUTE:
-        return getattr(known[first], key, MISSING)
-    if code == GuardCode.FETCH_ITEM:
-        return known[first][key]
-    return key(known[first]) if second < 0 else key(known[first], known[second])
-
-
 def _tests_among(trace: Trace, known: dict[int, Any]) -> Iterator[tuple[Any, ...]]:
     for guard in trace.guards.program:
         code, first, second, key, detail = guard
         if code in (GuardCode.EXPECT_DISTINCT, GuardCode.EXPECT_APART):
             if code == GuardCode.EXPECT_DISTINCT or first in known:
                 yield code, first, second, tuple(register for register in key if register in known), detail
-        elif code > GuardCode.FETCH_CALL and all(register in known for register in registers_tested(guard)):
+        elif not guard.is_fetch and all(register in known for register in guard.registers_read):
             yield guard
 
 
@@ -85,19 +69,20 @@ def _outside_values(trace: Trace, instance: Any, defaults: dict[Any, Any]) -> di
 
     `defaults` has the arguments that count as fixed, by root register and key.
     """
-    known, fetches = {INSTANCE: instance}, fetches_of(trace)
-    for register, (guard, parents) in fetches.items():
+    known, fetches = {INSTANCE: instance}, trace.guards.fetches()
+    for register, guard in fetches.items():
+        parents = guard.registers_read
         if parents in ((POSITIONAL,), (KEYWORDS,)):
-            if (parents[0], guard[3]) in defaults:
-                known[register] = defaults[parents[0], guard[3]]
+            if (parents[0], guard.key) in defaults:
+                known[register] = defaults[parents[0], guard.key]
         elif all(parent in known for parent in parents):
             try:
-                known[register] = _fetch(guard, known)
+                known[register] = guard.fetch(*(known[parent] for parent in parents))
             except Exception:
                 return None  # as for a call, which would be traced again
     program = [(GuardCode.FETCH_CONSTANT, 0, -1, known.get(register), None) for register in fetches]
     probe = _native.Entry(
-        (*program, *_tests_among(trace, known)), (), _native.Runner(None), None, (), (), None
+        (*program, *map(tuple, _tests_among(trace, known))), (), _native.Runner(None), None, (), (), None
     )
     return None if isinstance(probe.match((), {}, instance), int) else known
 
@@ -111,15 +96,16 @@ def _unused_defaults(function: StaticFunction, trace: Trace, known: dict[int, An
     own = [register for register, value in known.items() if value is plain]
     if len(own) != 1:
         return set()  # it may call itself, and leave arguments out
-    passed = next(g[3] for g in trace.guards.program if g[:2] == (GuardCode.EXPECT_KEYS, KEYWORDS))
+    passed = next(g.key for g in trace.guards.program if g[:2] == (GuardCode.EXPECT_KEYS, KEYWORDS))
     unused: set[int] = set()
     keyword_defaults = None
-    for register, (guard, parents) in fetches_of(trace).items():
-        if parents == (own[0],) and guard[3] == "__kwdefaults__":
+    for register, guard in trace.guards.fetches().items():
+        parents = guard.registers_read
+        if parents == (own[0],) and guard.key == "__kwdefaults__":
             keyword_defaults = register
         elif (
-            (parents == (own[0],) and guard[3] == "__defaults__")
-            or (parents == (keyword_defaults,) and guard[3] in passed)
+            (parents == (own[0],) and guard.key == "__defaults__")
+            or (parents == (keyword_defaults,) and guard.key in passed)
             or unused.intersection(parents)
         ):
             unused.add(register)

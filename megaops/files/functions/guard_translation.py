@@ -23,32 +23,17 @@ from megaops.files.values import Json
 from megaops.graph.input_spec import InputSpec
 from megaops.static.entry import IS_CONTIGUOUS, Trace
 from megaops.static.results import Template
-from megaops.trace.guards import INSTANCE, KEYWORDS, POSITIONAL
+from megaops.trace.guards import INSTANCE, KEYWORDS, POSITIONAL, Guard
 from megaops.trace.trees import attribute_branches, branches, slots_of
 
-Guard = tuple[Any, ...]
 _Parameter = inspect.Parameter
 _FORMS = {BuildCode.BUILD_OUTPUT: "array", BuildCode.BUILD_SCALAR: "scalar", BuildCode.BUILD_NUMBER: "number"}
 _FUNCTION_NAMES = {function: name for name, function in FUNCTIONS.items()}
-_ROOTLESS = (GuardCode.FETCH_CONSTANT, GuardCode.FETCH_GLOBAL, GuardCode.FETCH_CELL)
-
-
-def fetches_of(trace: Trace) -> dict[int, tuple[Guard, tuple[int, ...]]]:
-    """For each register, the guard that fills it and the registers which that reads."""
-    fetches = [guard for guard in trace.guards.program if guard[0] <= GuardCode.FETCH_CALL]
-    return {
-        register: (guard, () if guard[0] in _ROOTLESS else tuple(n for n in guard[1:3] if n >= 0))
-        for register, guard in enumerate(fetches, INSTANCE + 1)
-    }
-
-
-def registers_tested(guard: Guard) -> tuple[int, ...]:
-    return guard[1:3] if guard[0] == GuardCode.EXPECT_SAME else guard[1:2]
 
 
 def _makes_an_array(guard: Guard) -> bool:
-    function = guard[3].func if type(guard[3]) is functools.partial else guard[3]
-    return guard[0] == GuardCode.FETCH_CALL and (function is as_plain or function is as_specified)
+    function = guard.key.func if type(guard.key) is functools.partial else guard.key
+    return guard.code == GuardCode.FETCH_CALL and (function is as_plain or function is as_specified)
 
 
 def _registers_in(template: Template) -> list[int]:
@@ -79,26 +64,27 @@ class Translation:
     ) -> None:
         """The guards on the `unused` registers say nothing about the graph."""
         self._trace, self._known, self._parameters = trace, known, signature.parameters
-        self._names, self._fetches = trace.guards.names, fetches_of(trace)
+        self._names, self._fetches = trace.guards.names, trace.guards.fetches()
         self._tests = [
-            guard
-            for guard in trace.guards.program
-            if guard[0] > GuardCode.FETCH_CALL and guard[1] not in unused
+            guard for guard in trace.guards.program if not guard.is_fetch and guard.first not in unused
         ]
-        self._classes = {guard[1]: guard[3] for guard in self._tests if guard[0] == GuardCode.EXPECT_TYPE}
-        self._keys = {guard[1]: guard[3] for guard in self._tests if guard[0] == GuardCode.EXPECT_KEYS}
+        self._classes = {
+            guard.first: guard.key for guard in self._tests if guard.code == GuardCode.EXPECT_TYPE
+        }
+        self._keys = {guard.first: guard.key for guard in self._tests if guard.code == GuardCode.EXPECT_KEYS}
         self._key_positions = {
             register: {key: n for n, key in enumerate(keys)} for register, keys in self._keys.items()
         }
         self._bound_methods = {
-            guard[1]
-            for guard, _ in self._fetches.values()
-            if guard[0] == GuardCode.FETCH_ATTRIBUTE and guard[3] == "__func__"
+            guard.first
+            for guard in self._fetches.values()
+            if guard.code == GuardCode.FETCH_ATTRIBUTE and guard.key == "__func__"
         }
         self._of_instance = {INSTANCE}
         # An array that was converted from a subclass or a list is one value with its original.
         self._converted: dict[int, int] = {}
-        for register, (guard, parents) in self._fetches.items():
+        for register, guard in self._fetches.items():
+            parents = guard.registers_read
             if parents[:1] and parents[0] in self._of_instance:
                 self._of_instance.add(register)
             if _makes_an_array(guard):
@@ -120,9 +106,10 @@ class Translation:
         trace = self._trace
         self._add_arguments()
         state = self._state_registers()
-        for register, (guard, parents) in self._fetches.items():
+        for register, guard in self._fetches.items():
+            parents = guard.registers_read
             if parents in ((POSITIONAL,), (KEYWORDS,)):
-                self._add_argument(register, parents[0], guard[3])
+                self._add_argument(register, parents[0], guard.key)
             if register in state:
                 self._add_state(register)
             elif any(self._is_live(parent) or parent in self._methods for parent in parents):
@@ -165,7 +152,7 @@ class Translation:
     # State
 
     def _place_of(self, register: int) -> Any:
-        (code, first, _, key, detail), _ = self._fetches[register]
+        code, first, _, key, detail = self._fetches[register]
         if code == GuardCode.FETCH_ATTRIBUTE:
             return _place(self._known[first], key)
         if code == GuardCode.FETCH_ITEM and first in self._known:
@@ -179,9 +166,9 @@ class Translation:
         assigned = {register for register in outside if self._place_of(register) in places}
         state = set(assigned)
         for guard in self._tests:
-            if guard[0] == GuardCode.EXPECT_SAME:
+            if guard.code == GuardCode.EXPECT_SAME:
                 # Two names for one array may part at an assignment, and an argument may be a parameter.
-                pair = set(registers_tested(guard))
+                pair = set(guard.registers_read)
                 if pair & assigned or not pair <= known.keys():
                     state |= {n for n in pair if n in self._of_instance or (pair & assigned and n in known)}
         pending = [*trace.registers, *_registers_in(trace.template)]
@@ -191,10 +178,10 @@ class Translation:
             if (register := pending.pop()) in visited or register not in known or register == INSTANCE:
                 continue
             visited.add(register)
-            guard, parents = self._fetches[register]
-            if guard[0] == GuardCode.FETCH_CALL:
-                pending += parents
-            elif isinstance(self._current(register), np.ndarray) or guard[0] != GuardCode.FETCH_CONSTANT:
+            guard = self._fetches[register]
+            if guard.code == GuardCode.FETCH_CALL:
+                pending += guard.registers_read
+            elif isinstance(self._current(register), np.ndarray) or guard.code != GuardCode.FETCH_CONSTANT:
                 state.add(register)
         return state - {INSTANCE}
 
@@ -232,7 +219,7 @@ class Translation:
     def _add_arguments(self) -> None:
         """Whatever the traced call did not pass must stay as it was."""
         self._positional = [p.name for p in self._parameters.values() if p.kind <= p.POSITIONAL_OR_KEYWORD]
-        count = next(g[2] for g in self._tests if g[:2] == (GuardCode.EXPECT_LENGTH, POSITIONAL))
+        count = next(g.second for g in self._tests if g[:2] == (GuardCode.EXPECT_LENGTH, POSITIONAL))
         passed = self._keys[KEYWORDS]
         named = [p.name for p in self._parameters.values() if p.kind == p.KEYWORD_ONLY]
         self._surplus_keywords = [key for key in passed if key not in named]

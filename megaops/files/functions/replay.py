@@ -20,7 +20,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from megaops._native import MISSING
-from megaops.core import Dim
+from megaops.core.dims import may_fit
 from megaops.files import values
 from megaops.files.errors import damaged, position, typed, unknown
 from megaops.files.functions.user_types import USER_TYPE_TAGS, check_attribute_name, encode_user_type
@@ -152,9 +152,7 @@ def _checked_array(name: str, value: Any, spec: InputSpec, converts: bool) -> An
         raise TypeError(f"`{name}` must be an array, not {_shown(value)}")
     array = lift(value)
     shape = lengths_of(array)
-    if len(shape) != len(spec.shape) or any(
-        m is not None and not isinstance(n, Dim) and m != n for m, n in zip(spec.shape, shape, strict=True)
-    ):
+    if not may_fit(shape, spec.shape):
         raise ValueError(f"`{name}` must have shape {spec.shape}, not {shape}; {_WAY_OUT}")
     if array.dtype != spec.dtype:
         raise TypeError(f"`{name}` must be {spec.dtype}, not {array.dtype}; {_WAY_OUT}")

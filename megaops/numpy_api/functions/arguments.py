@@ -1,4 +1,4 @@
-"""Reads the shapes, axes and orders that NumPy's functions take, and small steps that many of them share."""
+"""Reads the shapes, axes and orders that NumPy's functions take."""
 
 from __future__ import annotations
 
@@ -8,17 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from megaops._opdef import Arange
-from megaops.numpy_api.indexing import get_item
 from megaops.trace.array import (
-    CONTIGUOUS,
-    Storage,
     Traced,
-    apply,
     as_length,
     lift,
-    variable_of,
-    wrap_known,
+    reshaped,
 )
 from megaops.trace.concrete import made_real
 from megaops.trace.refusals import refusal
@@ -42,22 +36,6 @@ def as_axis(axis: Any, rank: int) -> int:
     return normalize_axis_index(operator.index(axis), rank)
 
 
-def along(x: Traced, axis: int, index: Any) -> Any:
-    """`x` indexed on one non-negative axis."""
-    return get_item(x, (*[slice(None)] * axis, index))
-
-
-def copied(x: Any, layout: int = CONTIGUOUS) -> Traced:
-    """An array with the contents of `x` and memory of its own."""
-    x = lift(x)
-    return Traced(Storage(variable_of(x)), np.ndarray, layout if x.ndim > 1 else CONTIGUOUS)
-
-
-def counting(length: Any) -> Traced:
-    """`np.arange` of an int or a traced int."""
-    return apply(Arange(), length) if type(length) is Traced else wrap_known(np.arange(length))
-
-
 def as_order(order: Any, default: str = "C") -> str:
     letter = default if order is None else str(order).upper()
     if letter not in ("C", "F", "A", "K"):
@@ -71,3 +49,20 @@ def is_fortran_order(x: Traced, order: Any) -> bool:
     if order in "AK" and x.ndim > 1:
         raise refusal(f"order={order!r} cannot be traced, as it depends on the layout; use 'C' or 'F'")
     return bool(order == "F")
+
+
+# NumPy's own default for "not given", which wrappers around its functions pass on.
+ABSENT: Any = np._NoValue  # type: ignore[attr-defined]
+
+
+def flat_if_none(a: Any, axis: Any) -> tuple[Traced, int]:
+    """The array and its axis, for the functions that flatten when given no axis or a scalar."""
+    x = lift(a)
+    if x.ndim == 0 or (axis is None and x.ndim > 1):
+        x = reshaped(x, (-1,))
+    return x, 0 if axis is None else as_axis(axis, x.ndim)
+
+
+def axes_of(x: Traced, axis: Any) -> tuple[int, ...]:
+    """The non-negative axes that `axis` names: one, a tuple of them, or None for all."""
+    return tuple(range(x.ndim)) if axis is None else as_axes(axis, x.ndim)

@@ -9,8 +9,9 @@ import numpy as np
 
 from megaops._opdef import Where
 from megaops.numpy_api.dispatch import ATTRIBUTES, implements
-from megaops.numpy_api.functions.arguments import as_axes, as_order, as_shape, copied, is_fortran_order
+from megaops.numpy_api.functions.arguments import as_axes, as_order, as_shape, is_fortran_order
 from megaops.numpy_api.functions.axes import transpose
+from megaops.numpy_api.functions.common import copied
 from megaops.numpy_api.functions.shapes import broadcast_arrays, flattened, stretched
 from megaops.numpy_api.indexing import all_known, assignable, destination, set_item
 from megaops.trace.array import (

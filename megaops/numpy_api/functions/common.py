@@ -1,4 +1,4 @@
-"""What the arithmetic functions share: reading axes, moving them, and checking masks and `out`."""
+"""Small steps that many of NumPy's functions share: copying, moving axes, and checking masks and `out`."""
 
 from __future__ import annotations
 
@@ -8,48 +8,26 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from megaops._opdef import AddAxis, Broadcast, Dimshuffle, RemoveAxis, Require
+from megaops._opdef import AddAxis, Arange, Broadcast, Dimshuffle, RemoveAxis, Require
 from megaops.core import broadcast_shapes, unify
 from megaops.core.node import DType
+from megaops.numpy_api.functions.arguments import ABSENT
 from megaops.numpy_api.ufuncs import deliver
 from megaops.trace.array import (
     ANY_ORDER,
+    CONTIGUOUS,
+    Storage,
     Traced,
     apply,
     cast,
     holds_traced,
     lengths_of,
     lift,
-    reshaped,
     shape_operand,
+    variable_of,
+    wrap_known,
 )
-from megaops.trace.concrete import made_real
-
-# NumPy's own default for "not given", which wrappers around its functions pass on.
-ABSENT: Any = np._NoValue  # type: ignore[attr-defined]
-
-
-def axes_of(x: Traced, axis: Any) -> tuple[int, ...]:
-    """The non-negative axes that `axis` names: one, a tuple of them, or None for all."""
-    return tuple(range(x.ndim)) if axis is None else normalize_axis_tuple(made_real(axis, "an axis"), x.ndim)
-
-
-def one_axis(x: Traced, axis: Any) -> int:
-    return normalize_axis_index(operator.index(axis), x.ndim)
-
-
-def flat_if_none(a: Any, axis: Any) -> tuple[Traced, int]:
-    """The array and its axis, for the functions that flatten when given no axis or a scalar."""
-    x = lift(a)
-    if x.ndim == 0 or (axis is None and x.ndim > 1):
-        x = reshaped(x, (-1,))
-    return x, 0 if axis is None else one_axis(x, axis)
-
-
-def along(x: Any, axis: int, item: Any) -> Any:
-    return x[(*[slice(None)] * axis, item)]
 
 
 def without_axes(x: Traced, axes: Sequence[int], keepdims: Any = False) -> Traced:
@@ -63,7 +41,7 @@ def product_of(lengths: Iterable[Any]) -> Any:
     return functools.reduce(operator.mul, list(lengths) or [1])
 
 
-def copied(x: Any) -> Traced:
+def recorded_copy(x: Any) -> Traced:
     """The contents in memory of their own, and never weak or known."""
     return apply(AddAxis([]), x)
 
@@ -115,3 +93,19 @@ def mask_for(x: Traced, where: Any) -> Traced:
     if unify(broadcast_shapes(lengths_of(mask), lengths_of(x)), lengths_of(x)) is None:
         raise ValueError(f"where= of shape {lengths_of(mask)} does not broadcast to {lengths_of(x)}")
     return cast(mask, bool)
+
+
+def along(x: Any, axis: int, index: Any) -> Any:
+    """`x` indexed on one non-negative axis."""
+    return x[(*[slice(None)] * axis, index)]
+
+
+def copied(x: Any, layout: int = CONTIGUOUS) -> Traced:
+    """An array with the contents of `x` and memory of its own."""
+    x = lift(x)
+    return Traced(Storage(variable_of(x)), np.ndarray, layout if x.ndim > 1 else CONTIGUOUS)
+
+
+def counting(length: Any) -> Traced:
+    """`np.arange` of an int or a traced int."""
+    return apply(Arange(), length) if type(length) is Traced else wrap_known(np.arange(length))

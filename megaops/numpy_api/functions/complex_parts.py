@@ -9,6 +9,7 @@ import numpy as np
 from megaops._opdef import ComplexPart, Where
 from megaops.numpy_api.dispatch import ATTRIBUTES, implements
 from megaops.numpy_api.functions.common import broadcast
+from megaops.numpy_api.ufuncs import ufunc_op
 from megaops.trace.array import (
     ANY_ORDER,
     IN_C_ORDER,
@@ -30,7 +31,7 @@ def from_parts(real_part: Any, imaginary_part: Any) -> Traced:
     below = cast(-size, dtype) * 1j
     for found, value in ((size == 0, -0.0), (np.isinf(size), -np.inf), (np.isnan(size), np.nan)):
         below = apply(Where(), found, np.array(complex(-0.0, value), dtype), below)
-    return np.conjugate(cast(real_part, dtype)) + apply(
+    return apply(ufunc_op(np.conjugate), cast(real_part, dtype)) + apply(
         Where(), np.signbit(imaginary_part), below, np.conjugate(below)
     )
 

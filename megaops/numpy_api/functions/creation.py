@@ -10,9 +10,10 @@ import numpy as np
 
 from megaops._opdef import Concat, Where
 from megaops.numpy_api.dispatch import SUBSTITUTES, implements, run_now
-from megaops.numpy_api.functions.arguments import as_order, as_shape, copied, counting
+from megaops.numpy_api.functions.arguments import as_order, as_shape
 from megaops.numpy_api.functions.attributes import check_cast, example_of, layout_in
 from megaops.numpy_api.functions.axes import atleast_1d, expand_dims, moveaxis, transpose
+from megaops.numpy_api.functions.common import copied, counting
 from megaops.numpy_api.functions.shapes import broadcast_arrays, contiguous, ravel, stretched
 from megaops.numpy_api.indexing import all_known, assignable
 from megaops.trace.array import (

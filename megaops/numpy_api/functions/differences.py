@@ -9,7 +9,8 @@ import numpy as np
 
 from megaops._opdef import AddAxis, Concat
 from megaops.numpy_api.dispatch import implements
-from megaops.numpy_api.functions.common import ABSENT, along, axes_of, one_axis, slab
+from megaops.numpy_api.functions.arguments import ABSENT, as_axis, axes_of
+from megaops.numpy_api.functions.common import along, slab
 from megaops.numpy_api.functions.folding import reduce
 from megaops.trace.array import Traced, apply, cast, lengths_of, lift, reshaped
 from megaops.trace.refusals import refusal
@@ -27,7 +28,7 @@ def diff(a: Any, n: Any = 1, axis: Any = -1, prepend: Any = ABSENT, append: Any 
     x: Any = lift(a)
     if x.ndim == 0:
         raise ValueError("diff needs an array with at least one axis")
-    axis = one_axis(x, axis)
+    axis = as_axis(axis, x.ndim)
     pieces = [lift(piece) for piece in (prepend, x, append) if piece is not ABSENT]
     if len(pieces) > 1:
         dtype = np.result_type(*(piece.dtype for piece in pieces))
@@ -89,7 +90,7 @@ def gradient(f: Any, *steps: Any, axis: Any = None, edge_order: Any = 1) -> Any:
 @implements(np.trapezoid)
 def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: Any = -1) -> Any:
     y = lift(y)
-    position = one_axis(y, axis)
+    position = as_axis(axis, y.ndim)
     if x is not None:
         x = lift(x)
         dx = diff(x, 1, axis) if x.ndim != 1 else apply(AddAxis([-1] * (y.ndim - 1 - position)), diff(x))

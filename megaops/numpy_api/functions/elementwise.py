@@ -11,7 +11,8 @@ import numpy as np
 from megaops._opdef import Where
 from megaops.core import unify
 from megaops.numpy_api.dispatch import implements, run_now
-from megaops.numpy_api.functions.common import ABSENT, broadcast, copied, deliver_whole
+from megaops.numpy_api.functions.arguments import ABSENT
+from megaops.numpy_api.functions.common import broadcast, deliver_whole, recorded_copy
 from megaops.numpy_api.functions.complex_parts import from_parts
 from megaops.numpy_api.functions.folding import reduce
 from megaops.numpy_api.ufuncs import call_ufunc, deliver
@@ -94,7 +95,7 @@ def _rounded(x: Any, decimals: int) -> Any:
     if x.dtype.kind == "c":
         return from_parts(_rounded(x.real, decimals), _rounded(x.imag, decimals))
     if decimals >= 0 and x.dtype.kind in "iu":
-        return copied(x)
+        return recorded_copy(x)
     if decimals == 0:
         return np.rint(x)
     if x.dtype == bool:
@@ -129,7 +130,7 @@ def nan_to_num(x: Any, copy: Any = True, nan: Any = 0.0, posinf: Any = None, neg
         return run_now(np.nan_to_num, arguments, {})
     x = lift(x)
     if x.dtype.kind not in "fc":
-        return copied(x) if copy or not x.ndim else x
+        return recorded_copy(x) if copy or not x.ndim else x
     result = _made_finite(x, nan, posinf, neginf)
     if not copy:
         deliver(result, x)
@@ -172,17 +173,17 @@ def _is_infinity(x: Any, value: float, out: Any) -> Any:
 
 @implements(np.isposinf)
 def isposinf(x: Any, out: Any = None) -> Any:
-    return _is_infinity(copied(x), np.inf, out)
+    return _is_infinity(recorded_copy(x), np.inf, out)
 
 
 @implements(np.isneginf)
 def isneginf(x: Any, out: Any = None) -> Any:
-    return _is_infinity(copied(x), -np.inf, out)
+    return _is_infinity(recorded_copy(x), -np.inf, out)
 
 
 @implements(np.fix)
 def fix(x: Any, out: Any = None) -> Any:
-    return deliver(np.trunc(copied(x)), out)
+    return deliver(np.trunc(recorded_copy(x)), out)  # type: ignore[arg-type]
 
 
 @implements(np.sinc)

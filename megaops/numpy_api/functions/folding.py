@@ -10,13 +10,12 @@ import numpy as np
 from megaops._opdef import AddAxis, Concat, Fold, Scan, Where
 from megaops.core.node import DType, supported_dtype
 from megaops.numpy_api.dispatch import UFUNC_METHODS
+from megaops.numpy_api.functions.arguments import ABSENT, axes_of
 from megaops.numpy_api.functions.common import (
-    ABSENT,
     along,
-    axes_of,
-    copied,
     deliver_whole,
     mask_for,
+    recorded_copy,
     scalar_in,
     slab,
     without_axes,
@@ -89,7 +88,7 @@ def _fold_in_order(ufunc: np.ufunc, x: Traced, axes: tuple[int, ...], initial: A
     if where is not True:
         raise refusal(f"{ufunc.__name__}.reduce cannot be traced with where=; select the elements first")
     if not axes:
-        return copied(x) if initial is None else call_ufunc(ufunc, initial, x)
+        return recorded_copy(x) if initial is None else call_ufunc(ufunc, initial, x)
     (axis,) = axes
     if initial is not None:
         x = apply(Concat(axis), slab(initial, x, axis), x)

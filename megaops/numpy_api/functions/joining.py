@@ -11,17 +11,10 @@ import numpy as np
 from megaops._opdef import Concat
 from megaops.core import unify
 from megaops.numpy_api.dispatch import implements
-from megaops.numpy_api.functions.arguments import (
-    along,
-    as_axes,
-    as_axis,
-    as_shape,
-    copied,
-    counting,
-    is_single,
-)
+from megaops.numpy_api.functions.arguments import as_axes, as_axis, as_shape, is_single
 from megaops.numpy_api.functions.attributes import check_cast, example_of
 from megaops.numpy_api.functions.axes import atleast_1d, atleast_2d, atleast_3d, expand_dims, moveaxis
+from megaops.numpy_api.functions.common import along, copied, counting
 from megaops.numpy_api.functions.creation import array
 from megaops.numpy_api.functions.shapes import flattened, stretched
 from megaops.numpy_api.ufuncs import deliver

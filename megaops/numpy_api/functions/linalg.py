@@ -59,7 +59,7 @@ def _is_upper(triangle: str) -> bool:
 
 @implements(np.linalg.eigh)
 def eigh(a: Any, UPLO: str = "L") -> EighResult:
-    return EighResult(*apply_all(Eigh(_is_upper(UPLO)), *_inexact(a)))
+    return EighResult._make(apply_all(Eigh(_is_upper(UPLO)), *_inexact(a)))
 
 
 @implements(np.linalg.eigvalsh)
@@ -80,7 +80,7 @@ def _hermitian_svd(a: Any) -> SVDResult:
 def svd(a: Any, full_matrices: Any = True, compute_uv: Any = True, hermitian: Any = False) -> Any:
     if hermitian:
         return _hermitian_svd(a) if compute_uv else np.flip(np.sort(abs(eigvalsh(a))), -1)
-    return SVDResult(*apply_all(SVD(bool(full_matrices)), *_inexact(a))) if compute_uv else svdvals(a)
+    return SVDResult._make(apply_all(SVD(bool(full_matrices)), *_inexact(a))) if compute_uv else svdvals(a)
 
 
 @implements(np.linalg.svdvals)

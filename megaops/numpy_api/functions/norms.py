@@ -8,7 +8,8 @@ import numpy as np
 
 from megaops._opdef import AddAxis
 from megaops.numpy_api.dispatch import implements
-from megaops.numpy_api.functions.common import axes_of, without_axes
+from megaops.numpy_api.functions.arguments import axes_of
+from megaops.numpy_api.functions.common import without_axes
 from megaops.numpy_api.functions.folding import reduce
 from megaops.numpy_api.functions.linalg import svdvals
 from megaops.numpy_api.functions.statistics import squared_magnitude
@@ -45,7 +46,7 @@ def _matrix_norm(x: Traced, axes: tuple[int, ...], order: Any, keepdims: Any) ->
     if order in (None, "fro", "f"):
         return _vector_norm(x, axes, 2, keepdims)
     if order in (2, -2, "nuc"):
-        values, last = svdvals(np.moveaxis(x, axes, (-2, -1))), (x.ndim - 2,)
+        values, last = svdvals(np.moveaxis(x, axes, (-2, -1))), (x.ndim - 2,)  # type: ignore[type-var]
         if order == "nuc":
             result = reduce(np.add, values, last)
         else:

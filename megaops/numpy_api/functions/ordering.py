@@ -9,12 +9,10 @@ import numpy as np
 
 from megaops._opdef import AddAxis, ArgExtreme, SearchSorted, Sort, Where
 from megaops.numpy_api.dispatch import implements
+from megaops.numpy_api.functions.arguments import as_axis, axes_of, flat_if_none
 from megaops.numpy_api.functions.common import (
     along,
-    axes_of,
     deliver_whole,
-    flat_if_none,
-    one_axis,
     permuted,
     product_of,
     require,
@@ -59,10 +57,10 @@ def _asks_for_stable(kind: Any, order: Any, stable: Any) -> bool:
 @implements(np.sort)
 def sort(a: Any, axis: Any = -1, kind: Any = None, order: Any = None, *, stable: Any = None) -> Any:
     x = reshaped(a, (-1,)) if axis is None else lift(a)
-    axis = one_axis(x, -1 if axis is None else axis)
+    axis = as_axis(-1 if axis is None else axis, x.ndim)
     if _asks_for_stable(kind, order, stable) and x.dtype.kind in "fc":
         # Only the order of 0.0 and -0.0 can tell a stable sort of values from another.
-        return np.take_along_axis(x, apply(Sort(axis, True), x), axis)
+        return np.take_along_axis(x, apply(Sort(axis, True), x), axis)  # type: ignore[arg-type]
     return apply(Sort(axis), x)
 
 
@@ -70,7 +68,7 @@ def sort(a: Any, axis: Any = -1, kind: Any = None, order: Any = None, *, stable:
 def sort_in_place(
     x: Traced, axis: Any = -1, kind: Any = None, order: Any = None, *, stable: Any = None
 ) -> None:
-    assign(x, lift(np.sort(x, one_axis(x, axis), kind, order, stable=stable)))
+    assign(x, lift(np.sort(x, as_axis(axis, x.ndim), kind, order, stable=stable)))
 
 
 @implements(np.argsort, method="argsort")
@@ -85,7 +83,7 @@ def _partitioned(
 ) -> Any:
     """A sorted row is partitioned at every position, so `kth` is only checked."""
     np.empty(1).partition(0, kind=kind, order=order)  # checks them
-    x, axis = flat_if_none(a, axis) if indices or axis is None else (lift(a), one_axis(lift(a), axis))
+    x, axis = flat_if_none(a, axis) if indices or axis is None else (lift(a), as_axis(lift(a), axis))
     kth, length = lift(kth), x.shape[axis]
     if kth.dtype.kind not in "iu":
         raise (ValueError if kth.dtype == bool else TypeError)(f"kth must be an integer, not {kth.dtype}")
@@ -103,7 +101,7 @@ implements(np.argpartition, method="argpartition")(functools.partial(_partitione
 def partition_in_place(
     x: Traced, kth: Any, axis: Any = -1, kind: Any = "introselect", order: Any = None
 ) -> None:
-    assign(x, lift(np.partition(x, kth, one_axis(x, axis), kind, order)))
+    assign(x, lift(np.partition(x, kth, as_axis(axis, x.ndim), kind, order)))
 
 
 @implements(np.searchsorted, method="searchsorted")

@@ -11,8 +11,9 @@ from numpy.lib.stride_tricks import sliding_window_view as numpy_sliding_window_
 
 from megaops._opdef import Windows
 from megaops.numpy_api.dispatch import implements
-from megaops.numpy_api.functions.arguments import along, as_axes, as_axis, as_shape, counting, is_single
+from megaops.numpy_api.functions.arguments import as_axes, as_axis, as_shape, is_single
 from megaops.numpy_api.functions.axes import moveaxis, of_rank
+from megaops.numpy_api.functions.common import along, counting
 from megaops.numpy_api.functions.shapes import stretched
 from megaops.numpy_api.indexing import get_item
 from megaops.trace.array import (

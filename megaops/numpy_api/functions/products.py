@@ -10,7 +10,8 @@ import numpy as np
 from megaops._opdef import AddAxis, Arange, Concat, MatrixMul, RemoveAxis
 from megaops.core import may_equal
 from megaops.numpy_api.dispatch import implements
-from megaops.numpy_api.functions.common import axes_of, broadcast, deliver_whole, one_axis, permuted, require
+from megaops.numpy_api.functions.arguments import as_axis, axes_of
+from megaops.numpy_api.functions.common import broadcast, deliver_whole, permuted, require
 from megaops.numpy_api.functions.contraction import Term, contract, contract_pair
 from megaops.numpy_api.ufuncs import deliver
 from megaops.trace.array import Traced, apply, cast, lengths_of, lift, reshaped
@@ -72,7 +73,7 @@ def vecdot(
     terms, stack = [], range(1 - max(a.ndim, b.ndim), 0)
     for x in (_conjugated(a), b):
         labels: list[Any] = list(range(1 - x.ndim, 0))
-        labels.insert(one_axis(x, axis), "inner")
+        labels.insert(as_axis(axis, x.ndim), "inner")
         terms.append(Term(x, labels))
     result = contract(terms, stack)
     return deliver_whole(
@@ -137,7 +138,7 @@ def kron(a: Any, b: Any) -> Any:
 
 
 def _components(x: Traced, axis: Any) -> list[Any]:
-    axis = one_axis(x, axis)
+    axis = as_axis(axis, x.ndim)
     length, message = lengths_of(x)[axis], "a cross product needs vectors of length 3"
     if length == 2:
         raise refusal(
@@ -157,7 +158,7 @@ def cross(a: Any, b: Any, axisa: Any = -1, axisb: Any = -1, axisc: Any = -1, axi
         axisa = axisb = axisc = axis
     u, v = map(_components, _promoted(a, b), (axisa, axisb))
     result = apply(Concat(-1), *(u[i] * v[j] - u[j] * v[i] for i, j in ((1, 2), (2, 0), (0, 1))))
-    axis, last = one_axis(result, axisc), result.ndim - 1
+    axis, last = as_axis(axisc, result.ndim), result.ndim - 1
     return permuted(result, [*range(axis), last, *range(axis, last)])
 
 

@@ -9,7 +9,8 @@ import numpy as np
 
 from megaops._opdef import Concat, PythonArithmetic, Where
 from megaops.numpy_api.dispatch import implements
-from megaops.numpy_api.functions.common import ABSENT, deliver_whole, flat_if_none, slab
+from megaops.numpy_api.functions.arguments import ABSENT, flat_if_none
+from megaops.numpy_api.functions.common import deliver_whole, slab
 from megaops.numpy_api.functions.folding import accumulate, reduce
 from megaops.trace.array import Traced, apply, cast, lift
 

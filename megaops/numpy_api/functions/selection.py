@@ -11,9 +11,10 @@ import numpy as np
 from megaops._opdef import Broadcast, Where
 from megaops.core import may_equal
 from megaops.numpy_api.dispatch import ATTRIBUTES, implements, run_now
-from megaops.numpy_api.functions.arguments import along, as_axis, copied, counting
+from megaops.numpy_api.functions.arguments import as_axis
 from megaops.numpy_api.functions.attributes import check_cast, size
 from megaops.numpy_api.functions.axes import expand_dims
+from megaops.numpy_api.functions.common import along, copied, counting
 from megaops.numpy_api.functions.creation import array, diagonal_numbers
 from megaops.numpy_api.functions.joining import array_and_axis, column_stack, deliver_exactly
 from megaops.numpy_api.functions.pieces import diagonal, diagonal_positions

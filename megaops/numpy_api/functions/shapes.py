@@ -12,8 +12,9 @@ import numpy as np
 from megaops._opdef import Broadcast
 from megaops.core.dims import is_concrete
 from megaops.numpy_api.dispatch import implements
-from megaops.numpy_api.functions.arguments import as_shape, copied, is_fortran_order
+from megaops.numpy_api.functions.arguments import as_shape, is_fortran_order
 from megaops.numpy_api.functions.axes import transpose
+from megaops.numpy_api.functions.common import copied
 from megaops.numpy_api.indexing import get_item, runtime_view
 from megaops.trace.array import (
     ANY_ORDER,

@@ -11,15 +11,8 @@ from megaops._opdef import Dimshuffle, Where
 from megaops.core import unify
 from megaops.core.node import FLOAT32, FLOAT64
 from megaops.numpy_api.dispatch import implements
-from megaops.numpy_api.functions.common import (
-    ABSENT,
-    axes_of,
-    broadcast,
-    deliver_whole,
-    mask_for,
-    product_of,
-    require,
-)
+from megaops.numpy_api.functions.arguments import ABSENT, axes_of
+from megaops.numpy_api.functions.common import broadcast, deliver_whole, mask_for, product_of, require
 from megaops.numpy_api.functions.folding import reduce
 from megaops.trace.array import Traced, apply, cast, lengths_of, lift
 

@@ -103,7 +103,7 @@ def can_compile(name: str, inputs: list[str], result: str) -> bool:
     )
 
 
-class _Function:
+class FunctionWriter:
     def __init__(self, body: LoopBody, declarations: set[str]) -> None:
         self.body, self.declarations = body, declarations
         self.dtypes = [dtype for dtype, _ in body.inputs] + [line.dtype for line in body.lines]
@@ -305,6 +305,6 @@ def write_module(bodies: list[LoopBody]) -> str:
     text = []
     for number, body in enumerate(bodies):
         text.append(f"define void @body{number}(ptr %args, ptr %dims, ptr %steps, ptr %data) #0 {{")
-        text += [*_Function(body, declarations).write(), "ret void", "}"]
+        text += [*FunctionWriter(body, declarations).write(), "ret void", "}"]
     attributes = 'attributes #0 = { nounwind "min-legal-vector-width"="512" }'
     return "\n".join([*text, *declarations, attributes, '!0 = !{!"branch_weights", i32 100, i32 1}'])

@@ -8,9 +8,12 @@ from __future__ import annotations
 import math
 import struct
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from megaops import _native
+
+if TYPE_CHECKING:
+    from megaops.compiler.cpu.llvm.ir import FunctionWriter
 
 
 class _Format(NamedTuple):
@@ -34,7 +37,7 @@ _FORMATS = {
 class Maths:
     """Values are IR operands, or Python numbers. `writer` is the function that they go into."""
 
-    def __init__(self, writer: Any, dtype: str, has_fma: bool) -> None:
+    def __init__(self, writer: FunctionWriter, dtype: str, has_fma: bool) -> None:
         self._writer, self._dtype, self._has_fma = writer, dtype, has_fma
         self._format = form = _FORMATS[dtype]
         self._real, self._integer = writer.vector(form.real), writer.vector(form.integer)

@@ -6,8 +6,6 @@ A loop body takes in our own maths functions, and the sums along rows of its val
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from megaops.compiler.cpu.inner_loops import LOOP, has_fma, is_numpys
@@ -16,7 +14,7 @@ from megaops.compiler.cpu.llvm import maths
 from megaops.compiler.cpu.llvm.ir import OPERAND, REGISTER, SCALAR, Line, LoopBody, can_compile
 from megaops.compiler.cpu.llvm.jit import Batch
 from megaops.compiler.cpu.tasks import Store, Task
-from megaops.core.node import Fault
+from megaops.core.node import Fault, Origin
 
 _VECTOR_BYTES = {"baseline": 16, "avx2": 32, "avx512": 64}
 # Each line brings at most three inputs and an output, and a loop has at most 72 arguments.
@@ -29,7 +27,7 @@ _MIN_ROW_VECTORS = 2
 
 class CompilingWriter(SweepWriter):
     def __init__(
-        self, task: Task, scratch_start: int, faults: list[tuple[Any, Fault]], isa: str, batch: Batch
+        self, task: Task, scratch_start: int, faults: list[tuple[Origin, Fault]], isa: str, batch: Batch
     ) -> None:
         self.batch, self.is_small = batch, task.work < _SMALL_WORK
         super().__init__(task, scratch_start, faults, isa)
