@@ -17,7 +17,6 @@ from megaops import _opdef
 from megaops.capture.captures import Captures
 from megaops.capture.proxies import FrozenDict
 from megaops.graph.subgraph import Step
-from megaops.trace.numbers import free_number
 from megaops.trace.recorder import Recorder
 from megaops.trace.scopes import Variable
 
@@ -91,5 +90,6 @@ def convertible_registers(captures: Captures, outputs: Sequence[Variable]) -> fr
     if floats and _floats_may_be_ints(
         {given.variable.number for given in floats}, captures.recorder, outputs
     ):
-        found.update(given.source.register for given in floats if free_number(given.traced))
+        numbers = {given.source.register: given.traced._number for given in floats}
+        found.update(register for register, x in numbers.items() if x and not x.is_specialised)
     return frozenset(found)
