@@ -10,18 +10,11 @@ import numpy as np
 from megaops._opdef import AddAxis, ArgExtreme, SearchSorted, Sort, Where
 from megaops.numpy_api.dispatch import implements
 from megaops.numpy_api.functions.arguments import as_axis, axes_of, flat_if_none
-from megaops.numpy_api.functions.common import (
-    along,
-    deliver_whole,
-    permuted,
-    product_of,
-    require,
-    without_axes,
-)
+from megaops.numpy_api.functions.common import along, deliver_whole, permuted, product_of, without_axes
 from megaops.numpy_api.functions.folding import reduce
 from megaops.numpy_api.functions.reductions import without_nan
 from megaops.numpy_api.functions.statistics import mean
-from megaops.trace.array import Traced, apply, assign, cast, lift, reshaped
+from megaops.trace.array import Traced, apply, assign, cast, lift, require, reshaped
 from megaops.trace.refusals import refusal
 
 
@@ -83,7 +76,7 @@ def _partitioned(
 ) -> Any:
     """A sorted row is partitioned at every position, so `kth` is only checked."""
     np.empty(1).partition(0, kind=kind, order=order)  # checks them
-    x, axis = flat_if_none(a, axis) if indices or axis is None else (lift(a), as_axis(lift(a), axis))
+    x, axis = flat_if_none(a, axis) if indices or axis is None else (lift(a), as_axis(axis, lift(a).ndim))
     kth, length = lift(kth), x.shape[axis]
     if kth.dtype.kind not in "iu":
         raise (ValueError if kth.dtype == bool else TypeError)(f"kth must be an integer, not {kth.dtype}")
