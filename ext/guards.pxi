@@ -62,7 +62,7 @@ cdef int read_guard(Guard *guard, tuple description, Py_ssize_t register_count) 
 
 
 cdef bint equal_values(a, b) except -1:
-    """Stricter than `==`: 1 is not 1.0, 0.0 is not -0.0, and a NaN is itself."""
+    """Stricter than `==`: 1 is not 1.0, 0.0 is not -0.0, a NaN is itself, and so for the parts of a value."""
     cdef double x, y
     if a is b:
         return True
@@ -75,10 +75,16 @@ cdef bint equal_values(a, b) except -1:
         return a == b
     if type(a) is tuple:
         return len(<tuple>a) == len(<tuple>b) and equal_items(<tuple>a, <tuple>b)
+    if type(a) is slice or type(a) is range:
+        return equal_items((a.start, a.stop, a.step), (b.start, b.stop, b.step))
     if isinstance(a, (complex, np.generic)):
         a, b = np.asarray(a), np.asarray(b)
         return a.dtype == b.dtype and a.tobytes() == b.tobytes()
     return a == b
+
+
+def are_alike(a, b):
+    return equal_values(a, b)
 
 
 cdef bint equal_items(tuple a, tuple b) except -1:

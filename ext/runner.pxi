@@ -3,13 +3,13 @@
 cdef enum:
     MAX_PROGRAMS = 64
 
-# While any thread is tracing, calls take the slow way, which asks whether it is this one.
-cdef int active_traces = 0
+# While any thread is tracing or debugging, calls take the slow way, which asks whether it is this one.
+cdef int interceptions = 0
 
 
-def count_traces(int change):
-    global active_traces
-    active_traces += change
+def count_interceptions(int change):
+    global interceptions
+    interceptions += change
 
 
 @cython.final
@@ -28,12 +28,15 @@ cdef class Runner:
         self.owner, self.programs, self.last_key = owner, {}, None
 
     def __call__(self, *values):
-        results = None if active_traces else self.try_call(values)
+        results = None if interceptions else self.try_call(values)
         return self.owner.call_slowly(self, values) if results is None else results
 
-    def run(self, tuple values not None):
-        """Runs on plain arguments, even during a trace. None if one is not plain."""
-        return self.try_call(values)
+    def run(self, tuple values not None, frame=None):
+        """Runs on plain arguments, even during a trace. None if one is not plain.
+
+        With a `frame`, each stage calls Python by way of `frame.call(function, arguments)`.
+        """
+        return self.try_call(values, frame)
 
     def program_for(self, tuple values not None):
         cdef Arguments arguments
@@ -46,7 +49,7 @@ cdef class Runner:
     def __len__(self):
         return len(self.programs)
 
-    cdef object try_call(self, tuple values):
+    cdef object try_call(self, tuple values, frame=None):
         cdef Arguments arguments
         open_arguments(&arguments, len(values))
         try:
@@ -56,7 +59,7 @@ cdef class Runner:
             if type(program) is Program:
                 require((<Program>program).input_count == len(values), "its inputs")
                 return (<Program>program).run(arguments.addresses)
-            return (<Stage>program).run(values) if type(program) is Stage else program(values)
+            return (<Stage>program).run(values, frame) if type(program) is Stage else program(values)
         finally:
             close_arguments(&arguments)
 

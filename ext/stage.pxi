@@ -40,15 +40,15 @@ cdef class Stage:
         self.exchange = exchange
 
     def __call__(self, tuple arguments not None):
-        return self.run(arguments)
+        return self.run(arguments, None)
 
-    cdef object run(self, tuple arguments):
+    cdef object run(self, tuple arguments, frame):
         cdef Stage stage = self
         cdef Runner runner
         cdef Arguments read
         cdef dict spilled = {}
         while True:
-            runner, arguments = stage.advance(arguments, spilled)
+            runner, arguments = stage.advance(arguments, spilled, frame)
             open_arguments(&read, len(arguments))
             try:
                 require(read_arguments(&read, arguments), "a stage's arguments")
@@ -60,7 +60,7 @@ cdef class Stage:
                 close_arguments(&read)
             stage = <Stage>program
 
-    cpdef tuple advance(self, tuple values, dict spilled=None):
+    cpdef tuple advance(self, tuple values, dict spilled=None, frame=None):
         """Runs this stage alone. Gives the next one's runner and arguments."""
         cdef Py_ssize_t position
         if self.runner is not None:
@@ -82,7 +82,9 @@ cdef class Stage:
                 return <Runner?>runner, <tuple?>live
             return <Runner?>self.continuation(outcome), values
         try:
-            if type(self.function) is Callback:
+            if frame is not None:
+                results = <tuple?>frame.call(self.function, asked)
+            elif type(self.function) is Callback:
                 results = (<Callback>self.function).run(asked)
             else:
                 asked = tuple([np.asarray(x) if isinstance(x, numpy_scalar) else x for x in asked])

@@ -2,6 +2,8 @@
 
 cpdef enum BuildCode:
     BUILD_OUTPUT, BUILD_SCALAR, BUILD_NUMBER, BUILD_REGISTER, BUILD_CONSTANT, BUILD_TUPLE, BUILD_CALL
+    # One of the objects that library calls made, which come as a list after the outputs.
+    BUILD_OBJECT
 
 cdef enum:
     FEW_REGISTERS = 128
@@ -28,6 +30,9 @@ cdef object build(tuple template, tuple outputs, PyObject **registers, Py_ssize_
         return register_at(registers, register_count, template[1])
     if code == BUILD_CONSTANT:
         return template[1]
+    if code == BUILD_OBJECT:
+        require(len(outputs) > 0, "the objects")
+        return outputs[len(outputs) - 1][template[1]]
     require(code == BUILD_TUPLE or code == BUILD_CALL, "a template's code")
     cdef tuple templates = template[2]
     cdef Py_ssize_t i
@@ -43,24 +48,36 @@ cdef object build(tuple template, tuple outputs, PyObject **registers, Py_ssize_
     return parts if code == BUILD_TUPLE else template[1](parts)
 
 
+def build_value(tuple template not None, tuple outputs not None):
+    """For a template that reads no register."""
+    return build(template, outputs, NULL, 0)
+
+
+def read_only_view(value):
+    return read_only(value)
+
+
 @cython.final
 cdef class Entry:
-    """One trace: its guards, its runner, and how to build its result and replay its assignments."""
+    """One trace: its guards, its runner, and how to build its result and replay its assignments.
+
+    `execute(inputs)` does the work where there is no runner, or that cannot take the inputs as they are. It is
+    also given a call's journal, if that has one. If there is a `plain` function, it is called instead of all this.
+    """
 
     cdef Guard *guards
     cdef Py_ssize_t guard_count, register_count
     cdef tuple described, inputs, template, assignments
     cdef Runner runner
-    cdef object run_converted
-    cdef readonly object trace
+    cdef readonly object execute, trace, plain
 
     def __cinit__(
-        self, tuple guards not None, tuple inputs not None, Runner runner not None, run_converted,
-        tuple template not None, tuple assignments not None, trace,
+        self, tuple guards not None, tuple inputs not None, Runner runner, execute,
+        tuple template not None, tuple assignments not None, trace, plain=None,
     ):
         cdef Guard *guard
-        self.described, self.inputs, self.runner, self.run_converted = guards, inputs, runner, run_converted
-        self.template, self.assignments, self.trace = template, assignments, trace
+        self.described, self.inputs, self.runner, self.execute = guards, inputs, runner, execute
+        self.template, self.assignments, self.trace, self.plain = template, assignments, trace, plain
         guard = self.guards = <Guard *>PyMem_Calloc(len(guards) + 1, sizeof(Guard))
         if guard == NULL:
             raise MemoryError
@@ -75,7 +92,7 @@ cdef class Entry:
     def __dealloc__(self):
         PyMem_Free(self.guards)
 
-    cdef object attempt(self, tuple args, dict kwargs, instance, bint run):
+    cdef object attempt(self, tuple args, dict kwargs, instance, bint run, journal):
         """The result, or `missing` if a guard fails. Without `run`, the position of that guard, or the inputs."""
         cdef PyObject *few_registers[FEW_REGISTERS]
         cdef PyObject **registers = few_registers
@@ -96,9 +113,14 @@ cdef class Entry:
                 PyTuple_SET_ITEM(inputs, i, value)
             if not run:
                 return inputs
-            outputs = self.runner.try_call(<tuple>inputs)
-            if outputs is None:
-                outputs = self.run_converted(inputs)
+            if self.plain is not None:
+                return PyObject_Call(self.plain, args if instance is None else (instance,) + args, kwargs)
+            if journal is not None:
+                outputs = self.execute(inputs, journal)
+            else:
+                outputs = None if self.runner is None else self.runner.try_call(<tuple>inputs)
+                if outputs is None:
+                    outputs = self.execute(inputs)
             for owner, name, template in self.assignments:
                 # The class's own __setattr__, if it has one, was traced.
                 value = build(template, outputs, registers, filled)
@@ -112,20 +134,21 @@ cdef class Entry:
 
     def match(self, tuple args not None, dict kwargs not None, instance):
         """The tuple of inputs for this call, or the position of the guard that rejects it."""
-        return self.attempt(args, kwargs, instance, False)
+        return self.attempt(args, kwargs, instance, False, None)
 
-    def run(self, tuple args not None, dict kwargs not None, instance):
+    def run(self, tuple args not None, dict kwargs not None, instance, journal=None):
         """The result of this call, or MISSING if a guard rejects it."""
-        return self.attempt(args, kwargs, instance, True)
+        return self.attempt(args, kwargs, instance, True, journal)
 
 
 cdef class Dispatcher:
-    """The base of a static function. A subclass has `_call_missed`, `_call_in_trace` and `_get_instance`."""
+    """The base of a static function. A subclass has `_intercept`, `_call_missed`, `_call_failed` and `_get_instance`."""
 
     cdef public tuple _entries  # most recently used first
     cdef public tuple _names, _defaults  # of the parameters that may be positional; MISSING for no default
     cdef public Py_ssize_t _positional_only
     cdef public object _instance_ref
+    cdef public Py_ssize_t _hits  # the calls that the cache has served
 
     def __cinit__(self):
         self._entries = self._names = self._defaults = ()
@@ -148,11 +171,13 @@ cdef class Dispatcher:
         return tuple(given), kwargs
 
     def __call__(self, *args, **keywords):
+        cdef tuple positional = args
         cdef dict kwargs = keywords
-        cdef tuple positional = args, entries = self._entries
+        cdef tuple entries = self._entries
         cdef Py_ssize_t position
-        if active_traces:
-            result = self._call_in_trace(positional, kwargs)
+        cdef Entry entry
+        if interceptions:
+            result = self._intercept(positional, kwargs)
             if result is not missing:
                 return result
         instance = None
@@ -163,9 +188,52 @@ cdef class Dispatcher:
         if len(positional) < len(self._names):
             positional, kwargs = self._bind(positional, kwargs)
         for position in range(len(entries)):
-            result = (<Entry?>entries[position]).attempt(positional, kwargs, instance, True)
+            entry = <Entry?>entries[position]
+            try:
+                result = entry.attempt(positional, kwargs, instance, True, None)
+            except Exception as error:
+                if entry.plain is not None:
+                    raise
+                # Out here, what runs next does not count as handling this error.
+                failures = [error]
+                break
             if result is not missing:
-                if position:
-                    self._entries = (entries[position], *entries[:position], *entries[position + 1 :])
+                self._hits += 1
+                # An entry that falls back may hold for any call, and must not hide the compiled ones.
+                if position and entry.plain is None:
+                    self._entries = (entry, *entries[:position], *entries[position + 1 :])
                 return result
-        return self._call_missed(positional, kwargs, instance)
+        else:
+            return self._call_missed(positional, kwargs, instance)
+        return self._call_failed(positional, kwargs, instance, entry, failures.pop())
+
+
+# Cython adds a frame of its own to an error after any code of ours has run, so this call is in C.
+cdef extern from *:
+    """
+    static ternaryfunc mo_dispatcher_call;
+
+    static PyObject *TidyCall_call(PyObject *self, PyObject *args, PyObject *kwargs) {
+        PyObject *type, *error, *traceback, *result = mo_dispatcher_call(self, args, kwargs);
+        if (result || !PyErr_ExceptionMatches(PyExc_Exception)) return result;
+        PyErr_Fetch(&type, &error, &traceback);
+        PyErr_NormalizeException(&type, &error, &traceback);
+        if (traceback) PyException_SetTraceback(error, traceback);
+        Py_XDECREF(traceback);
+        Py_XDECREF(PyObject_CallMethod(self, "_tidy_error", "O", error));
+        PyErr_Restore(type, error, PyException_GetTraceback(error));
+        return NULL;
+    }
+
+    static PyObject *make_tidy_call(PyObject *base) {
+        static PyType_Slot slots[] = {{Py_tp_call, (void *)TidyCall_call}, {0, NULL}};
+        static PyType_Spec spec = {
+            "megaops._native.TidyDispatcher", 0, 0, Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE, slots};
+        mo_dispatcher_call = ((PyTypeObject *)base)->tp_call;
+        return PyType_FromSpecWithBases(&spec, base);
+    }
+    """
+    object make_tidy_call(object base)
+
+# A dispatcher whose errors pass through its `_tidy_error`, which may change their tracebacks.
+TidyDispatcher = make_tidy_call(Dispatcher)

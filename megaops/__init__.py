@@ -7,9 +7,10 @@ from megaops import _opdef, locks, old_names, ops, settings
 from megaops._opdef import CompNode, apply
 from megaops._version import __version__ as __version__
 from megaops.graph.input_spec import InputSpec
+from megaops.modes import debug_nans, disabled
 from megaops.runners import runner_for
 from megaops.settings import get_num_threads, set_num_threads
-from megaops.trace.refusals import TraceError
+from megaops.trace.refusals import FallbackWarning, TraceError
 
 if TYPE_CHECKING:
     from megaops import distributed as distributed
@@ -19,16 +20,22 @@ if TYPE_CHECKING:
     from megaops.custom.py_func import py_func
     from megaops.files.errors import FormatError
     from megaops.files.saving import load, save
+    from megaops.reports.checks import check, check_grad
     from megaops.reports.report import explain, profile
     from megaops.static.function import to_static
 
 __all__ = [
     "CompNode",
+    "FallbackWarning",
     "FormatError",
     "InputSpec",
     "TraceError",
     "apply",
+    "check",
+    "check_grad",
     "custom_vjp",
+    "debug_nans",
+    "disabled",
     "explain",
     "get_num_threads",
     "grad",
@@ -56,6 +63,7 @@ _LAZY_NAMES = {
     "custom.py_func": ("py_func",),
     "files.errors": ("FormatError",),
     "files.saving": ("load", "save"),
+    "reports.checks": ("check", "check_grad"),
     "reports.report": ("explain", "profile"),
     "static.function": ("to_static",),
 }

@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from megaops import _native
+from megaops import _native, locks
 from megaops._opdef import OpDef, PyOpBase
 from megaops.compiler.options import Signature
 from megaops.compiler.stages import Specialiser
@@ -16,11 +16,15 @@ from megaops.graph.subgraph import describe_op, nested_graph, snapshot_op
 from megaops.lowering import count_outputs
 from megaops.lowering.effects import must_be_recorded
 from megaops.lowering.errors import BAD_INPUT, with_origin
+from megaops.modes import is_debugging_nans
 from megaops.python_ops import direct
 from megaops.python_ops.base import InternalPythonOp
+from megaops.python_ops.journal import Journal
+from megaops.python_ops.library_call import Frame
 from megaops.trace.active import active_recorder
 from megaops.trace.applying import apply_op
 from megaops.trace.array import Traced
+from megaops.trace.opaque import is_opaque
 
 _DIRECT_LEVEL = 2
 _MAX_SHARED_RUNNERS = 256
@@ -48,7 +52,9 @@ class _Applied:
         return specialiser.specialise(signature)
 
     def call_slowly(self, runner: _native.Runner, arguments: Sequence[Any]) -> Any:
-        if any(type(x) is Traced for x in arguments) or (active_recorder() and must_be_recorded(self.op)):
+        if any(type(x) is Traced or is_opaque(x) for x in arguments) or (
+            active_recorder() and must_be_recorded(self.op)
+        ):
             return apply_op(self.op, arguments)
         converted = []
         for position, argument in enumerate(arguments):
@@ -56,7 +62,14 @@ class _Applied:
                 converted.append(as_input(argument))
             except BAD_INPUT as error:
                 raise with_origin(error, f"{describe_op(self.op)}, input {position}") from None
-        return runner.run(tuple(converted))
+        if not is_debugging_nans.get() or isinstance(self.op, PyOpBase):
+            return runner.run(tuple(converted))
+        with locks.loading:
+            from megaops.static.nans import check_for_nans
+
+        journal = Journal()
+        check_for_nans(specialiser_for(self.op, len(converted)).graph, converted, Frame([], journal))
+        return runner.run(tuple(converted), Frame([], journal))
 
 
 @functools.lru_cache(_MAX_SHARED_RUNNERS)

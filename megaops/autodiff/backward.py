@@ -28,13 +28,16 @@ from megaops._opdef import (
 from megaops.autodiff.cotangents import Masked, dense, fitted, total, zeros_like
 from megaops.autodiff.rules import find_rule
 from megaops.autodiff.state import gradient_state
+from megaops.autodiff.user_rules.library_calls import no_gradient
 from megaops.autodiff.user_rules.python_ops import PythonRule
 from megaops.autodiff.user_rules.to_graph import GraphRule
 from megaops.graph.custom_backward import CustomBackward
 from megaops.graph.slicing import dependent_steps
 from megaops.graph.subgraph import Step, describe_op
+from megaops.python_ops.library_call import LibraryCall
 from megaops.trace.array import Traced, lengths_of, reshaped, variable_of, wrap
 from megaops.trace.recorder import current_recorder
+from megaops.trace.refusals import NoGradient
 from megaops.trace.scopes import Scope, Variable
 
 # A mask from `where` is carried back through these.
@@ -67,7 +70,7 @@ def fresh_variable(x: Any) -> Variable:
 
 def _fail(step: Step, reason: str) -> TypeError:
     place = " at {}:{}".format(*step.source) if step.source else ""
-    return TypeError(f"cannot differentiate {describe_op(step.op)}{place}: {reason}")
+    return NoGradient(f"cannot differentiate {describe_op(step.op)}{place}: {reason}")
 
 
 class Tape:
@@ -119,6 +122,8 @@ class Tape:
 
     def _pull_step(self, step: Step, parts: dict[int, list[Any]]) -> None:
         op, variables = step.op, self._recorder.variables
+        if type(op) is LibraryCall:
+            raise no_gradient(op)
         if self._complex and not self._complex.isdisjoint(step.inputs):
             raise _fail(step, "there are no rules for complex numbers")
         if isinstance(op, PyOpBase):

@@ -10,6 +10,7 @@ from megaops.autodiff.backward import Tape, differentiating, fresh_variable
 from megaops.autodiff.nesting import Nesting, float_leaves, refill, type_of
 from megaops.trace.array import Storage, Traced, assign, is_python_number, lift, wrap
 from megaops.trace.numbers import GuardedNumber
+from megaops.trace.opaque import is_opaque
 from megaops.trace.recorder import Recorder, current_recorder
 from megaops.trace.refusals import refusal
 from megaops.trace.scopes import Mark, Variable
@@ -66,6 +67,8 @@ class _Argument(NamedTuple):
 
 
 def _differentiated(leaf: Any, position: int, allow_integers: bool, differentiated: list[_Argument]) -> Any:
+    if is_opaque(leaf) and hasattr(leaf.__class__, "__array__"):
+        leaf = lift(leaf)  # its gradient can only be an array
     found = type_of(leaf)
     if found is not None and found.dtype.kind == "f":
         before = leaf._storage.variable if type(leaf) is Traced else None

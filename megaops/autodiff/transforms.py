@@ -45,6 +45,8 @@ def _gradient_of(forward: ForwardPass) -> Any:
 class _Derivative:
     """The body of the static function that `grad`, `value_and_grad` or `jacobian` returns."""
 
+    _needs_graph = True
+
     def __init__(self, kind: str, function: Any, argnums: Argnums, has_aux: bool) -> None:
         self.kind, self.argnums, self.has_aux = kind, argnums, has_aux
         self.__wrapped__ = function
@@ -154,6 +156,8 @@ class _Product:
 
     `fn` is an argument here, so a closure that is made anew for each call still hits the cache.
     """
+
+    _needs_graph = True
 
     def __init__(self, body: Callable[..., Any], module: str, level: int, has_aux: bool) -> None:
         self.body, self.level, self.has_aux = body, level, has_aux

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import dis
 import functools
+import itertools
+import sys
 import types
 
 # How many items each call instruction takes from above the callee, besides the arguments.
@@ -64,3 +66,70 @@ def line_storing(codes: list[types.CodeType], operation: str, name: str) -> tupl
                 line = next(line for start, end, line in code.co_lines() if start <= instruction.offset < end)
                 return code.co_filename, line or code.co_firstlineno
     return None
+
+
+@functools.lru_cache(maxsize=1024)
+def _protected_ranges(code: types.CodeType) -> list[tuple[int, int]]:
+    """The offsets that a `try` or a `with` covers."""
+    if sys.version_info >= (3, 11):
+        if not code.co_exceptiontable:
+            return []
+        entries = dis.Bytecode(code).exception_entries  # type: ignore[attr-defined]
+        # Since 3.12 a generator or a comprehension has an entry of its own, which leads to no handler.
+        starts = {each.offset for each in _instructions(code) if each.opname == "PUSH_EXC_INFO"}
+        return [(entry.start, entry.end) for entry in entries if entry.target in starts]
+    setups = ("SETUP_FINALLY", "SETUP_WITH")
+    return [(each.offset, each.argval) for each in _instructions(code) if each.opname in setups]
+
+
+@functools.lru_cache(maxsize=1024)
+def catches_errors(code: types.CodeType) -> bool:
+    """Whether it, or a function inside it, has an `except` or a `contextlib.suppress`."""
+    if "suppress" in code.co_names or any(
+        catches_errors(inner) for inner in code.co_consts if type(inner) is types.CodeType
+    ):
+        return True
+    names = [each.opname for each in _instructions(code)] if _protected_ranges(code) else []
+    is_bare = {("PUSH_EXC_INFO", "POP_TOP"), ("POP_TOP", "POP_TOP")}.intersection(itertools.pairwise(names))
+    has_pattern = not {"CHECK_EXC_MATCH", "JUMP_IF_NOT_EXC_MATCH"}.isdisjoint(names)
+    return (
+        has_pattern
+        or ("PUSH_EXC_INFO", "POP_TOP") in is_bare
+        or (sys.version_info < (3, 11) and bool(is_bare))
+    )
+
+
+def is_protected(frame: types.FrameType | None, by_except: bool = False) -> bool:
+    """Whether traced code, in this frame or one that led to it, is inside a `try` or a `with`."""
+    while frame is not None:
+        code = frame.f_code
+        if type(frame.f_globals) is not dict and (not by_except or catches_errors(code)):
+            if any(start <= frame.f_lasti < end for start, end in _protected_ranges(code)):
+                return True
+        frame = frame.f_back
+    return False
+
+
+@functools.lru_cache(maxsize=1024)
+def identity_tests(code: types.CodeType) -> tuple[dis.Instruction, ...]:
+    """What comes just before each `is` and each class pattern, in it or inside it, but for `is None`."""
+    found = [
+        test for inner in code.co_consts if type(inner) is types.CodeType for test in identity_tests(inner)
+    ]
+    if any(dis.opmap[name] in code.co_code[::2] for name in ("IS_OP", "MATCH_CLASS")):
+        for before, instruction in itertools.pairwise(_instructions(code)):
+            if instruction.opname in ("IS_OP", "MATCH_CLASS") and (before.opname, before.argval) != (
+                "LOAD_CONST",
+                None,
+            ):
+                found.append(before)
+    return tuple(found)
+
+
+@functools.lru_cache(maxsize=1024)
+def formats_with_percent(code: types.CodeType) -> bool:
+    if any(formats_with_percent(inner) for inner in code.co_consts if type(inner) is types.CodeType):
+        return True
+    return any(type(text) is str and "%" in text for text in code.co_consts) and any(
+        each.argrepr == "%" or each.opname == "BINARY_MODULO" for each in _instructions(code)
+    )

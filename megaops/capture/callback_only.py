@@ -9,9 +9,14 @@ from __future__ import annotations
 import types
 from typing import Any, NoReturn
 
-from megaops.capture.proxies import CHANGING_METHODS, refusing_method
 from megaops.python_ops.snapshot import CODE_TYPES, contents_of
 from megaops.trace.restarts import Restart, Withholding
+
+_CHANGING_METHODS = frozenset(
+    "append appendleft extend extendleft insert remove pop popleft rotate clear sort reverse popitem update "
+    "setdefault move_to_end add discard difference_update intersection_update symmetric_difference_update "
+    "__delitem__ __iadd__ __imul__ __ior__ __iand__ __isub__ __ixor__".split()
+)
 
 
 class WithheldWasRead(Restart):
@@ -33,8 +38,12 @@ class Withheld:
             return object.__getattribute__(self, name)
         if name == "__class__":
             return type(vars(self)["value"])
-        if name in CHANGING_METHODS:
-            method = refusing_method(name, _was_read)
+        if name in _CHANGING_METHODS:
+
+            def method(self: Withheld, *args: Any, **kwargs: Any) -> Any:
+                _was_read(self)
+
+            method.__name__ = name  # so that a callback can be given the real one
             return types.MethodType(method, self)
         _was_read(self)
 

@@ -5,10 +5,12 @@ guards that keep a trace from going stale, and returns what the code gets instea
 
     an array            a traced input (a constant, if it is read-only and owns its data)
     a number            a traced input if it is an argument or has been seen to change, else itself
-    a container         a frozen one of stand-ins
+    an immutable value  itself
+    a container         a copy that holds stand-ins, or one that logs what is added to it
     a user's function   a copy whose globals and closure cells lead back here
     a user's object     a proxy whose attributes lead back here
-    anything else       itself, or `libraries`' version of it
+    NumPy and `math`    `libraries`' version of them
+    anything else       an opaque stand-in, so that whatever is done to it is a call that the graph makes
 """
 
 from __future__ import annotations
@@ -18,109 +20,93 @@ import copy
 import enum
 import functools
 import types
-from collections.abc import Callable, Mapping
+import weakref
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from megaops._native import MISSING, Dispatcher
 from megaops._opdef import OpDef, PyOpBase
-from megaops.capture import randomness
 from megaops.capture.callback_only import CallbackOnly, Withheld
+from megaops.capture.calls.foreign import BoundMethod, ForeignHandler
+from megaops.capture.calls.recording import LibraryCalls
+from megaops.capture.calls.rules import is_function, package_of, public_name
+from megaops.capture.containers import Containers
 from megaops.capture.function_spec import Path
 from megaops.capture.functions import FunctionCopies, Globals
-from megaops.capture.handlers import CONTAINERS, Handler, LibraryHandler, OutsideHandler, PythonOpHandler
-from megaops.capture.inputs import Inputs, NumberHistory, can_be_input, can_steer
+from megaops.capture.handled_steps import HandledSteps
+from megaops.capture.handlers import Handler, OutsideHandler, PythonOpHandler
+from megaops.capture.history import History
+from megaops.capture.inputs import Inputs, as_plain, can_be_input, can_steer
 from megaops.capture.libraries import library_value
-from megaops.capture.proxies import (
-    FROZEN_TYPES,
-    FrozenDict,
-    FrozenList,
-    FrozenSet,
-    frozen,
-    is_proxy,
-    refuse_if_changed,
-)
+from megaops.capture.memoised import Memoised
+from megaops.capture.proxies import handler_of, is_proxy, real_of
+from megaops.capture.text import real_text
 from megaops.capture.unwrap import Unwrapper
-from megaops.capture.user_code import Ownership, is_written_in_python, package_of
+from megaops.capture.user_code import Ownership
+from megaops.capture.values import (
+    CONTAINERS,
+    MAPPINGS,
+    SINGLETONS,
+    is_exact_value,
+    is_plain_array,
+    is_told_by_text,
+)
 from megaops.graph.input_spec import InputSpec
-from megaops.graph.lazy import is_dask_array
+from megaops.graph.lazy import is_dask_array, is_lazy
 from megaops.python_ops.base import InternalPythonOp
+from megaops.python_ops.journal import Journal
+from megaops.python_ops.snapshot import Snapshot
 from megaops.trace.array import Storage, Traced
 from megaops.trace.guards import Guards, Source
+from megaops.trace.opaque import is_opaque
 from megaops.trace.recorder import Recorder
-from megaops.trace.refusals import escaped, refusal
+from megaops.trace.refusals import Reason, escaped, refusal
 from megaops.trace.trees import is_dataclass_instance
 
-_SINGLETONS = (type(None), bool, type(Ellipsis), enum.Enum)
-_VALUES = (int, float, complex, str, bytes, range, slice, np.dtype, np.generic, InputSpec)
-_MAPPINGS = (
-    dict,
-    collections.OrderedDict,
-    collections.defaultdict,
-    collections.Counter,
-    types.MappingProxyType,
-)
 # Libraries' classes that only hold what the user puts in them.
 _HOLDERS = (types.SimpleNamespace, collections.UserDict, collections.UserList, collections.ChainMap)
 _METHODS = (types.FunctionType, property, classmethod, staticmethod, Dispatcher)
 _OF_NAMED_TUPLES = ("_make", "_replace", "_asdict", "__new__", "__repr__", "__getnewargs__", "__replace__")
+_MEMOISED = type(functools.lru_cache(len))
 _MAX_DEPTH = 100
 
 
-def is_value(value: Any) -> bool:
-    """Whether it is immutable and compared by value, as a Fraction, a date or a path is."""
-    kind: Any = type(value)
-    by_value = kind.__hash__ is not None and kind.__eq__ is not object.__eq__
-    return isinstance(value, _VALUES) or (by_value and not callable(value))
-
-
-def _holds_data(value: Any) -> bool:
-    """Whether a library's object has public attributes that a function might compute with."""
-    if not is_written_in_python(type(value)) or package_of(type(value)) in ("numpy", "megaops"):
-        return False
-    public = [item for name, item in getattr(value, "__dict__", {}).items() if not name.startswith("_")]
-    return isinstance(value, CONTAINERS) or any(isinstance(item, (np.ndarray, int, float)) for item in public)
-
-
-def _plain_copy(container: Any) -> Any:
-    """The items of a subclass of a container, past any methods that it overrides."""
-    base: Any = next(kind for kind in (collections.OrderedDict, *CONTAINERS) if isinstance(container, kind))
-    return dict(base.items(container)) if issubclass(base, dict) else tuple(base.__iter__(container))
-
-
 class Captures:
-    """The `Environment` of a static function. `specs` has the leaves of input_spec.
-
-    `history` says which outside numbers are inputs, as those among the arguments are. If it is None,
-    all numbers are constants.
-    """
+    """The `Environment` of a static function. `specs` has the leaves of input_spec."""
 
     def __init__(
         self,
         recorder: Recorder,
         function: Any,
         specs: Mapping[Path, Any],
-        history: NumberHistory | None,
-        callback_only: CallbackOnly,
+        history: History,
+        journal: Journal,
+        may_fall_back: bool,
+        is_dry: bool,
     ) -> None:
-        self.recorder, self.specs, self.history, self.callback_only = recorder, specs, history, callback_only
+        self.recorder, self.specs, self.history, self.may_fall_back = recorder, specs, history, may_fall_back
         recorder.environment = self
-        self.is_users = Ownership(function).is_users
+        ownership = Ownership(function, recorder.strategy.traced_packages)
+        self.is_users: Callable[[Any], bool] = ownership.is_users
         code = getattr(function, "__code__", None)
         # Where to point when no one line is to blame.
         self.first_line = code and (code.co_filename, code.co_firstlineno)
         self.guards = Guards()
-        self.inputs = Inputs(recorder, self.guards)
+        self.inputs: Inputs = Inputs(recorder, self.guards)
+        self.callback_only = CallbackOnly(recorder.strategy.withholding)
         self.handlers: list[OutsideHandler] = []
         self.constant_numbers: set[str] = set()
         self.functions = FunctionCopies(self)
+        self.containers = Containers(self)
+        self.calls: LibraryCalls = LibraryCalls(self, journal, is_dry)
+        self.handled_steps = HandledSteps(recorder)
         self.unwrapper = Unwrapper(self)
-        self.generators = randomness.GlobalGenerators()
         self._seen: dict[int, tuple[Source, Any]] = {}
-        self._contents: dict[int, Any] = {}
-        # Each container that was read, with its stand-in.
-        self.containers: list[tuple[Source, Any]] = []
+        # By the id of the stand-in.
+        self._sources: dict[int, Source] = {}
+        self._watched_enums: set[type] = set()
         self._depth = 0
         # Whether megaops itself has chosen by the type of a value, on the function's behalf.
         self.tests_types = False
@@ -144,6 +130,28 @@ class Captures:
     def unwrap_op(self, op: PyOpBase) -> PyOpBase:
         return self.unwrapper.op(op)
 
+    def call(
+        self, label: str, receiver: Any, args: Sequence[Any], kwargs: dict[str, Any], method: str = "__call__"
+    ) -> Any:
+        return self.calls.record(label, receiver, args, kwargs, method)
+
+    def as_array(self, value: Any) -> Traced:
+        handler = handler_of(value)
+        array = handler.read("__array__", (), as_plain, "")
+        if type(array) is not Traced:
+            raise refusal(f"this {handler.label} does not hold plain numbers", reason=Reason.UNSUPPORTED)
+        return array
+
+    def text_of(self, function: Callable[..., str], x: Traced, *args: Any) -> str:
+        return real_text(self, function, x, *args)
+
+    def identity_of(self, value: Any) -> int:
+        source = self.source_of(value)
+        if source is None:
+            return id(real_of(value))
+        self.guards.expect_equal(self.guards.call(id, source.register), id(source.value))
+        return id(source.value)
+
     def owns(self, storage: Storage) -> bool:
         return any(given.traced._storage is storage for given in self.inputs)
 
@@ -155,18 +163,24 @@ class Captures:
         return issubclass(kind, tuple) and hasattr(kind, "_make") and not self.has_users_methods(kind)
 
     def source_of(self, stand_in: Any) -> Source | None:
-        return next((source for source, made in self._seen.values() if made is stand_in), None)
+        return self._sources.get(id(stand_in))
+
+    def stand_in_if_seen(self, value: Any) -> Any:
+        return self._seen.get(id(value), (None, None))[1]
 
     def has_seen(self, value: Any) -> bool:
         return id(value) in self._seen
 
     def remember(self, source: Source, stand_in: Any) -> None:
+        if (earlier := self._seen.get(id(source.value))) is not None:
+            self._sources.pop(id(earlier[1]), None)
         self._seen[id(source.value)] = (source, stand_in)
+        self._sources[id(stand_in)] = source
 
     # Ways in
 
     def wrap_constant(self, value: Any) -> Any:
-        if is_proxy(value) or type(value) in (Traced, Withheld):
+        if is_proxy(value) or type(value) in (Traced, Withheld, BoundMethod):
             return value
         if id(value) in self._seen:
             return self._seen[id(value)][1]
@@ -182,7 +196,15 @@ class Captures:
         return Handler(self, value).proxy if self.has_users_methods(type(value)) else value
 
     def wrap_class(self, kind: type) -> Any:
-        return self.wrap_constant(kind) if self.is_users(kind) else kind
+        return self.wrap_constant(kind) if self.is_users(kind) or library_value(kind) is MISSING else kind
+
+    def descriptor(self, owner: type, name: str, found: Any) -> Any:
+        """The stand-in for an object of the user's that a class has as a descriptor."""
+        if self.has_seen(found):
+            return self.stand_in_if_seen(found)
+        return self.wrap(
+            Source(found, self.guards.constant(found), f"{owner.__name__}.{name}", in_object=True)
+        )
 
     def global_variable(self, namespace: dict[str, Any], name: str) -> Any:
         register = self.guards.global_variable(namespace, name)
@@ -193,24 +215,10 @@ class Captures:
         register = self.guards.attribute(owner.register, name, full_name)
         path = (*owner.path, name) if owner.path and is_dataclass_instance(owner.value) else None
         in_object = owner.in_object or not isinstance(owner.value, types.ModuleType)
-        return Source(value, register, full_name, path, owner.from_call, in_object)
+        return Source(value, register, full_name, path, owner.from_call, in_object, owner.is_derived)
 
     def attribute(self, owner: Source, name: str) -> Any:
         return self.wrap(self.attribute_source(owner, name))
-
-    def _item(self, container: Source, key: Any, label: Any) -> Any:
-        name = f"{container.name}.{label}" if container.in_object else f"{container.name}[{label!r}]"
-        register = self.guards.item(container.register, key, name)
-        path = container.path and (*container.path, label)
-        return self.wrap(
-            container._replace(value=container.value[key], register=register, name=name, path=path)
-        )
-
-    def _key(self, key: Any) -> Any:
-        """A key must be the stand-in that the function would look it up by."""
-        if type(key) is tuple:
-            return tuple(map(self._key, key))
-        return key if isinstance(key, (*_SINGLETONS, *_VALUES)) else self.wrap_constant(key)
 
     # Stand-ins
 
@@ -221,17 +229,22 @@ class Captures:
             raise escaped()
         if isinstance(spec, InputSpec):
             traced = self.inputs.specified(source, spec)
-            self._seen.setdefault(id(value), (source, traced))
+            if not self.has_seen(value):
+                self.remember(source, traced)
             return traced
         if can_be_input(value):
             if self._is_input(source, is_argument=bool(source.path) and spec is MISSING):
                 return self.inputs.number(source)
             self.constant_numbers.add(source.name)
-        if isinstance(value, _SINGLETONS) or value is MISSING:
+        if isinstance(value, SINGLETONS) or value is MISSING:
             self.guards.expect_is(register, value)
+            if isinstance(value, enum.Enum):
+                self._watch_methods(type(value))
             return value
-        if isinstance(value, _VALUES):
+        if is_exact_value(value) or is_told_by_text(value) or self._adds_nothing(value):
             self.guards.expect_equal(register, value)
+            if is_told_by_text(value):
+                self.guards.expect_equal(self.guards.call(repr, register), repr(value))
             return value
         if id(value) in self._seen and type(value) is not tuple:
             first, stand_in = self._seen[id(value)]
@@ -250,59 +263,106 @@ class Captures:
         return stand_in
 
     def _is_input(self, number: Source, is_argument: bool) -> bool:
-        if self.history is None:
+        if not self.recorder.strategy.symbolic_numbers:
             return is_argument and not can_steer(number)
-        return is_argument or self.history.varies(number)
+        return is_argument or self.history.varies(number.name, number.value)
+
+    def _adds_nothing(self, value: Any) -> bool:
+        """Whether its class extends a number or a string, with no methods or attributes of its own."""
+        kind = type(value)
+        if not issubclass(kind, (int, float, complex, str, bytes)) or getattr(value, "__dict__", None):
+            return False
+        members = [
+            member for base in kind.__mro__ if base.__module__ != "builtins" for member in vars(base).values()
+        ]
+        return not any(callable(member) or isinstance(member, _METHODS) for member in members)
+
+    def _watch_methods(self, kind: type) -> None:
+        """An enum's methods run as they are, so the trace holds only while what they name is unchanged."""
+        if self.is_users(kind) and kind not in self._watched_enums:
+            self._watched_enums.add(kind)
+            members = [getattr(member, "fget", member) for member in vars(kind).values()]
+            snapshot = Snapshot()
+            for function in filter(self.is_users, members):
+                snapshot.add(functools.partial(copy.copy, function))
+            snapshot.start(contents=True)
+            if snapshot:
+                self.guards.expect_true(Snapshot.holds, snapshot, f"what the methods of {kind.__name__} read")
 
     def _wrap_new(self, source: Source) -> Any:
         value, kind = source.value, type(source.value)
-        if isinstance(value, np.ndarray) or is_dask_array(value):
+        if is_plain_array(value) or is_dask_array(value):
             return self.inputs.array(source)
         if kind is types.FunctionType and type(value.__globals__) is not Globals and self.is_users(value):
             return self.functions.copy(source)
-        if kind in CONTAINERS or kind in _MAPPINGS or self.is_plain_record(kind):
+        if kind in CONTAINERS or kind in MAPPINGS or self.is_plain_record(kind):
             if self.callback_only.withholds(value):
                 self.guards.expect_is(source.register, value)
                 return Withheld(self.callback_only, value)
-            return self.contents(source)
+            return self.containers.stand_in(source)
         if kind is functools.partial:
             return self._partial(source)
         if kind in (types.MethodType, types.BuiltinMethodType, types.MethodWrapperType):
             return self._method(source)
         if isinstance(value, (type, types.ModuleType)):
-            self.guards.expect_is(source.register, value)
-            stays_real = isinstance(value, type) and issubclass(value, (BaseException, enum.Enum, OpDef))
-            stays_real &= not (isinstance(value, type) and issubclass(value, PyOpBase))
-            return self._proxy(source) if self.is_users(value) and not stays_real else library_value(value)
-        if randomness.is_generator(value):
-            self.guards.expect_type(source.register, kind)
-            return randomness.GeneratorStandIn(kind)
+            return self._class_or_module(source)
         if isinstance(value, OpDef):
             return self._op(source)
-        if self.is_users(kind) or is_dataclass_instance(value) or isinstance(value, _HOLDERS):
-            return self._instance(source, OutsideHandler)
+        is_value = issubclass(kind, (np.ndarray, np.generic, int, float, complex, str, bytes))
+        if not is_value and (
+            self.is_users(kind) or is_dataclass_instance(value) or isinstance(value, _HOLDERS)
+        ):
+            if not any(hasattr(base, "__array__") and not self.is_users(base) for base in kind.__mro__):
+                return self._instance(source, OutsideHandler)
         return self._library_object(source)
+
+    def _class_or_module(self, source: Source) -> Any:
+        value = source.value
+        self.guards.expect_is(source.register, value)
+        if isinstance(value, type) and issubclass(value, (BaseException, enum.Enum, OpDef)):
+            if issubclass(value, enum.Enum):
+                self._watch_methods(value)
+            if not issubclass(value, PyOpBase):
+                return value
+        return self._proxy(source) if self.is_users(value) else self._library_code(source)
+
+    def _library_code(self, source: Source) -> Any:
+        """For what is guarded to be the same on every call."""
+        found = library_value(source.value)
+        return ForeignHandler(self, source.value, is_constant=True).proxy if found is MISSING else found
 
     def _library_object(self, source: Source) -> Any:
         value, kind = source.value, type(source.value)
-        if hasattr(kind, "__array__") or kind.__name__ in ("array", "bytearray", "memoryview"):
-            return self.inputs.array(source)
-        if hasattr(kind, "__next__") and not hasattr(kind, "write"):
-            raise refusal(
-                f"`{source.name}` is an iterator, which only the first call would advance; pass its items in"
-            )
         if kind.__name__ == "Namespace":  # argparse's, which is not worth importing
             return self._instance(source, OutsideHandler)
         if kind.__name__ in ("dict_keys", "dict_values", "dict_items"):
             return self.wrap(source.converted(tuple, self.guards))
-        if is_value(value):
+        if kind is weakref.ref:
+            self.guards.expect_type(source.register, kind)
+            return lambda: self.wrap(source.converted(kind.__call__, self.guards)._replace(path=None))
+        if kind is _MEMOISED:
+            self.guards.expect_is(source.register, value)
+            return Memoised(self, value)
+        if package_of(kind) == "megaops" and kind.__eq__ is not object.__eq__ and kind.__hash__ is not None:
             self.guards.expect_equal(source.register, value)
             return value
-        if (stand_in := library_value(value)) is value and _holds_data(value):
+        is_fixed = is_function(value) and not (source.from_call and getattr(value, "__closure__", None))
+        is_fixed = is_fixed or (
+            package_of(kind) == "scipy" and callable(value) and public_name(value) is not None
+        )
+        if is_fixed or (not is_function(value) and library_value(value) is not MISSING):
             self.guards.expect_is(source.register, value)
-            return self._instance(source, LibraryHandler)
-        self.guards.expect_is(source.register, value)
-        return stand_in
+            return (
+                value if type(getattr(value, "__globals__", None)) is Globals else self._library_code(source)
+            )
+        if is_lazy(value):
+            return self.inputs.array(source)  # which refuses it
+        self.guards.expect_type(source.register, kind)
+        if hasattr(kind, "__dask_graph__"):
+            self.guards.expect_is(self.guards.call(is_lazy, source.register), False)
+        if not source.is_derived:
+            self.guards.note_distinct(source)
+        return ForeignHandler(self, value, source).proxy
 
     def _op(self, source: Source) -> Any:
         op = source.value
@@ -328,20 +388,19 @@ class Captures:
     def _method(self, source: Source) -> Any:
         """A bound method is made anew by each access, so its identity says nothing."""
         value, owner = source.value, source.value.__self__
-        if type(value) is types.MethodType:
-            has_users_parts = (
-                self.is_users(value.__func__) or self.is_users(type(owner)) or self.is_users(owner)
-            )
-            if (has_users_parts or isinstance(owner, (*_HOLDERS, PyOpBase))) and not randomness.is_generator(
-                owner
-            ):
-                return types.MethodType(
-                    self.attribute(source, "__func__"), self.attribute(source, "__self__")
-                )
-        elif isinstance(owner, (np.ndarray, *CONTAINERS)):
-            return getattr(self.attribute(source, "__self__"), self.attribute(source, "__name__"))
+        is_python = type(value) is types.MethodType
+        is_users = self.is_users(type(owner)) or self.is_users(owner)
+        if is_python and (
+            is_users or self.is_users(value.__func__) or isinstance(owner, (*_HOLDERS, PyOpBase))
+        ):
+            return types.MethodType(self.attribute(source, "__func__"), self.attribute(source, "__self__"))
+        is_as_it_is = owner is None or isinstance(owner, (types.ModuleType, OpDef)) or public_name(value)
+        if not is_as_it_is and getattr(owner, value.__name__, None) == value:
+            receiver, name = self.attribute(source, "__self__"), self.attribute(source, "__name__")
+            is_plain = not is_proxy(receiver) or (isinstance(owner, CONTAINERS) and not is_opaque(receiver))
+            return getattr(receiver, name) if is_plain else BoundMethod(receiver, name)
         self.guards.expect_equal(source.register, value)
-        return library_value(value)
+        return value if isinstance(owner, OpDef) else self._library_code(source)
 
     def _instance(self, source: Source, handler_type: type[OutsideHandler]) -> Any:
         self.guards.expect_type(source.register, type(source.value))
@@ -352,7 +411,7 @@ class Captures:
             for name in source.value.__dataclass_fields__:
                 getattr(proxy, name, None)
         elif source.path and isinstance(source.value, CONTAINERS):
-            self.contents(source)
+            self.containers.contents(source)
         return proxy
 
     def _proxy(self, source: Source, handler_type: type[OutsideHandler] = OutsideHandler) -> Any:
@@ -360,50 +419,21 @@ class Captures:
         self.remember(source, handler.proxy)
         return handler.proxy
 
-    def contents(self, source: Source) -> Any:
-        """A container of stand-ins for the items."""
-        if source.register not in self._contents:
-            self._contents[source.register] = self._new_contents(source)
-            self.containers.append((source, self._contents[source.register]))
-        return self._contents[source.register]
-
-    def _new_contents(self, source: Source) -> Any:
-        kind, guards = type(source.value), self.guards
-        guards.expect_type(source.register, kind)
-        if issubclass(kind, (set, frozenset)):
-            members = source.converted(_plain_copy, guards)
-            guards.expect_equal(members.register, members.value)
-            keys = map(self._key, members.value)
-            return frozen(FrozenSet, keys, kind, source.name) if issubclass(kind, set) else frozenset(keys)
-        if not (kind in CONTAINERS or kind in _MAPPINGS or self.is_plain_record(kind)):
-            source = source.converted(_plain_copy, guards)
-        if issubclass(kind, _MAPPINGS):
-            guards.expect_keys(source.register, tuple(source.value))
-            values = {self._key(key): self._item(source, key, key) for key in source.value}
-            return frozen(FrozenDict, values, kind, source.name)
-        guards.expect_length(source.register, len(source.value))
-        labels = getattr(kind, "_fields", range(len(source.value)))
-        items = [self._item(source, position, label) for position, label in enumerate(labels)]
-        if issubclass(kind, tuple):
-            return tuple.__new__(kind, items) if self.is_plain_record(kind) else tuple(items)
-        return frozen(FrozenList, items, kind, source.name)
-
     # Afterwards
 
-    def refuse_changes(self) -> None:
+    def finish(self) -> None:
         """Raises if the function changed something that no stand-in could stop it from changing."""
         self.functions.refuse_changes()
-        self.generators.refuse_draws(self.first_line)
+        self.calls.finish()
         for handler in self.handlers:
             handler.collect()
-        for container in self._contents.values():
-            if type(container) in FROZEN_TYPES:
-                refuse_if_changed(container, self.first_line)
 
     def release(self) -> None:
         """Stand-ins form cycles. Breaking them frees the real arguments now, not at the next collection."""
         for handler in self.handlers:
             handler.release()
         self.inputs.release()
-        self.handlers, self._seen, self._contents, self.containers = [], {}, {}, []
+        self.calls.release()
+        self.handlers, self._seen, self._sources = [], {}, {}
+        self.containers.release()
         self.unwrapper = Unwrapper(self)

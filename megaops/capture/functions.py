@@ -5,21 +5,29 @@ A trace runs the copies. So it learns all that they read and write, and no other
 
 from __future__ import annotations
 
-import builtins
 import sys
 import types
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from megaops._native import MISSING
-from megaops.capture.bytecode import line_storing
-from megaops.capture.libraries import for_caller, traced_len
-from megaops.capture.proxies import FROZEN_TYPES, handler_of, is_proxy, real_of, refuse_write
+from megaops.capture.builtins import BUILTINS, WHEN_CALLED
+from megaops.capture.bytecode import (
+    catches_errors,
+    formats_with_percent,
+    identity_tests,
+    line_storing,
+    loads_to_call,
+)
+from megaops.capture.callers import for_caller
+from megaops.capture.hooks import Hooks
+from megaops.capture.proxies import real_of, refuse_write
+from megaops.capture.rewrite import rewritten
 from megaops.python_ops.snapshot import contents_of
 from megaops.trace.active import active_recorder
-from megaops.trace.array import Traced
 from megaops.trace.guards import Source
 from megaops.trace.refusals import refusal
+from megaops.trace.restarts import Switch
 
 if TYPE_CHECKING:
     from megaops.capture.captures import Captures
@@ -31,7 +39,7 @@ class Globals(dict[str, Any]):
     """The globals of a copy. A name that lands in the dict itself was assigned to."""
 
     def __init__(self, captures: Captures, real: dict[str, Any]) -> None:
-        super().__init__({name: real[name] for name in _MODULE_NAMES if name in real}, __builtins__=_BUILTINS)
+        super().__init__({name: real[name] for name in _MODULE_NAMES if name in real}, __builtins__=BUILTINS)
         self.captures, self.real = captures, real
         self.read: dict[str, Any] = {}
 
@@ -44,6 +52,8 @@ class Globals(dict[str, Any]):
 
     def __missing__(self, name: str) -> Any:
         if (value := self._look_up(name)) is MISSING:
+            if name in WHEN_CALLED and loads_to_call(sys._getframe(1)):
+                return WHEN_CALLED[name]
             raise KeyError(name)
         return for_caller(value)
 
@@ -58,6 +68,8 @@ class FunctionCopies:
     def __init__(self, captures: Captures) -> None:
         self._captures = captures
         self._globals: dict[int, Globals] = {}
+        # The line of a function with no source to rewrite, which could tell a traced number from a real one.
+        self.sees_stand_ins: tuple[str, int] | None = None
         self.codes: list[types.CodeType] = []
         # What the copies' cells and attributes held at first.
         self._cells: list[tuple[types.CellType, Any, str]] = []
@@ -83,7 +95,8 @@ class FunctionCopies:
             self._globals[id(function.__globals__)] = Globals(captures, function.__globals__)
         cells = tuple(types.CellType() for _ in function.__closure__ or ())
         namespace = self._globals[id(function.__globals__)]
-        copy = types.FunctionType(function.__code__, namespace, function.__name__, None, cells)
+        code = self._code_to_run(function.__code__)
+        copy = types.FunctionType(code, namespace, function.__name__, None, cells)
         captures.remember(source, copy)  # its own cells may lead to it
         self.codes.append(function.__code__)
         self._fill_cells(source, cells, fresh)
@@ -94,6 +107,18 @@ class FunctionCopies:
             vars(copy).update(captures.attribute(source, "__dict__"))
         self._attributes.append((copy, dict(vars(copy))))
         return copy
+
+    def _code_to_run(self, code: types.CodeType) -> types.CodeType:
+        recorder, tests = self._captures.recorder, identity_tests(code)
+        if catches_errors(code):
+            self._captures.handled_steps.start()
+        if not (tests or recorder.strategy.rewrites_text or formats_with_percent(code)):
+            return code
+        if (changed := rewritten(code, Hooks)) is not None:
+            return changed
+        if any(type(test.argval) is bool or test.argval in ("nan", "inf") for test in tests):
+            self.sees_stand_ins = self.sees_stand_ins or (code.co_filename, code.co_firstlineno)
+        return code
 
     def _single_dispatch(self, function: Any) -> Callable[..., Any]:
         wrap_constant = self._captures.wrap_constant
@@ -143,6 +168,14 @@ class FunctionCopies:
 
     def refuse_changes(self) -> None:
         """No stand-in can stop an assignment to a variable, so they are looked for afterwards."""
+        if self.sees_stand_ins and self._captures.recorder.strategy.symbolic_numbers:
+            if any(given.traced._number is not None for given in self._captures.inputs):
+                raise Switch(symbolic_numbers=False)
+        if self.sees_stand_ins and self._captures.recorder.makes_bools:
+            message = (
+                "`is` or `match` may have been given a traced bool, in a function with no source; use `if`"
+            )
+            raise refusal(message, self.sees_stand_ins)
         for namespace in self._globals.values():
             for name in namespace.keys() - _MODULE_NAMES:
                 refuse_write(name, "a global", line_storing(self.codes, "STORE_GLOBAL", name))
@@ -155,65 +188,3 @@ class FunctionCopies:
                 if attributes.get(name, MISSING) is not value:
                     line = line_storing(self.codes, "STORE_ATTR", name)
                     refuse_write(f"{copy.__name__}.{name}", "an attribute of a function", line)
-
-
-# The builtins that would otherwise see through a stand-in, or go round one.
-
-
-class _TypeStandIn(type):
-    def __call__(cls, *args: Any, **kwargs: Any) -> Any:
-        if len(args) != 1:
-            return type(*args, **kwargs)
-        value, recorder = real_of(args[0]), active_recorder()
-        kind = value.__class__ if type(value) in (Traced, *FROZEN_TYPES) else type(value)
-        return cls if kind is type else kind if recorder is None else recorder.environment.wrap_class(kind)
-
-    def __instancecheck__(cls, instance: Any) -> bool:
-        return isinstance(instance, type)
-
-
-class _Super:
-    """The real `super` would run the base class's method uncopied, with its real globals."""
-
-    def __init__(self, *args: Any) -> None:
-        if not args:
-            frame = sys._getframe(1)
-            args = frame.f_locals["__class__"], frame.f_locals[frame.f_code.co_varnames[0]]
-        object.__setattr__(self, "args", args)
-
-    def __getattribute__(self, name: str) -> Any:
-        start, instance = object.__getattribute__(self, "args")
-        if not is_proxy(instance):
-            return getattr(super(real_of(start), instance), name)
-        return handler_of(instance).inherited(real_of(start), name)
-
-
-def _import(*args: Any, **kwargs: Any) -> Any:
-    module, recorder = builtins.__import__(*args, **kwargs), active_recorder()
-    return module if recorder is None else recorder.environment.wrap_constant(module)
-
-
-def _build_class(body: Any, name: str, /, *bases: Any, **kwargs: Any) -> Any:
-    if any(map(is_proxy, bases)):
-        raise refusal(f"{name} inherits from a class outside the static function; define it outside too")
-    # A class body looks in the dict of globals itself, past `__missing__`.
-    namespace = body.__globals__
-    names = set(body.__code__.co_names) - namespace.keys()
-    lent = {key: namespace[key] for key in names if key in namespace}
-    namespace.update(lent)
-    try:
-        return builtins.__build_class__(body, name, *bases, **kwargs)
-    finally:
-        for key in lent:
-            del namespace[key]
-
-
-_BUILTINS = {
-    **vars(builtins),
-    "__build_class__": _build_class,
-    "__import__": _import,
-    "issubclass": lambda subclass, kinds: issubclass(real_of(subclass), kinds),
-    "len": traced_len,
-    "super": _Super,
-    "type": _TypeStandIn("type", (type,), {}),
-}

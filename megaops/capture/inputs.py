@@ -16,7 +16,7 @@ from megaops.core.dims import none_as_open
 from megaops.core.node import supported_dtype
 from megaops.graph.arrays import WEAK_TYPES, as_array
 from megaops.graph.input_spec import InputSpec
-from megaops.graph.lazy import is_dask_array, outline_of
+from megaops.graph.lazy import is_dask_array, is_lazy, outline_of
 from megaops.trace.array import ANY_ORDER, CONTIGUOUS, Storage, Traced, wrap_known
 from megaops.trace.guards import Guards, Source, fits_in_a_graph
 from megaops.trace.numbers import GuardedNumber
@@ -34,19 +34,6 @@ class Input:
     @property
     def is_array(self) -> bool:
         return self.traced._kind is np.ndarray
-
-
-class NumberHistory:
-    """A number from outside starts as a constant, and is an input once it has been seen to change."""
-
-    def __init__(self) -> None:
-        self.varying: set[str] = set()
-        self._first: dict[str, str] = {}
-
-    def varies(self, number: Source) -> bool:
-        if self._first.setdefault(number.name, repr(number.value)) != repr(number.value):
-            self.varying.add(number.name)
-        return number.name in self.varying
 
 
 def can_be_input(number: Any) -> bool:
@@ -91,8 +78,9 @@ class Inputs:
         return traced
 
     def array(self, source: Source) -> Any:
-        if _is_constant(source.value) and not source.path:
+        if _is_constant(source.value) and not source.path and not source.is_derived:
             return self._constant(source)
+        self.are_lazy |= is_lazy(source.value)
         try:
             if type(source.value) is not np.ndarray:
                 as_array(outline_of(source.value))  # it refuses the subclasses that behave differently

@@ -1,59 +1,49 @@
-"""Stands in for the parts of installed libraries that matter to a trace.
+"""What traced code gets for NumPy, for `math`, and for the libraries that are part of the language.
 
-NumPy reports a call to a traced array only if that is one of its array arguments, so `np.zeros(3)`
-and `np.array([y[1], -y[0]])` would go unseen. Traced code therefore gets a `numpy` of its own, and the
-real module is never touched. Nothing here is guarded: libraries are taken not to change.
+NumPy reports a call to a traced array only if that is one of its array arguments, so `np.zeros(3)` and
+`np.array([y[1], -y[0]])` would go unseen. Traced code therefore gets a `numpy` of its own, and the real
+module is never touched. Nothing here is guarded: these libraries are taken not to change.
 """
 
 from __future__ import annotations
 
-import builtins
+import cmath
 import functools
-import sys
+import math
 import types
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from megaops.capture import randomness
-from megaops.capture.bytecode import loads_to_call
+from megaops._native import MISSING
+from megaops.capture.builtins import real_builtin, stand_in_for_builtin
+from megaops.capture.callers import for_caller
+from megaops.capture.calls.rules import (
+    is_constant_object,
+    is_function,
+    is_structural,
+    is_used_as_it_is,
+    reaches_out,
+)
+from megaops.capture.values import SINGLETONS, is_exact_value
+from megaops.numpy_api import maths
 from megaops.numpy_api.dispatch import call_function
 from megaops.trace.active import active_recorder
-from megaops.trace.array import Traced, cast
-from megaops.trace.concrete import made_real
-from megaops.trace.numbers import call_math
 from megaops.trace.refusals import refusal
 
 # These return no array, or take their arguments as they are.
-_PLAIN_NUMPY = frozenset({"isscalar", "iterable", "frompyfunc", "printoptions", "seterr", "geterr"})
-_SCALAR_TYPES = frozenset(np.dtype(code).type for code in "?" + np.typecodes["AllInteger"] + "efdFD")
-_FUNCTION_TYPES = (types.FunctionType, types.BuiltinFunctionType, types.MethodType, type(np.sum))
-_MEMOISED = type(functools.lru_cache(len))
-
-
-def _make_scalar(kind: type, *args: Any, **kwargs: Any) -> Any:
-    if len(args) == 1 and active_recorder():
-        if isinstance(args[0], (list, tuple, np.ndarray)):
-            array = call_function(np.array, (args[0], kind), {})
-            return array if array.ndim else array[()]
-        if type(args[0]) is Traced:
-            return cast(args[0], kind)
-    return kind(*args, **kwargs)
-
-
-def for_caller(value: Any) -> Any:
-    """What the caller's caller gets for a name. A class is replaced only to be called, as `is` could tell."""
-    if isinstance(value, type) and issubclass(type(value), type):
-        if value in _SCALAR_TYPES and loads_to_call(sys._getframe(2)):
-            return functools.partial(_make_scalar, value)
-        if _is_in(value, randomness.MODULES) and loads_to_call(sys._getframe(2)):
-            return randomness.seeded_only(value)
-    return value
-
-
-def _is_in(value: Any, modules: tuple[str, ...]) -> bool:
-    return f"{getattr(value, '__module__', '')}.".startswith(tuple(f"{module}." for module in modules))
+_PLAIN_NUMPY = frozenset({"isscalar", "printoptions", "geterr"})
+# These parts of NumPy are called, as any other library is.
+_CALLED_NUMPY = (
+    "numpy.random",
+    "numpy.ma",
+    "numpy.testing",
+    "numpy.matlib",
+    "numpy.rec",
+    "numpy.char",
+    "numpy.strings",
+)
 
 
 class LibraryModule:
@@ -65,7 +55,10 @@ class LibraryModule:
         return types.ModuleType
 
     def __getattr__(self, name: str) -> Any:
-        value = library_value(getattr(vars(self)["__module"], name))
+        real, recorder = getattr(vars(self)["__module"], name), active_recorder()
+        value = library_value(real)
+        if value is MISSING:
+            return real if recorder is None else recorder.environment.wrap_constant(real)
         if type(value) in (types.FunctionType, np.ufunc, LibraryModule):
             vars(self)[name] = value
         return for_caller(value)
@@ -83,27 +76,23 @@ def _while_tracing(function: Callable[..., Any], traced: Callable[..., Any]) -> 
     return stand_in
 
 
-def _call_memoised(function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
-    """The arguments outlive the trace, as keys of the cache."""
-    purpose = f"the cache of {function.__name__}"
-    return function(*made_real(args, purpose), **made_real(kwargs, purpose))
-
-
 _module_stand_in = functools.lru_cache(maxsize=256)(LibraryModule)
 _function_stand_in = functools.lru_cache(maxsize=2048)(_while_tracing)
 
 
+def _is_compiled_numpy(module: str) -> bool:
+    return module.partition(".")[0] == "numpy" and not f"{module}.".startswith(
+        tuple(f"{part}." for part in _CALLED_NUMPY)
+    )
+
+
 def _library_function(function: Any) -> Any:
-    name = getattr(function, "__name__", "")
-    if randomness.is_generator(getattr(function, "__self__", None)):
-        return randomness.refuse_draw
-    if _is_in(function, randomness.MODULES):
-        return randomness.seeded_only(function) if name == "default_rng" else randomness.refuse_draw
-    if _is_in(function, ("math",)):
-        return _function_stand_in(function, call_math)
-    if _is_in(function, ("numpy.testing", "numpy.ma")) or name in _PLAIN_NUMPY or not name:
-        return function
-    return _function_stand_in(function, call_function) if _is_in(function, ("numpy",)) else function
+    name, module = getattr(function, "__name__", ""), str(getattr(function, "__module__", ""))
+    if module in ("math", "cmath"):
+        return _function_stand_in(function, maths.call)
+    if _is_compiled_numpy(module) and not reaches_out(f"{module}.{name}") and name != "frompyfunc":
+        return function if name in _PLAIN_NUMPY else _function_stand_in(function, call_function)
+    return stand_in_for_builtin(function) or (function if is_structural(function) else MISSING)
 
 
 class _IndexTrick:
@@ -122,14 +111,20 @@ class _IndexTrick:
 
 
 def library_value(value: Any) -> Any:
-    """What traced code gets for a module, function or object of a library."""
-    if isinstance(value, types.ModuleType):
-        return value if type(value) is LibraryModule else _module_stand_in(value)
-    if isinstance(value, _FUNCTION_TYPES) or type(value).__name__ == "cython_function_or_method":
-        return _library_function(value)
-    if type(value) is _MEMOISED:
-        return _function_stand_in(value, _call_memoised)
-    return _IndexTrick(value) if value is np.r_ or value is np.c_ else value
+    """What traced code gets for a library's module, function, class or constant. MISSING if it is opaque."""
+    kind = type(value)
+    if kind is LibraryModule or is_exact_value(value) or issubclass(kind, SINGLETONS):
+        return value
+    if issubclass(kind, types.ModuleType):
+        is_seen_into = _is_compiled_numpy(value.__name__) or is_structural(value) or value in (math, cmath)
+        return _module_stand_in(value) if is_seen_into else MISSING
+    if issubclass(kind, type):
+        return value if is_used_as_it_is(value) else MISSING
+    if value is np.r_ or value is np.c_:
+        return _IndexTrick(value)
+    if is_constant_object(value):
+        return value
+    return _library_function(value) if is_function(value) else MISSING
 
 
 def real_library_value(value: Any) -> Any:
@@ -138,9 +133,4 @@ def real_library_value(value: Any) -> Any:
         return vars(value)["__module"]
     if type(value) is types.FunctionType and value.__module__ == __name__:
         return getattr(value, "__wrapped__", value)
-    return value.real if type(value) is _IndexTrick else value
-
-
-def traced_len(value: Any) -> Any:
-    """Unlike `len`, this can return an open length."""
-    return value.shape[0] if type(value) is Traced and value.ndim else builtins.len(value)
+    return value.real if type(value) is _IndexTrick else real_builtin(value)

@@ -16,15 +16,19 @@ from typing import TYPE_CHECKING, Any
 from megaops._native import MISSING
 from megaops._opdef import PyOpBase
 from megaops.capture.callback_only import Withheld
+from megaops.capture.calls.foreign import BoundMethod, ForeignHandler
+from megaops.capture.copied_containers import is_copied
 from megaops.capture.functions import Globals
 from megaops.capture.handlers import OutsideHandler
 from megaops.capture.libraries import real_library_value
-from megaops.capture.proxies import FROZEN_TYPES, handler_of, is_proxy
+from megaops.capture.logged_containers import is_logged
+from megaops.capture.proxies import handler_of, is_proxy
 from megaops.graph.subgraph import describe_op
 from megaops.python_ops.base import InternalPythonOp
 from megaops.python_ops.snapshot import contents_of
 from megaops.trace.array import Traced, known_array
 from megaops.trace.concrete import real_value
+from megaops.trace.opaque import is_opaque
 from megaops.trace.refusals import refusal
 
 if TYPE_CHECKING:
@@ -63,9 +67,15 @@ class Unwrapper:
             return self._constant(value)
         if kind is types.MethodType:
             owner = self._real(value.__self__, name)
-            if type(value.__self__) in (*FROZEN_TYPES, Withheld):
+            if type(value.__self__) is Withheld or is_copied(value.__self__):
                 return getattr(owner, value.__name__)
             return types.MethodType(self._real(value.__func__, name), owner)
+        if kind is BoundMethod or (kind is types.BuiltinMethodType and is_copied(value.__self__)):
+            return getattr(self._real(value.__self__, name), value.__name__)
+        if is_logged(value):
+            value._read_whole()
+        if is_opaque(value):
+            return self._foreign(handler_of(value), name)
         if kind is functools.partial:
             function, args, keywords = self._real((value.func, value.args, value.keywords), name)
             return functools.partial(function, *args, **keywords)
@@ -86,10 +96,20 @@ class Unwrapper:
                 "pass it to the op as an input"
             )
         if source is not None and source.value is not value:
-            if kind in FROZEN_TYPES:
+            if is_copied(value):
                 self._captures.callback_only.shared.add(id(source.value))
             return self._same_on_every_call(source)
         return self._function(value) if type(getattr(value, "__globals__", None)) is Globals else value
+
+    def _foreign(self, handler: ForeignHandler, name: str) -> Any:
+        if handler.is_constant:
+            return handler.value
+        if handler.source is None:
+            raise refusal(
+                f"{self._owner} holds `{name}`, which {handler.label} makes anew on each call; "
+                "make it outside the static function"
+            )
+        return self._same_on_every_call(handler.source)
 
     def _same_on_every_call(self, source: Any) -> Any:
         self._captures.guards.expect_is(source.register, source.value)

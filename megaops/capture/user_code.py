@@ -1,20 +1,16 @@
-"""Tells the user's code, which is traced through, from installed libraries, which are taken as they are."""
+"""Tells the user's code, which is traced through, from installed libraries, which are called."""
 
 from __future__ import annotations
 
 import functools
-import os
 import sys
 import types
 from typing import Any
 
-_STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
+from megaops.trace.refusals import is_installed
+
 _NEVER_THE_USERS = frozenset({"numpy", "scipy", "megaops", "builtins"})
 _IMMUTABLE_TYPE, _HEAP_TYPE = 1 << 8, 1 << 9
-
-
-def package_of(value: Any) -> str:
-    return str(getattr(value, "__module__", "")).partition(".")[0]
 
 
 def is_written_in_python(kind: type) -> bool:
@@ -22,28 +18,32 @@ def is_written_in_python(kind: type) -> bool:
 
 
 class Ownership:
-    """The package of the static function is the user's even if it is installed."""
+    """The package of the static function is the user's even if it is installed, as are `traced_packages`."""
 
-    def __init__(self, function: Any) -> None:
+    def __init__(self, function: Any, traced_packages: frozenset[str] = frozenset()) -> None:
         while isinstance(function, functools.partial):
             function = function.func
-        self._package = package_of(function)
+        self._packages = {
+            str(getattr(function, "__module__", "")).partition(".")[0],
+            "__main__",
+            *traced_packages,
+        }
 
     def is_users(self, value: Any) -> bool:
         """For a function, a class or a module. A library's wrapper of a user's function counts too."""
         if isinstance(value, types.FunctionType):
             wrapped = getattr(value, "__wrapped__", None)
-            return self._is_users_namespace(value.__globals__) or self.is_users(wrapped)
+            return self.is_users_namespace(value.__globals__) or self.is_users(wrapped)
         if isinstance(value, type):
             module = sys.modules.get(value.__module__)
             return is_written_in_python(value) and (module is None or self.is_users(module))
-        return isinstance(value, types.ModuleType) and self._is_users_namespace(vars(value))
+        return isinstance(value, types.ModuleType) and self.is_users_namespace(vars(value))
 
-    def _is_users_namespace(self, namespace: dict[str, Any]) -> bool:
+    def is_users_namespace(self, namespace: dict[str, Any]) -> bool:
         name, path = str(namespace.get("__name__")), namespace.get("__file__")
         package = name.partition(".")[0]
         if package in _NEVER_THE_USERS or name in sys.builtin_module_names:
             return False
-        if package in (self._package, "__main__") or not isinstance(path, str):
+        if package in self._packages or not isinstance(path, str):
             return True
-        return not (path.startswith(_STANDARD_LIBRARY) or "site-packages" in path or "dist-packages" in path)
+        return not is_installed(path)

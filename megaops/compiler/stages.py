@@ -22,6 +22,7 @@ from megaops.compiler.remainder import Known, Remainder, Uses
 from megaops.core.node import CONST, append_new
 from megaops.graph.inline import FlatGraph, FlatStep
 from megaops.graph.subgraph import describe_op
+from megaops.python_ops.library_call import LibraryCall
 from megaops.python_ops.results import comes_from_python_op
 
 _MAX_REMAINDERS = 64
@@ -191,7 +192,7 @@ def _stage(whole: Specialiser, lowered: Lowered, signature: Signature) -> _nativ
 
 def _locate(error: Exception, step: FlatStep) -> None:
     """Our own messages name the op already. The user's exceptions stay as they are."""
-    if not comes_from_python_op(error) and len(error.args) == 1:
+    if type(step.op) is not LibraryCall and not comes_from_python_op(error) and len(error.args) == 1:
         error.args = (
             f"{error.args[0]} ({str(step).removeprefix(describe_op(step.op)).strip()})".removesuffix(" ()"),
         )

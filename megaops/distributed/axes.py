@@ -98,7 +98,7 @@ def _product(op: Any, inputs: Sequence[Value], results: Sequence[Node]) -> Axes:
 
 _RULES: dict[type, Callable[[Any, Sequence[Value], Sequence[Node]], Axes | None]] = {
     **dict.fromkeys((ops.Ufunc, ops.Elemwise, ops.ElemwiseMultiType, ops.TypeCvt, ops.Where), _elementwise),
-    **dict.fromkeys((ops.Identity, ops.Copy, ops.ComplexPart, ops.Require), _elementwise),
+    **dict.fromkeys((ops.Identity, ops.Copy, ops.ComplexPart, ops.Require, ops.RequireInRange), _elementwise),
     # These two come here only with Python numbers.
     **dict.fromkeys((ops.Expect, ops.PythonArithmetic), _elementwise),
     ops.Broadcast: _broadcast,

@@ -88,7 +88,7 @@ class LazyCall:
         """A runner asks this when every input is a NumPy array, as with distributed specs it may be."""
         return self
 
-    def __call__(self, values: Sequence[Any]) -> tuple[da.Array, ...]:
+    def __call__(self, values: Sequence[Any], journal: object = None) -> tuple[da.Array, ...]:
         inputs = []
         types: list[Any] = []
         for x, spec in zip(values, self._specs, strict=True):

@@ -16,9 +16,11 @@ from megaops.custom.primitives import Primitive
 from megaops.custom.py_func import PyFunc, PyFuncGradient
 from megaops.custom.signatures import Signature, make_sig
 from megaops.files.errors import damaged, typed
+from megaops.files.library_calls import decode_library_call, encode_library_call
 from megaops.files.names import importable_name, named_like
 from megaops.files.values import Convert, Json, look_up, refuse
 from megaops.graph.subgraph import describe_op
+from megaops.python_ops.library_call import LibraryCall
 from megaops.trace.trees import slots_of
 
 
@@ -87,6 +89,8 @@ def encode_python_op(op: PyOpBase, encode: Convert) -> dict[str, Json]:
                 raise TypeError(f"{describe_op(op)}, attribute {name!r}: {error}") from None
         return records
 
+    if type(op) is LibraryCall:
+        return {"layer": "library_call", **encode_library_call(op, encode)}
     if tag := LAYER_TAGS.get(type(op)):
         names = _LAYERS[tag][1]
         return {"layer": tag, "attributes": encoded({key: getattr(op, names[key]) for key in names})}
@@ -113,6 +117,8 @@ def decode_python_op(record: Json, decode: Convert, find: Callable[[Any, Any], A
     def decoded(records: Json) -> dict[str, Any]:
         return {name: decode(value) for name, value in typed(records, dict, "the attributes").items()}
 
+    if record.get("layer") == "library_call":
+        return decode_library_call(record, decode, find)
     if "layer" in record:
         kind, names = look_up(_LAYERS, record["layer"], "kind of Python op")
         stored = decoded(record["attributes"])

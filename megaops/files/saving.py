@@ -5,6 +5,8 @@ from __future__ import annotations
 import contextlib
 import io
 import os
+import shutil
+import tempfile
 import types
 from collections.abc import Iterator
 from typing import IO, Any, TypeAlias
@@ -26,6 +28,7 @@ from megaops.trace.refusals import refusal
 
 File: TypeAlias = str | bytes | os.PathLike[Any] | IO[bytes]
 _PATHS = (str, bytes, os.PathLike)
+_MAX_SPOOLED_BYTES = 1 << 22
 
 
 def _check_file(path: Any, method: str) -> None:
@@ -48,6 +51,16 @@ def _storable(subject: Any) -> OpDef | SavedFunction:
     raise TypeError(f"save takes an op or a static function, not {type(subject).__name__}; {hint}")
 
 
+@contextlib.contextmanager
+def _appending_to(file: IO[bytes]) -> Iterator[IO[bytes]]:
+    """A zip's writer goes back to fill in sizes, which a compressed file or one in append mode gets wrong."""
+    with tempfile.SpooledTemporaryFile(_MAX_SPOOLED_BYTES) as whole:
+        yield whole
+        whole.seek(0)
+        shutil.copyfileobj(whole, file)
+    getattr(file, "flush", lambda: None)()
+
+
 def save(op_or_static_function: Any, path: File) -> None:
     """Writes an op or a static function, with its arrays, to a path or a binary file.
 
@@ -64,7 +77,7 @@ def save(op_or_static_function: Any, path: File) -> None:
         limits.check_structure(text)
     except FormatError as error:
         raise ValueError(f"{subject!r} could not be loaded again, as {error}") from None
-    with replacing(os.fsdecode(path)) if isinstance(path, _PATHS) else contextlib.nullcontext(path) as file:
+    with replacing(os.fsdecode(path)) if isinstance(path, _PATHS) else _appending_to(path) as file:
         write_archive(file, text, writer.arrays)
 
 

@@ -21,6 +21,12 @@ MAX_NESTING = 100
 MAX_STEPS = 5_000_000
 
 
+class BackwardLine(tuple[str, int]):
+    """The source of a gradient's step: the file and line that it differentiates."""
+
+    __slots__ = ()
+
+
 class Step(NamedTuple):
     op: OpDef
     inputs: tuple[int, ...]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from megaops import core
-from megaops._opdef import ComplexPart, Cumsum, Fold, Require, Scan
+from megaops._opdef import ComplexPart, Cumsum, Fold, Require, RequireInRange, Scan
 from megaops.core import Node
 from megaops.core.dims import is_concrete
 from megaops.lowering.promotion import INT32, widened
@@ -49,3 +49,8 @@ def complex_part(op: ComplexPart, context: Context, x: Node) -> Node:
 def require(op: Require, context: Context, x: Node, ok: Node) -> Node:
     error = ZeroDivisionError if op.division else ValueError
     return core.checked(core.strong(x), core.cast(ok, bool), error, op.message)
+
+
+@rule(RequireInRange, inputs=2)
+def require_in_range(op: RequireInRange, context: Context, x: Node, ok: Node) -> Node:
+    return core.checked(core.strong(x), core.cast(ok, bool), OverflowError, op.message)

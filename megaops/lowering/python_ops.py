@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from megaops._opdef import PyOpBase
-from megaops.core import Node
+from megaops.core import Node, placeholder, strong
+from megaops.core.dims import none_as_open
 from megaops.lowering.registry import Context, rule
 from megaops.python_ops.base import passes_through
 from megaops.python_ops.declaration import Declaration, Invocation, operand_of
+from megaops.python_ops.library_call import Invoker, LibraryCall
 
 
 def _output_count(op: PyOpBase, input_count: int) -> int | None:
@@ -27,3 +29,9 @@ def python_op(op: PyOpBase, context: Context, *inputs: Node) -> Sequence[Node]:
             "SubgraphBuilder.apply takes their number as nr_outputs"
         )
     return context.call_python(Invocation(declaration, len(results)).function(), inputs, results)
+
+
+@rule(LibraryCall, inputs=(0, None), outputs=lambda op, input_count: len(op.specs), effects=True)
+def library_call(op: LibraryCall, context: Context, *inputs: Node) -> Sequence[Node]:
+    results = [placeholder(none_as_open(spec.shape), spec.dtype) for spec in op.specs]
+    return context.call_python(Invoker(op), [*map(strong, inputs)], results)

@@ -1,4 +1,4 @@
-"""Decides what a NumPy call does during a trace: run at once, record ops, or be refused.
+"""Decides what a NumPy call does during a trace: run at once, record ops, or be left for the graph to call.
 
 The modules in `functions` fill the tables here::
 
@@ -13,11 +13,12 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from megaops.core.dims import open_as_none
 from megaops.core.node import supported_dtype
-from megaops.trace.array import Traced, known_array, lengths_of, mark_may_alias, wrap_known
-from megaops.trace.concrete import can_be_real, made_real, traced_in
-from megaops.trace.refusals import Reason, refusal
+from megaops.trace.array import Traced, known_array, mark_may_alias, wrap_known
+from megaops.trace.concrete import can_be_real, made_real, stand_ins_in, traced_in, with_arrays
+from megaops.trace.opaque import is_opaque
+from megaops.trace.recorder import current_recorder
+from megaops.trace.refusals import Reason, TraceError
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -28,6 +29,16 @@ class Implementation(NamedTuple):
     aliases: bool
 
 
+class Method:
+    """A method of ndarray, as a function."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def __call__(self, value: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return getattr(value, self.name)(*args, **kwargs)
+
+
 FUNCTIONS: dict[Any, Implementation] = {}
 METHODS: dict[str, Implementation] = {}
 ATTRIBUTES: dict[str, Callable[[Traced], Any]] = {}
@@ -35,6 +46,14 @@ ATTRIBUTES: dict[str, Callable[[Traced], Any]] = {}
 SUBSTITUTES: dict[Any, Callable[..., Any]] = {}
 # "reduce", "outer" and so on. Each takes the ufunc first.
 UFUNC_METHODS: dict[str, Callable[..., Any]] = {}
+
+
+# These do nothing with an object but take its array, unless it has an `__array_function__`.
+_CONVERTING = frozenset(
+    {np.array, np.asarray, np.ascontiguousarray, np.asfortranarray, np.stack, np.vstack, np.hstack}
+    | {np.column_stack, np.concatenate, np.where, np.dot, np.vdot, np.outer, np.einsum, np.linalg.solve}
+)
+_ALWAYS_CONVERTING = frozenset({np.array, np.asarray, np.ascontiguousarray, np.asfortranarray})
 
 
 def implements(*functions: Any, method: str = "", aliases: bool = False) -> Callable[[Function], Function]:
@@ -72,60 +91,58 @@ def _rewrapped(result: Any, operands: list[Traced]) -> Any:
 
 def run_now(function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
     """Calls NumPy on known values. The arrays that it returns can take traced writes later."""
+    current_recorder().spend(1)
     result = function(*made_real(args), **made_real(kwargs))
     return _rewrapped(result, list(traced_in((args, kwargs))))
 
 
-def _py_func_call(name: str, args: Any, kwargs: dict[str, Any]) -> str:
-    """The way out, with this very call spelled out."""
-    operands: list[Traced] = []
-
-    def spelled(value: Any) -> str:
-        if type(value) is Traced and not can_be_real(value):
-            operands.append(value)
-            return f"x{len(operands)}"
-        if type(value) in (list, tuple) and next(traced_in(value), None) is not None:
-            return f"[{', '.join(map(spelled, value))}]"
-        text = repr(value._number.value if type(value) is Traced and value._number else value)
-        return text if len(text) <= 30 and "\n" not in text else "..."
-
-    call = ", ".join([*map(spelled, args), *(f"{key}={spelled(value)}" for key, value in kwargs.items())])
-    names = ", ".join(f"x{number + 1}" for number in range(len(operands)))
-    function = name.replace("numpy.", "np.", 1)
-    function = function if call == names else f"lambda {names}: {function}({call})"
-    like = (
-        f"{open_as_none(lengths_of(operands[0]))}, {operands[0].dtype.name!r}" if operands else "shape, dtype"
-    )
+def _only_converts(function: Callable[..., Any], objects: list[Any]) -> bool:
     return (
-        "have NumPy run it on each call, with the shape and dtype of its result in the InputSpec:\n"
-        f"  megaops.py_func({function}, [{names}], megaops.InputSpec({like}))"
+        function in _CONVERTING
+        and all(hasattr(x.__class__, "__array__") for x in objects)
+        and (
+            function in _ALWAYS_CONVERTING
+            or not any(hasattr(x.__class__, "__array_function__") for x in objects)
+        )
     )
+
+
+def _compiled(
+    function: Callable[..., Any], found: Implementation | None, args: Any, kwargs: dict[str, Any]
+) -> Any:
+    """The result, or NotImplemented if this call cannot be written as ops."""
+    operands = list(stand_ins_in((args, kwargs)))
+    if objects := [x for x in operands if type(x) is not Traced]:
+        if _only_converts(function, objects) and not any(map(is_opaque, stand_ins_in(kwargs))):
+            return _compiled(function, found, with_arrays(args), kwargs)
+        return NotImplemented
+    if all(known_array(x) is not None for x in operands) and not (found and found.aliases and operands):
+        return run_now(function, args, kwargs)
+    if found is None:
+        return run_now(function, args, kwargs) if all(map(can_be_real, operands)) else NotImplemented
+    try:
+        return found.function(*args, **kwargs)
+    except TypeError as error:
+        # Raised by the call itself, so NumPy has a parameter that the implementation lacks.
+        if error.__traceback__ is not None and error.__traceback__.tb_next is None:
+            return NotImplemented
+        raise
 
 
 def dispatch(
     function: Callable[..., Any], found: Implementation | None, name: str, args: Any, kwargs: dict[str, Any]
 ) -> Any:
-    operands = list(traced_in((args, kwargs)))
-    if all(known_array(x) is not None for x in operands) and not (found and found.aliases and operands):
-        return run_now(function, args, kwargs)
-    if found is not None:
-        try:
-            return found.function(*args, **kwargs)
-        except TypeError as error:
-            # Raised by the call itself, so NumPy has a parameter that the implementation lacks.
-            if error.__traceback__ is not None and error.__traceback__.tb_next is None:
-                problem = f"{name} cannot be traced with these arguments ({error})"
-                raise refusal(
-                    f"{problem}; {_py_func_call(name, args, kwargs)}", reason=Reason.UNSUPPORTED
-                ) from None
+    recorder = current_recorder()
+    try:
+        if (result := _compiled(function, found, args, kwargs)) is not NotImplemented:
+            return result
+    except TraceError as error:
+        if recorder.failure is not error or error._reason is Reason.TOO_LONG or recorder.environment.is_lazy:
             raise
-    if all(map(can_be_real, operands)):
-        return run_now(function, args, kwargs)
-    way_out = _py_func_call(name, args, kwargs)
-    raise refusal(
-        f"{name} cannot be traced; write it with the supported functions, or {way_out}",
-        reason=Reason.UNSUPPORTED,
-    )
+        recorder.failure = None
+    if type(function) is Method:
+        return recorder.environment.call(name, args[0], args[1:], kwargs, function.name)
+    return recorder.environment.call(name, function, args, kwargs)
 
 
 def call_function(function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:

@@ -50,7 +50,7 @@ from megaops.trace.array import (
     view_of,
     wrap,
 )
-from megaops.trace.concrete import made_real, traced_in
+from megaops.trace.concrete import made_real, traced_in, with_arrays
 from megaops.trace.recorder import current_recorder
 from megaops.trace.refusals import refusal
 from megaops.trace.scopes import Variable
@@ -193,11 +193,11 @@ def _layout_of_region(x: Traced, entries: list[Any]) -> int:
 
 def runtime_view(x: Traced, view: View, layout: int) -> Traced:
     """As `view_of`, for a view that depends on a traced value and so is not known even if `x` is."""
-    memory = x._storage
+    storage = x._storage
     if known_array(x) is not None:
-        assert memory.known is not None
-        if memory.known.flags.writeable:
-            memory.variable, memory.known = memory.recorder.constant(memory.known), None
+        assert storage.known is not None
+        if storage.known.flags.writeable:
+            storage.variable, storage.known = storage.recorder.constant(storage.known), None
         else:
             x, view = Traced(Storage(variable_of(x))), View(view.read)
     return view_of(x, view, np.asarray, layout)
@@ -271,6 +271,7 @@ def get_item(x: Traced, key: Any) -> Any:
         if is_python_number(x):
             raise TypeError(f"'{x._kind.__name__}' object is not subscriptable")
         x = lift(x)
+    key = with_arrays(key)
     entries, ellipsis = _parse(x, key)
     kinds = set(map(type, entries))
     if Traced not in kinds and (ellipsis is not None or slice in kinds or None in entries):
@@ -328,7 +329,9 @@ def _set_by_choosing(x: Traced, entries: list[Any], value: Any) -> bool:
 
 def set_item(x: Traced, key: Any, value: Any) -> None:
     note_write(x)
+    key, value = with_arrays(key), with_arrays(value)
     if all_known(x, key, value):
+        current_recorder().spend(1)
         made_real(x)[made_real(key)] = made_real(value)
         return
     entries, ellipsis = _parse(x, key)

@@ -3,22 +3,28 @@
 from __future__ import annotations
 
 import functools
-import math
 import operator
+import sys
+import types
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from megaops.numpy_api import functions  # noqa: F401  (fills the tables)
-from megaops.numpy_api.dispatch import ATTRIBUTES, METHODS, call_function, dispatch
+from megaops.numpy_api import (
+    functions,  # noqa: F401  (fills the tables)
+    scalars,
+)
+from megaops.numpy_api.dispatch import ATTRIBUTES, METHODS, Method, call_function, dispatch
 from megaops.numpy_api.indexing import get_item, set_item
 from megaops.numpy_api.ufuncs import call_ufunc, call_ufunc_method
 from megaops.trace.active import active_recorder
 from megaops.trace.array import Traced, is_python_number, lengths_of, lift
-from megaops.trace.concrete import can_be_real, real_value
+from megaops.trace.concrete import real_value
 from megaops.trace.numbers import decide, python_arithmetic
-from megaops.trace.refusals import refusal
+from megaops.trace.opaque import is_opaque
+from megaops.trace.recorder import current_recorder
+from megaops.trace.refusals import is_ours, refusal
 
 _BINARY = {
     "add": np.add,
@@ -47,12 +53,21 @@ _WITHOUT_REFLECTION = {
     "abs": np.absolute,
     "invert": np.invert,
 }
+# The functions of `capture.text` that format on behalf of rewritten code.
+_FORMATTING_FOR_THE_USER = ("made_by", "_formatted")
+_DEBUGGERS = ("bdb", "pdb", "_pydevd", "debugpy")
 _ARRAY_LIKE = (np.ndarray, np.generic, int, float, complex, list, tuple, range)
 
 
 def _operate(function: Callable[..., Any], ufunc: np.ufunc, *operands: Any, **kwargs: Any) -> Any:
     for x in operands:
-        if type(x) is not Traced and not isinstance(x, _ARRAY_LIKE) and not hasattr(type(x), "__array__"):
+        if type(x) is Traced:
+            continue
+        if is_opaque(x):
+            method = f"__{'i' * bool(kwargs)}{function.__name__.rstrip('_')}__"
+            label = f"{x.__class__.__name__}.{method}"
+            return current_recorder().environment.call(label, operands[0], operands[1:], {}, method)
+        if not isinstance(x, _ARRAY_LIKE) and not hasattr(type(x), "__array__"):
             return NotImplemented
     if is_python_number(operands[0]) or is_python_number(operands[-1]):
         if all(map(is_python_number, operands)):
@@ -105,17 +120,12 @@ def _get_attribute(self: Traced, name: str) -> Any:
     if real_type is not Traced and not hasattr(real_type, name):
         raise AttributeError(f"{real_type.__name__!r} object has no attribute {name!r}")
     if is_python_number(self):
-        return getattr(real_value(self, f".{name}"), name)
+        return scalars.attribute_of(self, name)
     if name in ATTRIBUTES:
         return ATTRIBUTES[name](self)
     if callable(getattr(real_type, name, None)):
-
-        def on_real(value: Any, *args: Any, **kwargs: Any) -> Any:
-            return getattr(value, name)(*args, **kwargs)
-
-        return lambda *args, **kwargs: dispatch(
-            on_real, METHODS.get(name), f"ndarray.{name}", (self, *args), kwargs
-        )
+        method, found = Method(name), METHODS.get(name)
+        return lambda *args, **kwargs: dispatch(method, found, f"numpy.ndarray.{name}", (self, *args), kwargs)
     return getattr(real_value(self, f"ndarray.{name}"), name)
 
 
@@ -135,31 +145,31 @@ def _hash(self: Traced) -> int:
     return hash(real_value(self, "hashing"))
 
 
-def _format(self: Traced, spec: str = "") -> str:
-    live = self._storage.recorder is active_recorder()
-    return format(real_value(self, "formatting"), spec) if live and can_be_real(self) else repr(self)
+def _text(self: Traced, function: Callable[..., str], *args: Any) -> str:
+    """Our own messages, and a debugger, get a description. The user's code gets the real text."""
+    recorder, caller = self._storage.recorder, sys._getframe(2)
+    if recorder is not active_recorder() or _wants_a_description(caller):
+        return _describe(self)
+    return recorder.environment.text_of(function, self, *args)
+
+
+def _wants_a_description(frame: types.FrameType | None) -> bool:
+    if frame is not None and is_ours(frame.f_code.co_filename):
+        return frame.f_code.co_name not in _FORMATTING_FOR_THE_USER
+    while frame is not None and type(frame.f_globals) is dict:
+        if str(frame.f_globals.get("__name__")).startswith(_DEBUGGERS):
+            return True
+        frame = frame.f_back
+    return False
 
 
 _describe = Traced.__repr__
-
-
-def _repr(self: Traced) -> str:
-    live = self._storage.recorder is active_recorder()
-    return repr(self._number.specialise()) if live and self._number is not None else _describe(self)
 
 
 def _index(self: Traced) -> int:
     if self.dtype.kind not in "biu" or lengths_of(self):
         raise TypeError(f"{self.__class__.__name__!r} object cannot be interpreted as an integer")
     return operator.index(real_value(self, "using it as a Python int"))
-
-
-def _round(self: Traced, digits: int | None = None) -> Any:
-    if digits is None:
-        return decide(round, self, "round()")
-    if is_python_number(self):
-        return round(real_value(self, "round()"), digits)
-    return self.round(digits)
 
 
 def _copy(self: Traced, memo: Any = None) -> Any:
@@ -177,8 +187,10 @@ def _divmod(a: Any, b: Any) -> Any:
 for _name, _ufunc in {**_BINARY, **_WITHOUT_REFLECTION}.items():
     _attach_operator(_name, _ufunc)
 _attach_conversion("bool", bool, "branching (if, while, and, or, not)")
-for _convert in (int, float, complex, math.floor, math.ceil, math.trunc):
+for _convert in (int, float, complex):
     _attach_conversion(_convert.__name__, _convert, f"{_convert.__name__}()")
+for _name in ("floor", "ceil", "trunc"):
+    setattr(Traced, f"__{_name}__", lambda self, name=_name: scalars.to_whole(self, name))
 for _name, _member in {
     "array": _as_real_array,
     "array_ufunc": _array_ufunc,
@@ -188,11 +200,11 @@ for _name, _member in {
     "setitem": set_item,
     "contains": lambda self, value: bool((lift(self) == value).any()),
     "hash": _hash,
-    "format": _format,
-    "str": _format,
-    "repr": _repr,
+    "format": lambda self, spec: _text(self, format, spec),
+    "str": lambda self: _text(self, str),
+    "repr": lambda self: _text(self, repr),
     "index": _index,
-    "round": _round,
+    "round": scalars.rounded,
     "divmod": _divmod,
     "rdivmod": lambda self, other: _divmod(other, self),
     "copy": _copy,

@@ -9,6 +9,7 @@ import numpy as np
 
 from megaops._opdef import Broadcast, Ufunc, Where
 from megaops.core import broadcast_shapes, unify
+from megaops.core.evaluate import Array
 from megaops.numpy_api.dispatch import FUNCTIONS, UFUNC_METHODS, Implementation, dispatch
 from megaops.trace.array import (
     Traced,
@@ -23,6 +24,8 @@ from megaops.trace.array import (
     shape_operand,
     variable_of,
 )
+from megaops.trace.opaque import is_opaque
+from megaops.trace.recorder import LARGE_BYTES, current_recorder
 from megaops.trace.refusals import refusal
 
 ufunc_op = functools.lru_cache(maxsize=512)(Ufunc)
@@ -90,10 +93,20 @@ def _record(
     return results[0] if ufunc.nout == 1 else tuple(results)
 
 
+def _is_too_large_to_fold(known: Array) -> bool:
+    return known.nbytes >= LARGE_BYTES and current_recorder().strategy.folds_large is False
+
+
 def call_ufunc(ufunc: np.ufunc, *inputs: Any, **kwargs: Any) -> Any:
     if not kwargs and ufunc.nout == 1 and ufunc.signature is None:
+        is_recorded = False
         for x in inputs:
-            if type(x) is Traced and known_array(x) is None:
+            if type(x) is Traced:
+                is_recorded = is_recorded or (known := known_array(x)) is None or _is_too_large_to_fold(known)
+            elif is_opaque(x):
+                break
+        else:
+            if is_recorded:
                 return apply_all(ufunc_op(ufunc), *inputs)[0]
     return call_ufunc_method(ufunc, "__call__", inputs, kwargs)
 
@@ -107,5 +120,5 @@ def call_ufunc_method(ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], kwa
     else:
         function = _record if method == "__call__" else UFUNC_METHODS.get(method)
         found = function and Implementation(functools.partial(function, ufunc), aliases=False)
-    name = ufunc.__name__ + ("" if method == "__call__" else f".{method}")
-    return dispatch(getattr(ufunc, method), found, name, inputs, kwargs)
+    name = f"numpy.{ufunc.__name__}" + ("" if method == "__call__" else f".{method}")
+    return dispatch(ufunc if method == "__call__" else getattr(ufunc, method), found, name, inputs, kwargs)

@@ -58,9 +58,10 @@ def _is_flat(value: Any) -> bool:
     return value is None or isinstance(value, (*_BY_VALUE, np.dtype, enum.Enum))
 
 
-def _names_in(code: types.CodeType) -> set[str]:
-    inner = (_names_in(constant) for constant in code.co_consts if isinstance(constant, types.CodeType))
-    return set(code.co_names).union(*inner)
+@functools.lru_cache(maxsize=1024)
+def names_in(code: types.CodeType) -> frozenset[str]:
+    inner = (names_in(constant) for constant in code.co_consts if isinstance(constant, types.CodeType))
+    return frozenset(code.co_names).union(*inner)
 
 
 def contents_of(cell: types.CellType) -> Any:
@@ -113,7 +114,7 @@ class Snapshot:
     def _follow(self, function: types.FunctionType) -> None:
         namespace = function.__globals__
         if str(namespace.get("__name__")).partition(".")[0] not in ("megaops", "numpy", "scipy"):
-            for name in _names_in(function.__code__) & namespace.keys():
+            for name in names_in(function.__code__) & namespace.keys():
                 self.add(functools.partial(namespace.get, name, MISSING))
             for cell in function.__closure__ or ():
                 self.add(functools.partial(contents_of, cell))

@@ -47,6 +47,8 @@ class KernelReport:
     seconds: float | None = None
     # How many of the program's kernels this stands for.
     _span: int = dataclasses.field(default=1, repr=False)
+    # Whether it is a call of a library, rather than of an op that the user wrote.
+    _is_called: bool = dataclasses.field(default=False, repr=False)
 
     @property
     def ops(self) -> list[str]:

@@ -27,6 +27,10 @@ def _duration(seconds: float) -> str:
     return f"{seconds * 1e3:,.2f} ms" if seconds >= 1e-3 else f"{seconds * 1e6:.1f} us"
 
 
+def _line_label(file: str, line: int) -> str:
+    return f"{os.path.basename(file)}:{line}  {linecache.getline(file, line).strip()}"
+
+
 class Explanation:
     """What the compiler did. Print it, or show it in Jupyter for a picture.
 
@@ -42,7 +46,7 @@ class Explanation:
     def _titles(self) -> list[str]:
         numbers = itertools.count()
         return [
-            (f"kernel {next(numbers)}" if entry.passes else "Python")
+            (f"kernel {next(numbers)}" if entry.passes else "called" if entry._is_called else "Python")
             + ("" if entry.seconds is None else f" ({_duration(entry.seconds)})")
             for entry in self._entries
         ]
@@ -60,11 +64,15 @@ class Explanation:
             yield from textwrap.wrap(
                 picture.listed(entry.ops), 100, initial_indent="  ", subsequent_indent="  "
             )
+            if entry._is_called and (source := entry.parts[0].source):
+                yield f"  at {_line_label(*source)}"
             if entry.scopes:
                 yield f"  in {', '.join(entry.scopes)}"
             for handover in entry.handovers:
                 size = f" ({_count(handover.nbytes, 'byte')})" if handover.nbytes else ""
                 yield f"  stores {handover.description}{size}: {handover.reason}"
+        if any(entry._is_called for entry in self._entries):
+            yield "Kernels are compiled (tier 1). What is called runs in its library, on each call (tier 2)."
         if self._remark:
             yield self._remark
 
@@ -111,10 +119,7 @@ class Profile(Explanation):
         yield from super()._lines()
         yield f"\nin all: {_duration(self.seconds)}"
         scopes = [(scope or "(no scope)", seconds) for scope, seconds in self.by_scope.items()]
-        lines = [
-            (f"{os.path.basename(file)}:{line}  {linecache.getline(file, line).strip()}", seconds)
-            for (file, line), seconds in self.by_line.items()
-        ]
+        lines = [(_line_label(*source), seconds) for source, seconds in self.by_line.items()]
         for heading, rows in (("by scope", scopes if any(self.by_scope) else []), ("by line", lines)):
             if rows:
                 yield heading

@@ -19,8 +19,11 @@ from megaops.graph.input_spec import InputSpec
 from megaops.graph.subgraph import describe_op, nested_graph, snapshot_op
 from megaops.lowering import rule_for
 from megaops.lowering.errors import BAD_INPUT
+from megaops.python_ops.journal import Journal
+from megaops.python_ops.library_call import Frame, LibraryCall
 from megaops.reports.kernels import Handover, KernelReport, describe, name_of, part_of
 from megaops.runners import specialiser_for
+from megaops.static.execution import Execution
 from megaops.static.function import StaticFunction, to_static
 from megaops.trace.trees import map_leaves
 
@@ -31,6 +34,7 @@ class Subject(NamedTuple):
     name: str
     specialiser: Specialiser
     inputs: tuple[Any, ...]
+    frame: Frame
 
 
 def _sample(leaf: Any) -> Any:
@@ -47,13 +51,19 @@ def subject_of(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Su
     if isinstance(function, OpDef) and not kwargs and not rule_for(function).effects:
         graph, inputs = nested_graph(function), tuple(as_input(_sample(x)) for x in args)
         name = describe_op(function) if graph is None else graph.name
-        return Subject(name, specialiser_for(snapshot_op(function), len(inputs)), inputs)
+        return Subject(
+            name, specialiser_for(snapshot_op(function), len(inputs)), inputs, Frame([], Journal())
+        )
     static = function if isinstance(function, StaticFunction) else to_static(function)
     if not args and not kwargs:
         args = static.function_spec.input_spec or ()
     args = [map_leaves(_sample, x) if isinstance(x, (InputSpec, list, tuple, dict)) else x for x in args]
-    trace, inputs = static._trace_and_inputs(tuple(args), kwargs)
-    return Subject(trace.op.name, trace.specialiser, tuple(map(as_input, inputs)))
+    entry, inputs = static._entry_and_inputs(tuple(args), kwargs)
+    trace, journal = entry.trace, Journal()
+    frame = (
+        entry.execute.frame_for(inputs, journal) if type(entry.execute) is Execution else Frame([], journal)
+    )
+    return Subject(trace.op.name, trace.specialiser, tuple(map(as_input, inputs[: len(trace.inputs)])), frame)
 
 
 class Walk:
@@ -95,7 +105,7 @@ class Walk:
                 return [np.zeros(shape, y.dtype) for shape, y in zip(shapes, request.results, strict=True)]
             assert request.function is not None
             start = time.perf_counter()
-            results = request.function(*arrays)
+            results = self.subject.frame.call(request.function, arrays)
             self._call_seconds = time.perf_counter() - start
             return results
 
@@ -125,9 +135,9 @@ class Walk:
                     self._cut_by(found, self._note(program))
                 runner, values = found.advance(values, spilled)
                 if found.function is not None:
-                    self.entries.append(
-                        KernelReport([part_of(found.origin, 1.0)], seconds=self._call_seconds)
-                    )
+                    is_called = type(getattr(found.origin, "op", None)) is LibraryCall
+                    parts = [part_of(found.origin, 1.0)]
+                    self.entries.append(KernelReport(parts, seconds=self._call_seconds, _is_called=is_called))
         except BAD_INPUT:
             if not self._guessed:
                 raise

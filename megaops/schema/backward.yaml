@@ -135,7 +135,7 @@ Elemwise(COND_LT_MOV):
   forward: x, y, z
   composite:
     z: only(x < y, g)
-Require:
+Require, RequireInRange:
   forward: x, condition
   composite: {x: g}
 

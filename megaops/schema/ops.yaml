@@ -779,6 +779,14 @@ ops:
     inputs: The array, and a bool array that broadcasts with it.
     outputs: The array, broadcast.
 
+  RequireInRange:
+    internal: true
+    doc: As Require, but it raises OverflowError.
+    params:
+      message: {type: str, default: "", doc: "The message."}
+    inputs: The array, and a bool array that broadcasts with it.
+    outputs: The array, broadcast.
+
   ComplexPart:
     internal: true
     doc: Takes one part of complex numbers.

@@ -2,20 +2,29 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from megaops import _native
-from megaops.capture.callback_only import CallbackOnly, NotSettled
+from megaops.capture.callback_only import NotSettled
 from megaops.capture.captures import Captures
 from megaops.capture.function_spec import FunctionSpec, Path, describe
-from megaops.capture.inputs import NumberHistory
+from megaops.capture.history import History
+from megaops.capture.logged_containers import is_logged
+from megaops.capture.reach import Checkpoint
 from megaops.numpy_api import operators  # noqa: F401  (completes the traced array)
-from megaops.static.entry import effects_of, make_entry
+from megaops.python_ops.journal import Journal
+from megaops.static.effects import checkpoint_of, effects_of
+from megaops.static.entry import make_entry
 from megaops.trace.guards import INSTANCE, KEYWORDS, POSITIONAL, Source
 from megaops.trace.recorder import Recorder
-from megaops.trace.refusals import refusal
+from megaops.trace.refusals import NoGradient, Reason, TraceError, refusal
 from megaops.trace.restarts import Restart, Strategy
+
+# The steps that a trace may record: as many as compile in a few seconds or, where the call has no other way
+# to run, as many as are recorded in that time.
+_BUDGET, _LARGE_BUDGET = 40_000, 200_000
 
 
 class Call(NamedTuple):
@@ -27,37 +36,59 @@ class Call(NamedTuple):
 
 
 class Request(NamedTuple):
-    """What to trace. `specs` has the leaves of input_spec."""
+    """What to trace. `specs` has the leaves of input_spec. With `is_dry`, no run will follow."""
 
     function: Callable[..., Any]
     spec: FunctionSpec
     call: Call
     specs: Mapping[Path, Any]
-    history: NumberHistory
+    history: History
     level: int
+    journal: Journal
+    may_fall_back: bool
+    is_dry: bool
+
+
+class Failure(NamedTuple):
+    """Why a call that may fall back has no trace. Any other that passes `guards` would have none either."""
+
+    error: Exception
+    guards: tuple[Any, ...] = ()
+    # Of what the function changed before it raised an error of its own.
+    checkpoint: Checkpoint | None = None
 
 
 class Attempt:
     def __init__(self, request: Request, strategy: Strategy) -> None:
-        self._request, self._strategy = request, strategy
-        self._recorder = Recorder(strategy.speculates)
-        self._callback_only = CallbackOnly(strategy.withholding)
+        self._request = request
+        self._recorder = Recorder(strategy, _BUDGET if request.may_fall_back else _LARGE_BUDGET)
         request.history.varying |= strategy.varying_numbers
-        history = request.history if strategy.symbolic_numbers else None
         self._captures = Captures(
-            self._recorder, request.function, request.specs, history, self._callback_only
+            self._recorder,
+            request.function,
+            request.specs,
+            request.history,
+            request.journal,
+            request.may_fall_back,
+            request.is_dry,
         )
+        self._has_begun = False
 
     def run(self) -> _native.Entry:
         recorder, captures, function = self._recorder, self._captures, self._request.function
-        with recorder.recording(), captures.generators.watching(dict(self._strategy.watched_generators)):
+        with recorder.recording():
             returned = self._call_function()
             recorder.finish(returned)
             effects = effects_of(captures, returned)
-        if not self._callback_only.is_settled(len(recorder.steps)):
+        if not captures.callback_only.is_settled(len(recorder.steps)):
             raise NotSettled
         name = getattr(function, "__name__", type(function).__name__)
-        return make_entry(name, captures, effects, self._request.level)
+        entry = make_entry(name, captures, effects, self._request.level)
+        captures.history.logged, captures.history.read_whole = (
+            recorder.strategy.logged,
+            recorder.strategy.read_whole,
+        )
+        return entry
 
     def _call_function(self) -> Any:
         function, spec, call, *_ = self._request
@@ -73,37 +104,76 @@ class Attempt:
         kwargs = {name: argument(KEYWORDS, name, value, (name,)) for name, value in call.kwargs.items()}
         if call.instance is not None:
             args.insert(0, captures.wrap(Source(call.instance, INSTANCE, "self", from_call=True)))
+        self._has_begun = True
         return captures.wrap_constant(function)(*args, **kwargs)
 
     def learned(self) -> Strategy:
-        return self._strategy._replace(withholding=self._callback_only.learned())
+        return self._recorder.strategy._replace(withholding=self._captures.callback_only.learned())
 
     def strategy_after(self, error: Exception) -> Strategy | None:
         """Another way, if tracing may be to blame for the error."""
-        if isinstance(error, NameError) and self._callback_only.is_to_blame(error):
+        strategy, captures = self.learned(), self._captures
+        if isinstance(error, NameError) and captures.callback_only.is_to_blame(error):
             return self.learned()
-        has_numbers = any(given.traced._number is not None for given in self._captures.inputs)
-        if isinstance(error, TypeError) and self._strategy.symbolic_numbers and has_numbers:
-            # The function may need a number's value in a way that a traced one cannot give.
-            return self.learned()._replace(symbolic_numbers=False)
-        return self.learned().without_speculation() if self._recorder.has_speculated else None
+        if isinstance(error, NoGradient) and error.package is not None:
+            return strategy._replace(traced_packages=strategy.traced_packages | {error.package})
+        if isinstance(error, TraceError) and error._reason is Reason.TOO_LONG:
+            return None
+        if isinstance(error, TypeError):
+            # The function may need a value in a way that a traced one cannot give.
+            if logged := {source.name for source, made in captures.containers if is_logged(made)}:
+                return strategy._replace(read_whole=strategy.read_whole | logged)
+            if strategy.opens_results and captures.calls.has_open_results:
+                return strategy._replace(opens_results=False)
+            if strategy.folds_large is False:
+                return strategy._replace(folds_large=True)
+            if strategy.symbolic_numbers and any(
+                given.traced._number is not None for given in captures.inputs
+            ):
+                return strategy._replace(symbolic_numbers=False)
+        return strategy.without_speculation() if self._recorder.has_speculated else None
+
+    def failure(self, error: Exception) -> Failure | None:
+        """None if the error must be the call's."""
+        captures, is_refusal = self._captures, isinstance(error, TraceError)
+        is_misuse = not is_refusal and (not self._has_begun or error is self._recorder.misuse)
+        if captures.may_fall_back and not captures.is_lazy and not is_misuse:
+            return Failure(error, captures.guards.finish(), None if is_refusal else checkpoint_of(captures))
+        if not is_refusal and not self._request.is_dry:
+            with contextlib.suppress(Exception):
+                captures.calls.evaluator.run_sinks()  # what was printed before the error
+        return None
 
     def release(self) -> None:
         self._captures.release()
 
 
-def trace_call(request: Request) -> _native.Entry:
-    strategy, following = None, Strategy()
-    while following != strategy:
-        strategy, attempt = following, Attempt(request, following)
+def trace_call(request: Request) -> _native.Entry | Failure:
+    history, tried = request.history, set()
+    strategy = Strategy(logged=history.logged, read_whole=history.read_whole)
+    # Tracing a library's own code is a long shot. If it fails, this says more.
+    no_gradient: NoGradient | None = None
+    while True:
+        if request.journal.has_effects:
+            strategy = strategy._replace(reads_are_steps=True)
+        tried.add(strategy)
+        attempt = Attempt(request, strategy)
         try:
-            return attempt.run()
-        except Restart as restart:
-            following = restart.next_strategy(attempt.learned())
+            try:
+                return attempt.run()
+            except Restart as restart:
+                strategy = restart.next_strategy(attempt.learned())
+            if strategy in tried:
+                raise refusal("tracing the function again would only end in the same way")
         except Exception as error:
-            if (other := attempt.strategy_after(error)) is None:
-                raise
-            following = other
+            if isinstance(error, NoGradient):
+                no_gradient = no_gradient if no_gradient and error.package else error
+            if (other := attempt.strategy_after(error)) is None or other in tried:
+                if no_gradient is not None and no_gradient is not error:
+                    raise no_gradient from None
+                if (failure := attempt.failure(error)) is None:
+                    raise
+                return failure
+            strategy = other
         finally:
             attempt.release()
-    raise refusal("tracing the function again would only end in the same way")

@@ -15,7 +15,7 @@ import numpy as np
 
 from megaops import _opdef
 from megaops.capture.captures import Captures
-from megaops.capture.proxies import FrozenDict
+from megaops.capture.copied_containers import is_copied
 from megaops.graph.subgraph import Step
 from megaops.trace.recorder import Recorder
 from megaops.trace.scopes import Variable
@@ -75,7 +75,9 @@ def _containers_of_floats(captures: Captures) -> Iterator[tuple[Any, ...]]:
 def convertible_registers(captures: Captures, outputs: Sequence[Variable]) -> frozenset[int]:
     arguments = [(source, made) for source, made in captures.containers if source.path]
     found = {
-        source.register for source, made in arguments if type(made) is FrozenDict and not made._was_iterated
+        source.register
+        for source, made in arguments
+        if is_copied(made) and issubclass(made._base, dict) and not made._was_iterated
     }
     floats = [
         given

@@ -1,37 +1,36 @@
-"""Traces one call, and packs the result as an entry for the static function's cache."""
+"""Packs a finished trace as an entry for the static function's cache."""
 
 from __future__ import annotations
 
-import functools
-import operator
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from megaops import _native, locks
+from megaops._opdef import OpDef
 from megaops.capture.captures import Captures
 from megaops.capture.function_spec import Path
 from megaops.capture.inputs import Input
+from megaops.capture.templates import Template
 from megaops.compiler.stages import Specialiser
 from megaops.core.dims import open_as_none
-from megaops.graph.arrays import as_input
 from megaops.graph.inline import inline
 from megaops.graph.input_spec import InputSpec
-from megaops.graph.lazy import is_dask_array
+from megaops.graph.slicing import needed_steps
 from megaops.graph.subgraph import Step, Subgraph
 from megaops.graph.subgraph_op import CompiledOp
+from megaops.lowering.effects import must_be_recorded
 from megaops.lowering.traced_values import expecting
+from megaops.python_ops.library_call import LibraryCall
 from megaops.static.convertible_arguments import convertible_registers
-from megaops.static.op_attributes import checking_attributes
-from megaops.static.results import Results, Template
-from megaops.trace.array import CONTIGUOUS, is_python_number
-from megaops.trace.guards import Guards, overlap
+from megaops.static.effects import Effects
+from megaops.static.execution import Execution
+from megaops.static.op_attributes import attributes_read
+from megaops.trace.array import is_python_number
+from megaops.trace.guards import Guards
 from megaops.trace.refusals import refusal
-from megaops.trace.restarts import Restart, Strategy
 from megaops.trace.scopes import Variable
-
-IS_CONTIGUOUS = operator.attrgetter("flags.c_contiguous")
 
 
 class Trace(NamedTuple):
@@ -52,31 +51,23 @@ class Trace(NamedTuple):
     assignments: tuple[tuple[int, str, Template], ...]
     # The registers of the arguments that would give the same answer in another form.
     convertible: frozenset[int]
+    # The names of the outside containers that a call changes.
+    containers: tuple[str, ...] = ()
+    # The line of a step that may fail under an `except` of the user's, if there is one.
+    handled_line: tuple[str, int] | None = None
 
 
-def _guard_writes(captures: Captures, written: Sequence[Input]) -> None:
-    guards, line = captures.guards, captures.first_line
-    arrays = [given for given in captures.inputs if given.is_array]
-    for given in written:
-        array, name = given.source.value, given.source.name
-        if not array.flags.writeable:
-            raise ValueError(f"`{name}` is written to, but it is read-only")
-        others = [other.source for other in arrays if other is not given]
-        for other in (None, *others):
-            if overlap(array, other and other.value):
-                culprit = f"`{other.name}`" if other else "itself"
-                raise refusal(f"`{name}` is written to and shares memory with {culprit}; pass a copy", line)
-        guards.expect_apart(given.source.register, [other.register for other in others])
-    if captures.recorder.assumes_layout and captures.recorder.has_writes:
-        for given in arrays:
-            if given.traced._layout == CONTIGUOUS and not is_dask_array(given.source.value):
-                guards.expect_is(guards.call(IS_CONTIGUOUS, given.source.register), True)
+class _Inputs(NamedTuple):
+    """The inputs that the graph takes, their variables, and the steps that check their types."""
+
+    given: list[Input]
+    variables: list[int]
+    checks: list[Step]
 
 
-def _build_graph(name: str, captures: Captures, outputs: Sequence[Variable]) -> tuple[Subgraph, list[Input]]:
-    recorder = captures.recorder
+def _declare_inputs(captures: Captures, outputs: Sequence[Variable]) -> _Inputs:
+    recorder, inputs = captures.recorder, _Inputs([], [], [])
     used = {variable.number for variable in outputs}.union(*(step.inputs for step in recorder.steps))
-    inputs, raw, checks = [], [], []
     for given in captures.inputs:
         number, spec, guarded = given.variable.number, given.spec, given.traced._number
         if guarded is not None and guarded.is_specialised:
@@ -84,76 +75,59 @@ def _build_graph(name: str, captures: Captures, outputs: Sequence[Variable]) -> 
                 guarded.value if is_python_number(given.traced) else np.asarray(guarded.value)
             )
         elif given.source.path or number in used or given.traced._storage.written:
-            inputs.append(given)
-            raw.append(recorder.new_variable(given.variable.node).number)
+            inputs.given.append(given)
+            inputs.variables.append(recorder.new_variable(given.variable.node).number)
             expect = expecting(spec, spec.name or "", is_python_number(given.traced))
-            checks.append(Step(expect, (raw[-1],), (number,)))
-    steps, numbers = [*checks, *recorder.steps], [variable.number for variable in outputs]
-    return Subgraph.from_variables(name, raw, recorder.constants, steps, numbers), inputs
-
-
-def _run_converted(runner: _native.Runner, written: Collection[int], inputs: Sequence[Any]) -> Any:
-    """For arrays that programs cannot read as they are, such as those in another byte order."""
-    converted = tuple(map(as_input, inputs))
-    outputs = runner.run(converted)
-    for position in written:
-        if converted[position] is not inputs[position]:
-            inputs[position][...] = converted[position]
-    return outputs
+            inputs.checks.append(Step(expect, (inputs.variables[-1],), (number,)))
+    return inputs
 
 
 def _spec_of(variable: Variable) -> InputSpec:
     return InputSpec(open_as_none(variable.node.shape), variable.node.dtype)
 
 
-class _Effects(NamedTuple):
-    """What a call gives and changes. The templates refer to `outputs` by position."""
-
-    outputs: list[Variable]
-    template: Template
-    assignments: tuple[tuple[int, str, Template], ...]
-    written: list[Input]
-    changed: frozenset[str]
+def _belongs_in_the_op(op: OpDef) -> bool:
+    """Even if its result is unused. The op that users get and save neither prints nor logs."""
+    return not op.only_reports if type(op) is LibraryCall else must_be_recorded(op)
 
 
-def effects_of(captures: Captures, returned: Any) -> _Effects:
-    captures.refuse_changes()
-    results = Results(captures)
-    template = results.template(returned)
-    assigned = [(handler.source, *item) for handler in captures.handlers for item in handler.assigned.items()]
-    names = {f"{owner.name}.{name}" for owner, name, _ in assigned}
-    written = [given for given in captures.inputs if given.traced._storage.written]
-    changed = frozenset(names.union(given.source.name for given in written))
-    if changed and captures.inputs.are_lazy:
+def _handled_steps(captures: Captures, effects: Effects) -> list[Step]:
+    steps = captures.handled_steps.found if captures.may_fall_back and not captures.is_lazy else []
+    if steps and effects.written:
         raise refusal(
-            f"`{min(changed)}` is written to, which a call with Dask arrays cannot do, as it computes "
-            "nothing yet; return the new value instead",
-            captures.first_line,
+            f"this may fail inside a `try`, after `{effects.written[0].source.name}` has been written to, so "
+            "the call could not be made again for the `except`; test for the bad case with np.where",
+            steps[0].source,
         )
-    if captures.history is not None and (constants := names & captures.constant_numbers):
-        raise _NumbersVary(constants)
-    assignments = tuple(
-        (owner.register, name, results.template(value, True)) for owner, name, value in assigned
-    )
-    _guard_writes(captures, written)
-    return _Effects(results.outputs, template, assignments, written, changed)
+    return steps
 
 
-def make_entry(name: str, captures: Captures, effects: _Effects, level: int) -> _native.Entry:
+def make_entry(name: str, captures: Captures, effects: Effects, level: int) -> _native.Entry:
+    recorder, handled = captures.recorder, _handled_steps(captures, effects)
     contents = [given.traced._storage.variable or given.variable for given in effects.written]
     outputs = effects.outputs + contents
-    graph, inputs = _build_graph(name, captures, outputs)
-    op = CompiledOp(graph, level)
-    flat, count = inline(op, len(inputs), len(outputs)), len(effects.outputs)
-    writes = dict(zip(map(inputs.index, effects.written), flat.outputs[count:], strict=True))
-    specialiser = Specialiser(flat._replace(outputs=flat.outputs[:count]), level, writes)
-    runner = checking_attributes(_native.Runner(specialiser), captures.handlers)
+    inputs, numbers = _declare_inputs(captures, outputs), [variable.number for variable in outputs]
 
-    arrays = [given.source for given in inputs if given.is_array] + captures.inputs.constant_arrays
-    registers = tuple(given.source.register for given in inputs)
+    def compiled(steps: Sequence[Step], results: Sequence[int]) -> CompiledOp:
+        all_steps = [*inputs.checks, *steps]
+        graph = Subgraph.from_variables(name, inputs.variables, recorder.constants, all_steps, results)
+        return CompiledOp(graph, level)
+
+    # A call also computes the results of the handled steps, for their errors' sake.
+    kept, count = [number for step in handled for number in step.outputs], len(effects.outputs)
+    op = whole = compiled(recorder.steps, [*numbers[:count], *kept, *numbers[count:]])
+    has_calls = any(type(step.op) is LibraryCall for step in recorder.steps)
+    if kept or has_calls:
+        op = compiled(needed_steps(recorder.steps, numbers, _belongs_in_the_op), numbers)
+    flat, end = inline(whole, len(inputs.given), len(numbers) + len(kept)), count + len(kept)
+    writes = dict(zip(map(inputs.given.index, effects.written), flat.outputs[end:], strict=True))
+    specialiser = Specialiser(flat._replace(outputs=flat.outputs[:end]), level, writes)
+
+    arrays = [given.source for given in inputs.given if given.is_array] + captures.inputs.constant_arrays
+    registers = tuple(given.source.register for given in inputs.given)
     trace = Trace(
         op,
-        [given.spec for given in inputs],
+        [given.spec for given in inputs.given],
         [_spec_of(variable) for variable in outputs],
         {
             array.name: array.register
@@ -169,27 +143,19 @@ def make_entry(name: str, captures: Captures, effects: _Effects, level: int) -> 
         effects.template,
         effects.assignments,
         convertible_registers(captures, outputs),
+        effects.containers,
+        handled[0].source if handled else None,
     )
-    run_converted: Callable[..., Any] = functools.partial(_run_converted, runner, writes)
-    if captures.inputs.are_lazy:
+    slots, attributes = captures.calls.slots, attributes_read(captures.handlers)
+    execute: Any = Execution(specialiser, tuple(slots.values()), captures.calls.slot_count, attributes)
+    runner = None if has_calls or attributes else execute.runner
+    if captures.is_lazy:
         with locks.loading:
             from megaops.distributed.calls import LazyCall
 
-        run_converted = LazyCall(op, count, trace.inputs)
-        runner = _native.Runner(run_converted)
+        execute, slots = LazyCall(op, count, trace.inputs), {}
+        runner = _native.Runner(execute)
     guards = captures.guards.finish()
     return _native.Entry(
-        guards, registers, runner, run_converted, effects.template, effects.assignments, trace
+        guards, (*registers, *slots), runner, execute, effects.template, effects.assignments, trace
     )
-
-
-class _NumbersVary(Restart):
-    """The function assigns to numbers that it read as constants, so it must be traced with them as inputs."""
-
-    may_cure_refusal = False
-
-    def __init__(self, names: set[str]) -> None:
-        self.names = names
-
-    def next_strategy(self, strategy: Strategy) -> Strategy:
-        return strategy._replace(varying_numbers=strategy.varying_numbers | self.names)

@@ -8,23 +8,23 @@ import itertools
 import sys
 import textwrap
 import types
-import warnings
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any, overload
 
 import numpy as np
 
-from megaops._native import MISSING, Dispatcher, Entry
+from megaops._native import MISSING, Entry
 from megaops.capture.bytecode import loads_to_call
 from megaops.capture.function_spec import FunctionSpec, Path
-from megaops.capture.inputs import NumberHistory
 from megaops.core.evaluate import Array
 from megaops.graph.input_spec import InputSpec
 from megaops.graph.lazy import outline
 from megaops.graph.subgraph_op import CompiledOp, check_level
-from megaops.locks import ProcessLock
-from megaops.static.attempts import Call, Request, trace_call
+from megaops.modes import is_debugging_nans, is_disabled
+from megaops.python_ops.journal import Journal
+from megaops.static.attempts import Call
+from megaops.static.cache import Cache
 from megaops.static.entry import Trace
 from megaops.static.pickling import published_as
 from megaops.trace.active import active_recorder
@@ -33,9 +33,6 @@ from megaops.trace.copies import without_gradient
 from megaops.trace.refusals import refusal
 from megaops.trace.trees import branches, leaves
 
-_TRACES_BEFORE_WARNING = 8
-# Another thread may change what a function reads between its trace and its run.
-_ATTEMPTS = 4
 _TWIN = "._twin"
 
 
@@ -63,24 +60,26 @@ class ConcreteProgram:
         return f"<ConcreteProgram {self.op.name!r}: {self.inputs} -> {self.outputs}>"
 
 
-class StaticFunction(Dispatcher):
+class StaticFunction(Cache):
     """A NumPy function that is traced and compiled for each kind of call."""
 
     def __init__(
-        self, function: Callable[..., Any], input_spec: Any, level: int, instance: Any = None
+        self,
+        function: Callable[..., Any],
+        input_spec: Any,
+        level: int,
+        instance: Any = None,
+        fallback: bool = True,
     ) -> None:
         functools.update_wrapper(self, function, updated=())
-        self._function, self._level = function, level
+        spec = FunctionSpec(function, input_spec, instance is not None)
+        super().__init__(function, spec, level, fallback)
         self._instance_ref = None if instance is None else weakref.ref(instance)
-        self.function_spec = spec = FunctionSpec(function, input_spec, instance is not None)
         self._names, self._defaults = tuple(spec.args_name), spec.defaults
         self._positional_only = spec.positional_only
         self._report_missing = spec.report_missing
         self._kept_instance: Any = None
-        self._traced_count = 0
-        self._numbers = NumberHistory()
         self._bound: dict[int, StaticFunction] = {}
-        self._lock = ProcessLock()
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         if instance is None or self._instance_ref is not None:
@@ -91,7 +90,9 @@ class StaticFunction(Dispatcher):
                 weakref.finalize(instance, self._bound.pop, id(instance), None).atexit = False
             except TypeError:
                 return types.MethodType(self, instance)  # it cannot be held weakly, so it is an argument
-            bound = StaticFunction(self._function, self.function_spec.input_spec, self._level, instance)
+            bound = StaticFunction(
+                self._function, self.function_spec.input_spec, self._level, instance, self._fallback
+            )
             bound = self._bound.setdefault(id(instance), bound)
             if loads_to_call(sys._getframe(1)):
                 # In `Model().forward(x)`, nothing else would keep the instance for the call.
@@ -106,11 +107,12 @@ class StaticFunction(Dispatcher):
         if published is self:
             if not isinstance(self._function, types.FunctionType):
                 return self._function.__qualname__
-            return _from_twin, (self._twin, self.function_spec.input_spec, self._level)
+            return _from_twin, (self._twin, self.function_spec.input_spec, self._level, self._fallback)
         # Where a decorator has taken the function's name, pickle can find it only by way of that.
         decorated = isinstance(published, StaticFunction) and published._function is self._function
         function = published if decorated else self._function
-        return _with_instance, (function, self.function_spec.input_spec, self._level, self._get_instance())
+        input_spec = self.function_spec.input_spec
+        return _with_instance, (function, input_spec, self._level, self._get_instance(), self._fallback)
 
     @functools.cached_property
     def _twin(self) -> Callable[..., Any]:
@@ -145,14 +147,14 @@ class StaticFunction(Dispatcher):
             if not isinstance(specs.get(path), InputSpec):
                 # The trace will serve later calls too, and those on NumPy arrays must not turn lazy.
                 specs[path] = InputSpec(value.shape, value.dtype, value.name, value.stop_gradient)
-            make = outline if value._is_distributed else np.empty
+            make = outline if value._is_distributed else np.zeros
             shape = tuple(1 if n is None else n for n in value.shape)
             return samples.setdefault(value.name or path, make(shape, value.dtype))
 
         if any(isinstance(leaf, InputSpec) for leaf in leaves((args, kwargs))):
             args, kwargs = spec.map_arguments(sample, args, kwargs)
         call = Call(args, kwargs, self._get_instance())
-        return ConcreteProgram(self._entry_for(call, specs, exact=bool(samples)).trace, call.instance)
+        return ConcreteProgram(self._graph_for(call, specs, exact=bool(samples)).trace, call.instance)
 
     @property
     def concrete_program(self) -> ConcreteProgram:
@@ -162,7 +164,7 @@ class StaticFunction(Dispatcher):
             return self.get_concrete_program()
         if not self._entries:
             raise ValueError(f"{self!r} has no program yet: call it, or give it an input_spec")
-        return ConcreteProgram(self._entries[0].trace, self._get_instance())
+        return ConcreteProgram(self._traces()[0], self._get_instance())
 
     def _get_instance(self) -> Any:
         instance = self._instance_ref and self._instance_ref()
@@ -172,56 +174,29 @@ class StaticFunction(Dispatcher):
             )
         return instance
 
-    def _call_in_trace(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        recorder = active_recorder()
-        if recorder is None:
-            return MISSING
-        function = recorder.environment.wrap_constant(self._function)
-        if self._instance_ref is not None:
-            self._get_instance()
-            function = functools.partial(function, recorder.environment.wrap_referent(self._instance_ref))
-        return call_with_stops(function, self.function_spec, args, kwargs)
+    def _intercept(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """The result, unless this thread is neither tracing nor debugging."""
+        if (recorder := active_recorder()) is not None:
+            function = recorder.environment.wrap_constant(self._function)
+            if self._instance_ref is not None:
+                self._get_instance()
+                function = functools.partial(function, recorder.environment.wrap_referent(self._instance_ref))
+            return call_with_stops(function, self.function_spec, args, kwargs)
+        if is_disabled.get() and not self._needs_graph:
+            return self._run_plainly(Call(*self._bind(args, kwargs), self._get_instance()), Journal())
+        if is_debugging_nans.get():
+            return self._call_missed(*self._bind(args, kwargs), self._get_instance())
+        return MISSING
 
-    def _call_missed(self, args: tuple[Any, ...], kwargs: dict[str, Any], instance: Any) -> Any:
-        call = Call(args, kwargs, instance)
-        specs = self.function_spec.specs_by_path(args)
-        for _ in range(_ATTEMPTS):
-            entry = self._entry_for(call, specs)
-            if (result := entry.run(*call)) is not MISSING:
-                return result
-        outcome = entry.match(*call)
-        reason = entry.trace.guards.explain(outcome) if isinstance(outcome, int) else "what it reads changes"
-        raise refusal(f"no trace of {self!r} holds even for the call that made it: {reason} on every read")
-
-    def _trace_and_inputs(
+    def _entry_and_inputs(
         self, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> tuple[Trace, tuple[Any, ...]]:
+    ) -> tuple[Entry, tuple[Any, ...]]:
         """What a call would run, and on which values."""
         call = Call(*self._bind(args, kwargs), self._get_instance())
-        entry = self._entry_for(call, self.function_spec.specs_by_path(call.args))
+        entry = self._graph_for(call, self.function_spec.specs_by_path(call.args))
         if isinstance(inputs := entry.match(*call), int):
             raise refusal(f"no trace of {self!r} holds: {entry.trace.guards.explain(inputs)} on every read")
-        return entry.trace, inputs
-
-    def _entry_for(self, call: Call, specs: Mapping[Path, Any], exact: bool = False) -> Entry:
-        with self._lock():
-            rejections = []
-            for entry in self._entries:
-                outcome = entry.match(*call)
-                if isinstance(outcome, int):
-                    rejections.append((entry.trace, outcome))
-                elif not exact or entry.trace.specs == specs:
-                    return entry
-            entry = trace_call(
-                Request(self._function, self.function_spec, call, specs, self._numbers, self._level)
-            )
-            self._remember(entry)
-            self._traced_count += 1
-            if self._traced_count == _TRACES_BEFORE_WARNING and rejections:
-                trace, position = rejections[0]
-                message = f"{self!r} keeps being traced again, because {trace.guards.explain(position)}"
-                warnings.warn(message, RuntimeWarning, stacklevel=3)
-            return entry
+        return entry, inputs
 
 
 def _published_as(function: Any) -> Any:
@@ -240,55 +215,66 @@ def _renamed(function: Any, name: str) -> Callable[..., Any]:
     return copy
 
 
-def _from_twin(twin: Any, input_spec: Any, level: int) -> StaticFunction:
+def _from_twin(twin: Any, input_spec: Any, level: int, fallback: bool = True) -> StaticFunction:
     function = _renamed(twin, twin.__qualname__.removesuffix(_TWIN))
     published = _published_as(function)
     if isinstance(published, StaticFunction) and published._twin is twin:
         return published
-    return StaticFunction(function, input_spec, level)
+    return StaticFunction(function, input_spec, level, None, fallback)
 
 
-def _with_instance(function: Any, input_spec: Any, level: int, instance: Any) -> StaticFunction:
+def _with_instance(
+    function: Any, input_spec: Any, level: int, instance: Any, fallback: bool = True
+) -> StaticFunction:
     """A static function that keeps its instance alive, as nothing else would."""
     function = function._function if isinstance(function, StaticFunction) else function
-    static = StaticFunction(function, input_spec, level, instance)
+    static = StaticFunction(function, input_spec, level, instance, fallback)
     static._kept_instance = instance
     return static
 
 
 @overload
 def to_static(
-    function: Callable[..., Any], input_spec: Any = None, gopt_level: int = 2
+    function: Callable[..., Any], input_spec: Any = None, gopt_level: int = 2, *, fallback: bool = True
 ) -> StaticFunction: ...
 @overload
 def to_static(
-    function: None = None, input_spec: Any = None, gopt_level: int = 2
+    function: None = None, input_spec: Any = None, gopt_level: int = 2, *, fallback: bool = True
 ) -> Callable[[Callable[..., Any]], StaticFunction]: ...
-def to_static(function: Callable[..., Any] | None = None, input_spec: Any = None, gopt_level: int = 2) -> Any:
+def to_static(
+    function: Callable[..., Any] | None = None,
+    input_spec: Any = None,
+    gopt_level: int = 2,
+    *,
+    fallback: bool = True,
+) -> Any:
     """Compiles a NumPy function. Use it as `@to_static`, `@to_static(...)` or `to_static(function, ...)`.
 
     `input_spec` is a list that mirrors the leading arguments, with an InputSpec for each array.
-    `gopt_level` is from 0 to 3.
+    `gopt_level` is from 0 to 3. A call that cannot be compiled runs undecorated, after one FallbackWarning;
+    with `fallback=False` it raises TraceError.
     """
     level = check_level(gopt_level)
+    if not isinstance(fallback, (bool, np.bool_)):
+        raise TypeError(f"fallback must be True or False, not {fallback!r}")
     if function is None:
-        return functools.partial(to_static, input_spec=input_spec, gopt_level=level)
+        return functools.partial(to_static, input_spec=input_spec, gopt_level=level, fallback=fallback)
     if isinstance(function, (staticmethod, classmethod)):
-        return type(function)(to_static(function.__func__, input_spec, level))
+        return type(function)(to_static(function.__func__, input_spec, level, fallback=fallback))
     if isinstance(function, type) or not callable(function):
         raise TypeError(f"to_static takes a function, not {function!r}; pass a spec as input_spec=[...]")
     if isinstance(function, StaticFunction):
         input_spec = function.function_spec.input_spec if input_spec is None else input_spec
-        static = StaticFunction(function._function, input_spec, level, function._get_instance())
+        static = StaticFunction(function._function, input_spec, level, function._get_instance(), fallback)
         static._kept_instance = function._kept_instance
         return static
     if isinstance(function, types.MethodType) and hasattr(function.__self__, "__weakref__"):
-        return StaticFunction(function.__func__, input_spec, level, function.__self__)
+        return StaticFunction(function.__func__, input_spec, level, function.__self__, fallback)
     if isinstance(type(function).__call__, (types.FunctionType, StaticFunction)) and hasattr(
         function, "__weakref__"
     ):
-        return _with_instance(type(function).__call__, input_spec, level, function)
-    return StaticFunction(function, input_spec, level)
+        return _with_instance(type(function).__call__, input_spec, level, function, fallback)
+    return StaticFunction(function, input_spec, level, None, fallback)
 
 
 def call_with_stops(function: Callable[..., Any], spec: FunctionSpec, args: Any, kwargs: Any) -> Any:

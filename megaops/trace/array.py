@@ -16,7 +16,16 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from megaops._opdef import Concat, GetVarShape, OpDef, PythonArithmetic, Reshape, TypeCvt
+from megaops._opdef import (
+    Concat,
+    GetVarShape,
+    OpDef,
+    PythonArithmetic,
+    Require,
+    RequireInRange,
+    Reshape,
+    TypeCvt,
+)
 from megaops.core import Dim, Length, Shape
 from megaops.core.dims import is_concrete
 from megaops.core.evaluate import Array
@@ -24,6 +33,7 @@ from megaops.core.node import INT64, DType
 from megaops.graph.arrays import WEAK_TYPES, as_array
 from megaops.trace.active import active_recorder
 from megaops.trace.interface import ArrayInterface
+from megaops.trace.opaque import is_opaque
 from megaops.trace.recorder import current_recorder
 from megaops.trace.refusals import escaped, refusal, refuse_lazy
 from megaops.trace.scopes import Variable
@@ -61,6 +71,7 @@ def listed(views: Views | None) -> list[View]:
 
 class Storage:
     __slots__ = (
+        "assumes_layout",
         "known",
         "may_alias",
         "problem",
@@ -76,6 +87,8 @@ class Storage:
         self.scope = self.recorder.current_scope
         self.variable, self.known = variable, known
         self.written = False
+        # Whether a reshape of it was taken for a view because the inputs are C-contiguous.
+        self.assumes_layout = False
         self.refusal_to_write: str | None = None
         # Memories that NumPy may or may not share, in one list for them all that includes this one.
         self.may_alias: list[Storage] | None = None
@@ -226,11 +239,16 @@ def apply(op: OpDef, *operands: Any) -> Traced:
 
 
 def holds_traced(value: Any) -> bool:
-    return type(value) is Traced or (isinstance(value, (list, tuple)) and any(map(holds_traced, value)))
+    """An opaque object counts, since its array is traced."""
+    if type(value) is Traced or is_opaque(value):
+        return True
+    return isinstance(value, (list, tuple)) and any(map(holds_traced, value))
 
 
 def lift(value: Any) -> Traced:
     """As `np.asarray`: a traced array stays itself, and a Python number takes NumPy's default dtype."""
+    if is_opaque(value):
+        return current_recorder().environment.as_array(value)
     if type(value) is Traced:
         if value._kind is np.ndarray:
             return value
@@ -326,7 +344,8 @@ def note_write(x: Traced) -> None:
                 raise refusal(_AMBIGUOUS)
             other.problem = _AMBIGUOUS
     storage.may_alias = None
-    storage.written = storage.recorder.has_writes = True
+    storage.written = True
+    storage.recorder.needs_layout |= storage.assumes_layout
 
 
 def assign(x: Traced, contents: Traced) -> None:
@@ -343,3 +362,9 @@ def assign(x: Traced, contents: Traced) -> None:
         assert view.write is not None
         contents = view.write(base, contents)
     storage.variable = variable_of(contents)
+
+
+def require(x: Any, ok: Any, error: type[Exception], message: str) -> Traced:
+    """`x`, broadcast with `ok`. A call raises `error(message)` if any of `ok` is false."""
+    op = RequireInRange(message) if error is OverflowError else Require(error is ZeroDivisionError, message)
+    return apply(op, x, ok)

@@ -6,21 +6,27 @@ from collections.abc import Iterator
 from typing import Any
 
 from megaops.trace.array import Traced, known_array
+from megaops.trace.opaque import Opaque, is_opaque
+from megaops.trace.recorder import current_recorder
 from megaops.trace.refusals import Reason, refusal
 
-WAY_OUT = "compute it outside the static function and pass the result in, or call it through megaops.py_func"
 
-
-def traced_in(value: Any) -> Iterator[Traced]:
-    if type(value) is Traced:
+def stand_ins_in(value: Any) -> Iterator[Any]:
+    """The traced values and opaque objects, through lists, tuples, dicts and slices."""
+    kind = type(value)
+    if kind is Traced or issubclass(kind, Opaque):
         yield value
     elif isinstance(value, (list, tuple)):
         for item in value:
-            yield from traced_in(item)
+            yield from stand_ins_in(item)
     elif isinstance(value, dict):
-        yield from traced_in(list(value.values()))
-    elif type(value) is slice:
-        yield from traced_in((value.start, value.stop, value.step))
+        yield from stand_ins_in(list(value.values()))
+    elif kind is slice:
+        yield from stand_ins_in((value.start, value.stop, value.step))
+
+
+def traced_in(value: Any) -> Iterator[Traced]:
+    return (x for x in stand_ins_in(value) if type(x) is Traced)
 
 
 def can_be_real(x: Traced) -> bool:
@@ -35,16 +41,14 @@ def real_value(x: Traced, purpose: str) -> Any:
     if x._number is not None:
         return x._number.specialise()
     if x._kind is int:
-        raise refusal(
-            f"{purpose} needs the value of an open length; fix that length in the InputSpec",
-            reason=Reason.NEEDS_VALUE,
+        problem = "an open length, or of an int that comes from an array; fix a length in the InputSpec"
+    else:
+        problem = (
+            "a traced array, which is not known while tracing. To choose between values use np.where, or "
+            "else compute it outside the static function and pass the result in. (An outside array is known "
+            "if it is read-only and owns its data.)"
         )
-    raise refusal(
-        f"{purpose} needs the value of a traced array, which is not known while tracing. To choose between "
-        f"values use np.where; otherwise {WAY_OUT}. (An outside array is known if it is read-only and owns "
-        "its data.)",
-        reason=Reason.NEEDS_VALUE,
-    )
+    raise refusal(f"{purpose} needs the value of {problem}", reason=Reason.NEEDS_VALUE)
 
 
 def made_real(value: Any, purpose: str = "this call") -> Any:
@@ -57,3 +61,17 @@ def made_real(value: Any, purpose: str = "this call") -> Any:
     if isinstance(value, dict):
         return {key: made_real(item, purpose) for key, item in value.items()}
     return (list if isinstance(value, list) else tuple)(made_real(item, purpose) for item in value)
+
+
+def is_data(x: Any) -> bool:
+    """Whether it is traced, and Python cannot be given its value."""
+    return type(x) is Traced and known_array(x) is None and (x._number is None or x._number.differentiated)
+
+
+def with_arrays(value: Any) -> Any:
+    """For where NumPy would convert an operand: opaque objects give way to their arrays."""
+    if is_opaque(value):
+        return current_recorder().environment.as_array(value)
+    if type(value) in (list, tuple) and any(map(is_opaque, stand_ins_in(value))):
+        return type(value)(map(with_arrays, value))
+    return value

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Protocol, TypeVar
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from megaops._opdef import PyOpBase
 from megaops.trace.guards import Guards, Source
@@ -18,6 +18,8 @@ class Environment(Protocol):
     """To wrap a value is to give what traced code holds in its place, and to guard what that reads."""
 
     guards: Guards
+    # Whether a refusal would only make the function run undecorated.
+    may_fall_back: bool
 
     @property
     def is_lazy(self) -> bool:
@@ -40,6 +42,20 @@ class Environment(Protocol):
 
     def unwrap_op(self, op: PyOpBase) -> PyOpBase:
         """The op itself, or for one that holds stand-ins or may yet be changed, a copy that does neither."""
+
+    def call(
+        self, label: str, receiver: Any, args: Sequence[Any], kwargs: dict[str, Any], method: str = "__call__"
+    ) -> Any:
+        """Records a call that the graph makes on real values, and gives what stands for its result."""
+
+    def as_array(self, value: Any) -> Traced:
+        """As `np.asarray`, for an opaque object."""
+
+    def text_of(self, function: Callable[..., str], x: Traced, *args: Any) -> str:
+        """What `format` or `repr` gives, as the real string that Python insists on."""
+
+    def identity_of(self, value: Any) -> int:
+        """What `id` would give."""
 
     def owns(self, storage: Storage) -> bool:
         """Whether it is that of an input."""

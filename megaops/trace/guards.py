@@ -29,6 +29,8 @@ class Source(NamedTuple):
     # Whether it was reached from an argument, and whether by way of an attribute of an object.
     from_call: bool = False
     in_object: bool = False
+    # Whether a library works it out, so that each fetch may give another object.
+    is_derived: bool = False
 
     @property
     def may_be_written(self) -> bool:
@@ -111,8 +113,8 @@ class Guards:
         self.names.append(name)
         return len(self.names) - 1
 
-    def constant(self, value: Any) -> int:
-        return self._fetch("a constant", GuardCode.FETCH_CONSTANT, key=value)
+    def constant(self, value: Any, name: str = "a constant") -> int:
+        return self._fetch(name, GuardCode.FETCH_CONSTANT, key=value)
 
     def attribute(self, owner: int, attribute: str, name: str) -> int:
         return self._fetch(name, GuardCode.FETCH_ATTRIBUTE, owner, key=attribute)

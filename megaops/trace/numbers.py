@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from megaops._opdef import PythonArithmetic
-from megaops.trace.array import Traced, apply, known_array
+from megaops.trace.array import Storage, Traced, apply, cast, known_array, require, variable_of
 from megaops.trace.concrete import made_real, real_value
 from megaops.trace.guards import Guards, Source, fits_in_a_graph
 from megaops.trace.recorder import current_recorder
@@ -24,6 +24,8 @@ from megaops.trace.refusals import refusal
 _TOTAL_ON_FLOATS = (operator.add, operator.sub, operator.mul, operator.neg, operator.pos, operator.abs)
 _COMPARISONS = (operator.lt, operator.le, operator.gt, operator.ge, operator.eq, operator.ne)
 _ARITHMETIC = (*_TOTAL_ON_FLOATS, operator.truediv, operator.floordiv, operator.mod, operator.pow)
+_WIDEST = {"i": np.int64, "u": np.int64, "f": np.float64, "c": np.complex128}
+_TOO_LARGE = "a Python integer is out of bounds for int64"
 
 
 class GuardedNumber:
@@ -70,13 +72,68 @@ class GuardedNumber:
         return self.value
 
 
+def as_python_number(x: Any) -> Traced:
+    """A traced scalar as the bool, int, float or complex that `.item()` would give."""
+    if x.dtype.kind == "b":
+        current_recorder().makes_bools = True
+        return Traced(Storage(variable_of(x)), bool)
+    if x.dtype == np.uint64:
+        x = require(x, x < 1 << 63, OverflowError, _TOO_LARGE)
+    return apply(PythonArithmetic(np.positive), cast(x, _WIDEST[x.dtype.kind]))
+
+
+def _type_of(number: Any) -> type:
+    return number._kind if type(number) is Traced else type(number)
+
+
+def _power(base: Any, exponent: Any) -> Traced:
+    """Where Python would give another type than is traced, this raises OverflowError, as for a large int."""
+    kinds = {_type_of(base), _type_of(exponent)}
+    if type(exponent) is int and exponent < 0 and kinds <= {int, bool}:
+        base, kinds = base * 1.0, {float}
+    if kinds <= {int, bool}:
+        if type(exponent) is Traced:
+            exponent = require(
+                exponent, exponent >= 0, OverflowError, "an int to a negative power is a float"
+            )
+        return apply(PythonArithmetic(np.power), base, exponent)
+    result = apply(PythonArithmetic(np.power), base, exponent)
+    if complex not in kinds:
+        valid = np.not_equal(base, 0) | ~np.less(exponent, 0)
+        result = require(result, valid, ZeroDivisionError, "0.0 cannot be raised to a negative power")
+    in_range = np.isfinite(result) | ~(np.isfinite(base) & np.isfinite(exponent))
+    return as_python_number(require(result, in_range, OverflowError, "the power is too large, or not real"))
+
+
+def _shift(ufunc: np.ufunc, number: Any, count: Any) -> Traced:
+    if type(count) is Traced or count < 0:
+        count = require(count, count >= 0, ValueError, "negative shift count")
+    if ufunc is np.left_shift:
+        fits = (np.absolute(number) * np.exp2(np.minimum(count, 64))) < 9e18
+        number = require(number, fits, OverflowError, _TOO_LARGE)
+    return apply(PythonArithmetic(ufunc), number, count)
+
+
+def _arithmetic_on_data(ufunc: np.ufunc, *operands: Any) -> Traced:
+    """For numbers that come from arrays or from open lengths, so that only the program has their values."""
+    kinds = set(map(_type_of, operands))
+    if kinds <= {int, bool} and not all(map(fits_in_a_graph, operands)):
+        raise refusal("a traced int cannot be combined with one of more than 62 bits")
+    if kinds == {bool} and ufunc in (np.bitwise_and, np.bitwise_or, np.bitwise_xor):
+        return as_python_number(ufunc(*operands))
+    if ufunc is np.power:
+        return _power(*operands)
+    if ufunc in (np.left_shift, np.right_shift) and kinds <= {int, bool}:
+        return _shift(ufunc, *operands)
+    result = apply(PythonArithmetic(ufunc), *operands)
+    return as_python_number(result) if result._kind is np.generic else result
+
+
 def python_arithmetic(function: Callable[..., Any], ufunc: np.ufunc, *operands: Any) -> Any:
     """An operator on Python numbers, of which some are traced."""
     traced = [x for x in operands if type(x) is Traced]
     if any(known_array(x) is None and x._number is None for x in traced):
-        result = apply(PythonArithmetic(ufunc), *operands)
-        result._kind = bool if result._kind is np.generic else result._kind
-        return result
+        return _arithmetic_on_data(ufunc, *operands)
     guarded_operands = [x._number for x in traced if x._number is not None]
     guards = guarded_operands[0].guards
     numbers = [(type(x) is Traced and x._number) or GuardedNumber(guards, x) for x in operands]

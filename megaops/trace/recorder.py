@@ -15,6 +15,7 @@ from megaops.core.evaluate import Array
 from megaops.graph.custom_backward import CustomBackward
 from megaops.graph.subgraph import (
     MAX_STEPS,
+    BackwardLine,
     Step,
     Subgraph,
     describe_op,
@@ -27,13 +28,16 @@ from megaops.lowering.errors import BAD_INPUT, with_origin
 from megaops.lowering.traced_values import expecting
 from megaops.python_ops.base import InternalPythonOp, passes_through
 from megaops.python_ops.declaration import Declaration, operand_of
+from megaops.python_ops.library_call import LibraryCall
 from megaops.trace.active import activated, active_recorder, paused
 from megaops.trace.environment import Environment
-from megaops.trace.refusals import TraceError, escaped, refusal, refuse_lazy, users_line
-from megaops.trace.restarts import Restart
+from megaops.trace.refusals import Reason, escaped, refusal, refuse_lazy, users_line
+from megaops.trace.restarts import Restart, Strategy, Switch
 from megaops.trace.scopes import Mark, Scope, SomeScope, Variable
 
 _SMALL_CONSTANT_BYTES = 1024
+# A loop that makes a known array of this size in each turn would have the graph keep them all.
+LARGE_BYTES, _MAX_LARGE_CONSTANTS, _MAX_CONSTANT_BYTES = 1 << 15, 16, 1 << 28
 
 State = TypeVar("State")
 # Given the steps and what the function has returned, it gives the steps to go on with.
@@ -41,16 +45,27 @@ Finisher: TypeAlias = Callable[[Sequence[Step], Any], list[Step]]
 
 
 class Recorder:
-    def __init__(self, speculates: bool = True) -> None:
+    """`budget` is how many steps the user's code may record. Gradients and inlined graphs do not count."""
+
+    def __init__(self, strategy: Strategy | None = None, budget: int = MAX_STEPS) -> None:
+        self.strategy, self._budget = strategy or Strategy(), budget
+        self._spent = self._copied_count = self._copied_bytes = 0
         self.variables: list[Variable] = []
         self.constants: dict[int, Any] = {}
         self.root = self.current_scope = Scope(self, None)
         self.context = Context()
-        self.failure: TraceError | None = None
-        # Whether a reshape was taken for a view because the inputs are C-contiguous. Only writes could tell.
-        self.assumes_layout = self.has_writes = False
-        # Whether code that the call does not run may be traced, and whether any has been.
-        self.speculates, self.has_speculated = speculates, False
+        self.failure: Exception | None = None
+        # The last error that came from a wrong use of megaops, which running undecorated might hide.
+        self.misuse: Exception | None = None
+        # Whether memory has been written to that is shared only because the inputs are C-contiguous.
+        self.needs_layout = False
+        # Whether a traced value stands for a Python bool that only the program can tell.
+        self.makes_bools = False
+        # Whether code that the call does not run has been traced.
+        self.has_speculated = False
+        # If set, it is shown each step with the nodes of its inputs and of its results.
+        self.observer: Callable[[Step, Sequence[Node], Sequence[Node]], None] | None = None
+        self._is_inlining = False
         self._environment: Environment | None = None
         self._finishers: dict[Finisher, None] = {}
         self._states: dict[type, Any] = {}
@@ -114,11 +129,33 @@ class Recorder:
             if value.nbytes > _SMALL_CONSTANT_BYTES:
                 if not frozen and _is_uniform(value):
                     return self.emit(Broadcast(list(value.shape)), [self.constant(value.flat[0])])[0]
+                if not frozen:
+                    self._note_copy(value.nbytes)
                 return self.new_constant(value)
             key = (value.dtype, value.shape, value.tobytes())
         return self._small_constants.get(key) or self._small_constants.setdefault(
             key, self.new_constant(value)
         )
+
+    def _note_copy(self, nbytes: int) -> None:
+        self._copied_count += nbytes >= LARGE_BYTES
+        self._copied_bytes += nbytes
+        if self._copied_count > _MAX_LARGE_CONSTANTS:
+            if self.strategy.folds_large is None:
+                raise Switch(folds_large=False)
+            if self._copied_bytes > _MAX_CONSTANT_BYTES:
+                self.spend(self._budget)
+
+    def spend(self, cost: int) -> None:
+        """Counts towards the end of a trace that runs away. A step that the user's code records costs 1."""
+        self._spent += cost
+        if self._spent > self._budget:
+            self._spent = 0  # so that the function can clean up
+            raise refusal(
+                f"the trace is longer than {self._budget:,} steps, or holds too many arrays, since Python's "
+                "loops are unrolled; compile the body of the loop, not the loop",
+                reason=Reason.TOO_LONG,
+            )
 
     def new_constant(self, value: Any) -> Variable:
         variable = self.new_variable(core.const(value), self.root)
@@ -128,20 +165,24 @@ class Recorder:
     def emit(self, op: OpDef, inputs: Sequence[Variable]) -> list[Variable]:
         """Records a step. Nothing may change `op` afterwards."""
         if isinstance(op, PyOpBase):
-            return self._emit_python(op, inputs)
+            try:
+                return self._emit_python(op, inputs)
+            except Exception as error:
+                self.misuse = error
+                raise
         graph = nested_graph(op)
         try:
             count_outputs(op, len(inputs))
             if type(op) is CustomBackward:
-                return self._add_step(op, inputs, [variable.node for variable in inputs[: op.count]])
+                return self.add_step(op, inputs, [variable.node for variable in inputs[: op.count]])
             if graph is not None:
                 return self.inline(graph, inputs, op.scope)
             results = lower_op(op, self.context, [variable.node for variable in inputs])
         except BAD_INPUT as error:
             raise with_origin(error, describe_op(op)) from None
-        return self._add_step(op, inputs, results)
+        return self.add_step(op, inputs, results)
 
-    def _add_step(self, op: OpDef, inputs: Sequence[Variable], results: Sequence[Node]) -> list[Variable]:
+    def add_step(self, op: OpDef, inputs: Sequence[Variable], results: Sequence[Node]) -> list[Variable]:
         outputs = [self.new_variable(_typed(node)) for node in results]
         numbers = (
             tuple([variable.number for variable in inputs]),
@@ -150,18 +191,22 @@ class Recorder:
         scope = self.current_scope
         scope.steps.append(Step(op, *numbers, self._line or users_line()))
         if scope.steps_before + len(scope.steps) > MAX_STEPS:
-            raise refusal(
-                f"the trace is longer than {MAX_STEPS} steps; compile the body of the loop, not the loop"
-            )
+            raise refusal(f"the trace is longer than {MAX_STEPS} steps", reason=Reason.TOO_LONG)
+        if self._line is None and not self._is_inlining:
+            self.spend(1)
+        if self.observer is not None:
+            self.observer(scope.steps[-1], [variable.node for variable in inputs], results)
         return outputs
 
     def _emit_python(self, op: PyOpBase, inputs: Sequence[Variable]) -> list[Variable]:
+        if type(op) is LibraryCall:
+            op = op.apart_from_its_trace()
         if isinstance(op, InternalPythonOp) and (expanded := op._expand(inputs)) is not None:
             return expanded
         if self._environment is not None:
             op = self.environment.unwrap_op(op)
         if passes_through(op):
-            return self._add_step(op, inputs, [variable.node for variable in inputs])
+            return self.add_step(op, inputs, [variable.node for variable in inputs])
         with paused():
             declaration = Declaration(op, [operand_of(x.node, self.context.known(x.node)) for x in inputs])
         if declaration.snapshot and self._environment is not None:
@@ -172,7 +217,7 @@ class Recorder:
             x if dtype is None else self.emit(TypeCvt(dtype), [x])[0]
             for x, dtype in zip(inputs, declaration.dtypes, strict=True)
         ]
-        outputs = self._add_step(op, inputs, declaration.placeholders())
+        outputs = self.add_step(op, inputs, declaration.placeholders())
         # The steps that follow are recorded for these types, and the op may declare others one day.
         for position, spec in enumerate(declaration.outputs):
             (y,) = self.emit(expecting(spec, f"output {position} of {describe_op(op)}"), [outputs[position]])
@@ -181,12 +226,17 @@ class Recorder:
 
     def inline(self, graph: Subgraph, inputs: Sequence[Variable], scope: str) -> list[Variable]:
         variables = [*inputs, *(self.constant(value, frozen=True) for value in graph.constants)]
-        for step in graph.steps:
-            op = step.op
-            if scope and not isinstance(op, PyOpBase):
-                op = snapshot_op(op)
-                op.scope = f"{scope}/{op.scope}".removesuffix("/")
-            variables += self.emit(op, [variables[number] for number in step.inputs])
+        self.spend(not self._is_inlining and self._line is None)
+        was_inlining, self._is_inlining = self._is_inlining, True
+        try:
+            for step in graph.steps:
+                op = step.op
+                if scope and not isinstance(op, PyOpBase):
+                    op = snapshot_op(op)
+                    op.scope = f"{scope}/{op.scope}".removesuffix("/")
+                variables += self.emit(op, [variables[number] for number in step.inputs])
+        finally:
+            self._is_inlining = was_inlining
         return [
             variables[number] if has_grad else self.emit(StopGradient(), [variables[number]])[0]
             for number, has_grad in zip(graph.outputs, graph.has_grad, strict=True)
@@ -195,7 +245,7 @@ class Recorder:
     @contextlib.contextmanager
     def attributed_to(self, step: Step) -> Iterator[None]:
         """Gives the steps of a gradient the line of the step that they come from."""
-        outer, self._line = self._line, step.source
+        outer, self._line = self._line, step.source and BackwardLine(step.source)
         try:
             yield
         finally:
@@ -204,7 +254,7 @@ class Recorder:
     @contextlib.contextmanager
     def recording(self) -> Iterator[None]:
         """A refusal ends the trace, whatever the function has made of it."""
-        _native.count_traces(1)
+        _native.count_interceptions(1)
         try:
             with activated(self):
                 yield
@@ -214,7 +264,7 @@ class Recorder:
                 raise self.failure from None
             raise
         finally:
-            _native.count_traces(-1)
+            _native.count_interceptions(-1)
         if self.failure is not None:
             raise self.failure
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 
 class Withholding(NamedTuple):
@@ -22,8 +22,21 @@ class Strategy(NamedTuple):
     varying_numbers: frozenset[str] = frozenset()
     speculates: bool = True
     withholding: Withholding = Withholding()
-    # Each module that some thread drew from, with the seconds that the attempt took.
-    watched_generators: tuple[tuple[str, float], ...] = ()
+    # Whether the lengths, ints and strings that library calls give may be left open, or must be as traced.
+    opens_results: bool = True
+    # Whether a library's object that is made from constants is a constant itself.
+    folds_objects: bool = True
+    # Whether arithmetic on large known arrays is done at once. None until the other way has been tried.
+    folds_large: bool | None = None
+    # Whether a library's data is read in order with the calls that may change it, and not by the guards.
+    reads_are_steps: bool = False
+    # Whether functions are recompiled so that text made from traced values can be left to the graph.
+    rewrites_text: bool = False
+    # The names of the containers that are only added to, and of those that must be read whole all the same.
+    logged: frozenset[str] = frozenset()
+    read_whole: frozenset[str] = frozenset()
+    # The libraries that a gradient must pass through, so that their Python code is traced.
+    traced_packages: frozenset[str] = frozenset()
 
     def without_speculation(self) -> Strategy:
         """What else was concluded may have come from speculating, so it is forgotten."""
@@ -39,3 +52,13 @@ class Restart(BaseException):
     def next_strategy(self, strategy: Strategy) -> Strategy:
         """`strategy` has what the attempt has learned so far."""
         return strategy
+
+
+class Switch(Restart):
+    """Tries again with these fields of the strategy changed."""
+
+    def __init__(self, **changes: Any) -> None:
+        self.changes = changes
+
+    def next_strategy(self, strategy: Strategy) -> Strategy:
+        return strategy._replace(**self.changes)

@@ -38,6 +38,8 @@ class Scope:
         self.parent, self._variables = parent, recorder.variables
         self.steps: list[Step] = []
         self.is_open = True
+        # Whether its steps are only traced in case they are wanted one day.
+        self.is_speculative: bool = parent is not None and parent.is_speculative
         self.steps_before: int = 0 if parent is None else parent.steps_before + len(parent.steps)
 
     def keep(self, steps: Iterable[Step]) -> None:

@@ -8,6 +8,8 @@ import types
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from megaops.trace.opaque import is_opaque
+
 Rebuild = Callable[[Sequence[Any]], Any]
 
 
@@ -36,6 +38,8 @@ def with_attributes(kind: Any, names: Sequence[str], values: Sequence[Any]) -> A
 
 def branches(value: Any) -> tuple[Sequence[Any], Sequence[Any], Rebuild] | None:
     """The keys and children of a container, and how to make another like it. None for a leaf."""
+    if is_opaque(value):
+        return None
     kind = value.__class__
     if issubclass(kind, (list, tuple)):
         rebuild = getattr(kind, "_make", tuple if issubclass(kind, tuple) else list)

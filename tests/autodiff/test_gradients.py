@@ -155,11 +155,15 @@ def test_a_python_float_can_steer_control_flow():
 
 
 @pytest.mark.parametrize(
-    "use", [float, lambda x: math.sin(x), lambda x: math.hypot(2 * x, 1), lambda x: round(x, 1)]
+    "use", [lambda x: float(x), lambda x: math.sin(x), lambda x: math.hypot(2 * x, 1), lambda x: round(x, 1)]
 )
 def test_a_differentiated_float_never_becomes_a_constant(use):
-    with pytest.raises(TraceError):
-        grad(lambda x: x * use(x))(2.0)
+    gradient = grad(lambda x: x * use(x))
+    for x in (2.0, 3.0):
+        slope = ((x + 1e-6) * use(x + 1e-6) - (x - 1e-6) * use(x - 1e-6)) / 2e-6
+        assert gradient(x) == pytest.approx(slope, rel=1e-7)
+    with pytest.raises(TraceError, match="being differentiated"):
+        grad(lambda x: x * next(map(float, [x])))(2.0)
 
 
 def test_a_float_whose_value_was_needed_is_still_differentiated():
@@ -481,7 +485,7 @@ def test_a_write_to_an_argument_with_an_alias_is_refused(written):
 
 
 def test_writing_to_a_differentiated_argument_that_is_also_read_by_closure_is_refused():
-    @to_static
+    @to_static(fallback=False)
     def outer(x):
         def inner(y):
             y[0] = 5.0

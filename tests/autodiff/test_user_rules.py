@@ -133,7 +133,7 @@ def test_a_value_that_is_not_an_argument_is_not_given_a_zero_gradient():
     "fault",
     [
         lambda model, x: 1 / 0,
-        lambda model, x: bool(x.sum() > 0),
+        lambda model, x: 1 if x.sum() > 0 else 2,
         lambda model, x: CALLS.append(1),
         lambda model, x: setattr(model, "count", model.count + 1),
         lambda model, x: np.add(model.total, x.sum(), out=model.total),

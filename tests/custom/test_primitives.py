@@ -166,10 +166,10 @@ def test_constant_primitives_and_inputs():
     static = to_static(lambda x: np.ones(size(x.shape)))
     assert static(np.ones((2, 3))).shape == static(np.ones((2, 3))).shape == (6,) and len(calls) == 1
     assert size((2, 5)) == 10
-    rolled = to_static(lambda x, shift: roll(x, shift))
+    rolled = to_static(lambda x, shift: roll(x, shift), fallback=False)
     assert [rolled(X, 1)[0], rolled(X, 2)[0], compile_op(roll, 2, 2, {1: 1})(X)[0]] == [2, -1, 2]
     with pytest.raises(TraceError, match="input 0 of Size must be a constant"):
-        to_static(lambda x: size(x))(X)
+        to_static(lambda x: size(x), fallback=False)(X)
     with pytest.raises(TraceError, match="input 1 of Roll must be a constant"):
         rolled(X, np.array(1))
     with pytest.raises(TypeError, match="input 1 must be a constant"):
@@ -189,7 +189,7 @@ def test_constexpr():
     padding[0] = 2
     assert static(X).shape == padded((3,)) == (5,)
     with pytest.raises(TraceError, match="constexpr padded takes only constants"):
-        to_static(lambda x: padded(x))(X)
+        to_static(lambda x: padded(x), fallback=False)(X)
 
 
 def test_registries():

@@ -239,9 +239,9 @@ def test_callbacks_made_in_a_loop_keep_their_own_values():
 
 def test_a_callback_cannot_hold_a_traced_value():
     with pytest.raises(TraceError, match=r"traced value `y`.*as an input"):
-        to_static(lambda x, y: py_func(lambda a: a + y, x, LIKE_X))(X, X + 1)
+        to_static(lambda x, y: py_func(lambda a: a + y, x, LIKE_X), fallback=False)(X, X + 1)
     with pytest.raises(TraceError, match=r"Scale holds the traced value `factor`"):
-        to_static(lambda x: Scale(x + 1)(x))(X)
+        to_static(lambda x: Scale(x + 1)(x), fallback=False)(X)
 
 
 @levels
@@ -418,7 +418,7 @@ def test_changed_attributes_take_effect():
     with pytest.raises(ValueError, match=r"output 0 of Head.*shape \(1,\), not \(3,\)"):
         frozen(X)
     with pytest.raises(TraceError, match="cannot be changed while tracing"):
-        to_static(lambda x: setattr(scale, "factor", 5.0) or scale(x))(X)
+        to_static(lambda x: setattr(scale, "factor", 5.0) or scale(x), fallback=False)(X)
 
 
 def test_backward_cannot_read_what_forward_stores():
@@ -502,14 +502,6 @@ def test_the_rest_stays_fused():
     assert (
         stage.runner.program_for(x).summary.task_count == runner.program_for(values).summary.task_count == 1
     )
-
-
-def test_an_untraceable_function_shows_the_call_that_gets_round_it():
-    with pytest.raises(TraceError) as caught:
-        to_static(lambda x: np.unwrap(x, period=2))(X)
-    (line,) = [line for line in str(caught.value).splitlines() if "megaops.py_func(" in line]
-    way_round = to_static(eval(f"lambda x1: {line}"))
-    np.testing.assert_array_equal(way_round(X), np.unwrap(X, period=2))
 
 
 @levels

@@ -154,7 +154,7 @@ def test_ops_on_a_sharded_batch():
     check(to_static(function)(rows()), function(X))
 
 
-def test_only_the_tracing_threads_own_draws_are_refused():
+def test_draws_on_other_threads_neither_fail_a_trace_nor_hide_its_own():
     """Dask's event loops draw from `random` at any time."""
     done = threading.Event()
 
@@ -166,8 +166,8 @@ def test_only_the_tracing_threads_own_draws_are_refused():
     thread.start()
     try:
         assert_array_equal(to_static(lambda x: time.sleep(0.1) or x + 1)(X), X + 1)
-        with pytest.raises(TraceError, match="drew from `random`"):
-            to_static(lambda x: x + statistics.NormalDist().samples(1)[0])(X)
+        noisy = to_static(lambda x: x + statistics.NormalDist().samples(1)[0])
+        assert (noisy(X) != noisy(X)).all()
     finally:
         done.set()
         thread.join()

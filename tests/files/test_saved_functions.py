@@ -3,9 +3,14 @@
 import copy
 import dataclasses
 import fractions
+import functools
+import gzip
 import inspect
 import math
+import os
 import pickle
+import subprocess
+import sys
 import types
 
 import numpy as np
@@ -229,7 +234,7 @@ def test_writes_to_arguments():
         return x
 
     loaded = after_call(function, X.copy(), X + 1)
-    for call in (loaded, to_static(lambda x, y: loaded(x, y))):
+    for call in (loaded, to_static(lambda x, y: loaded(x, y), fallback=False)):
         x = X.copy()
         assert call(x, X * 2) is x
         assert_array_equal(x, function(X.copy(), X * 2))
@@ -380,3 +385,34 @@ def test_it_needs_specs_or_one_trace_that_still_holds():
     static(X[:2])
     with pytest.raises(ValueError, match="it has 2"):
         saved(static)
+
+
+def test_a_function_that_writes_only_its_own_array_takes_any_layout():
+    def function(x):
+        y = np.zeros(6)
+        y[1:] = x.reshape(-1)[1:] * 2
+        return y
+
+    x = np.arange(6.0).reshape(2, 3)
+    assert_array_equal(after_call(function, x)(np.asfortranarray(x)), function(x))
+
+
+@pytest.mark.parametrize(
+    "opener", [functools.partial(open, mode="ab"), functools.partial(gzip.open, mode="wb")]
+)
+def test_saving_to_a_file_that_cannot_go_back(opener, tmp_path):
+    weights = np.arange(30_000.0).reshape(-1, 3)  # larger than the file's buffer
+    static = to_static(lambda x: weights @ x)
+    static(np.ones(3))
+    with opener(tmp_path / "f") as file:
+        megaops.save(static, file)
+    with opener.func(tmp_path / "f", "rb") as file:
+        assert_array_equal(megaops.load(file)(np.ones(3)), weights.sum(1))
+
+
+def test_command_line_in_an_ascii_locale(tmp_path):
+    static = to_static(lambda größe: größe * 2)
+    static(X)
+    megaops.save(static, tmp_path / "f")
+    command, environment = [sys.executable, "-m", "megaops", tmp_path / "f"], {"PYTHONIOENCODING": "ascii"}
+    assert b"gr\\xf6\\xdfe" in subprocess.check_output(command, env={**os.environ, **environment})

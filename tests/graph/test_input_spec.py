@@ -62,7 +62,7 @@ def test_one_trace_serves_every_length(function, level):
 
 def test_an_open_length_cannot_steer():
     with pytest.raises(TraceError, match="open length"):
-        to_static(lambda x: list(x), [ROWS])(ramp(2, 3))
+        to_static(lambda x: list(x), [ROWS], fallback=False)(ramp(2, 3))
 
 
 def test_a_call_that_contradicts_its_spec():

@@ -226,8 +226,3 @@ def test_noise_is_a_constant_to_the_gradient_but_a_parameter_is_refused():
     assert_array_equal(found, np.random.default_rng(7).standard_normal(X.shape, "f4"))
     with pytest.raises(TypeError, match=r"cannot differentiate GammaRNG.*rejection sampling"):
         megaops.grad(lambda x: ops.GammaRNG()(x, 1).sum())(X)
-
-
-def test_a_refused_numpy_draw_points_to_the_random_ops():
-    with pytest.raises(megaops.TraceError, match="UniformRNG"):
-        megaops.to_static(lambda x: x + np.random.rand(3))(X)

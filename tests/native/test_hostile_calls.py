@@ -213,8 +213,8 @@ def settings_restored():
 
 
 def trace_and_stop(change):
-    _native.count_traces(change)
-    _native.count_traces(-change)
+    _native.count_interceptions(change)
+    _native.count_interceptions(-change)
 
 
 @pytest.mark.parametrize(

@@ -14,6 +14,7 @@ import pytest
 
 import megaops
 from tests.support.levels import LEVELS
+from tests.support.static import called_in
 from tools import generate_function_table
 
 DTYPES = ("?", "i1", "u2", "i8", "f2", "f4", "f8", "c8", "c16")
@@ -309,10 +310,12 @@ def test_checks_open_lengths_in_the_call(expression):
         "np.matmul(q, q, axes=[(1, 0)] * 3)",
     ],
 )
-def test_refuses_what_it_does_not_implement(expression):
+def test_what_is_not_implemented_is_left_to_numpy(expression):
     function, names = function_of(expression)
-    with pytest.raises(megaops.TraceError):
-        megaops.to_static(function)(*[arrays_in("f8")[name] for name in names])
+    static, args = megaops.to_static(function), [arrays_in("f8")[name] for name in names]
+    with np.errstate(all="ignore"):
+        np.testing.assert_array_equal(static(*args), function(*args), strict=True)
+    assert len(called_in(static, *args)) == 1
 
 
 @pytest.mark.parametrize("dtype", ["f2", "f4", "f8"])

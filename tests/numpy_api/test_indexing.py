@@ -11,6 +11,7 @@ from tests.support.against_numpy import (
     assert_fails_alike,
     cases,
 )
+from tests.support.static import falls_back
 
 SAMPLES = {
     "t": np.arange(24.0).reshape(2, 3, 4) - 7,
@@ -208,12 +209,14 @@ def test_errors(function):
     [
         lambda u, p, v: np.add.at(u, p, v),
         lambda v, p: np.negative.at(v, p),
-        lambda t, p: t[:, p, ..., p],
     ]
 )
-def test_refusals(function):
-    with pytest.raises(megaops.TraceError, match="cannot be traced"):
-        megaops.to_static(function)(*arguments_for(function, SAMPLES))
+def test_what_is_left_to_numpy(function):
+    assert_agrees(function, arguments_for(function, SAMPLES))
+
+
+def test_an_empty_ellipsis_between_index_arrays_falls_back():
+    falls_back(lambda t, p: t[:, p, ..., p], SAMPLES["t"], SAMPLES["p"], match="cannot be traced")
 
 
 def test_an_update_in_place_writes_its_slice_once():

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 
-import megaops
 from tests.support.against_numpy import (
     arguments_for,
     assert_agrees,
@@ -12,6 +11,7 @@ from tests.support.against_numpy import (
     assert_fails_alike,
     cases,
 )
+from tests.support.static import falls_back
 
 SAMPLES = {
     "t": np.arange(24.0).reshape(2, 3, 4) - 7,
@@ -255,12 +255,22 @@ def test_errors(function):
         lambda t: np.pad(t, 1, "reflect", reflect_type="odd"),
         lambda t: sliding_window_view(t, 2, 0, writeable=True),
         lambda v, u: np.repeat(v, u),
-        lambda v: np.concatenate([v[2:], v[:2]], out=v),
+    ]
+)
+def test_what_is_left_to_numpy(function):
+    assert_agrees(function, arguments_for(function, SAMPLES))
+
+
+@cases(
+    [
         lambda t: (lambda like: (like.T.ravel().fill(1), like + t.T))(np.zeros_like(t.T)),
         lambda t: (t[:, 1:].reshape(-1).fill(0), t + 1),
         lambda t: (lambda like: (like.ravel().fill(1), like + t.T))(np.zeros_like(t.T)),
     ]
 )
-def test_refusals(function):
-    with pytest.raises(megaops.TraceError):
-        megaops.to_static(function)(*(x.copy() for x in arguments_for(function, SAMPLES)))
+def test_a_write_whose_reach_depends_on_the_layout_falls_back(function):
+    falls_back(function, *(x.copy() for x in arguments_for(function, SAMPLES)), match="may or may not share")
+
+
+def test_a_call_that_writes_over_its_other_operands_falls_back():
+    falls_back(lambda v: np.concatenate([v[2:], v[:2]], out=v), SAMPLES["v"].copy(), match="overlaps")

@@ -92,7 +92,7 @@ def test_a_static_function_follows_its_handle_and_the_global_seed():
 def test_seeding_inside_a_trace_is_refused():
     for function in (lambda: ops.set_global_rng_seed(1), lambda: ops.new_rng_handle("cpu0", 1)):
         with pytest.raises(megaops.TraceError, match="only while tracing"):
-            megaops.to_static(function)()
+            megaops.to_static(function, fallback=False)()
 
 
 def test_threads_share_out_a_stream_until_it_is_deleted():

@@ -201,7 +201,7 @@ def test_the_same_array_twice():
 
 
 def test_overlapping_and_read_only_arguments_are_left_alone():
-    f, x = check(bump, ramp(3), ramp(3)), ramp(6)
+    f, x = agrees(to_static(bump, fallback=False), ramp(3), ramp(3)), ramp(6)
     with pytest.raises(TypeError, match="shares memory"):
         f(x[:3], x[1:4])
     with pytest.raises(ValueError, match="read-only"):
@@ -284,7 +284,7 @@ def test_code_and_bad_uses():
     for bad in (3, State, [None]):
         with pytest.raises(TypeError, match="takes a function"):
             to_static(bad)
-    with pytest.raises(TypeError, match="`x`"):
+    with pytest.raises(TypeError, match="multiply"):
         doubled(np.array(["a"]))
 
 

@@ -133,7 +133,7 @@ def test_past_the_limits_on_steps(monkeypatch):
             op = wrapped(op, 10)
     monkeypatch.setattr("megaops.trace.recorder.MAX_STEPS", 100)
     with pytest.raises(megaops.TraceError, match="longer than 100 steps"):
-        megaops.to_static(chain(lambda x, i: -x))(X, 10**9)
+        megaops.to_static(chain(lambda x, i: -x), fallback=False)(X, 10**9)
 
 
 def test_at_and_past_the_limit_on_rank(level):
@@ -152,4 +152,4 @@ def test_past_the_limit_on_nested_arguments():
     for _ in range(5000):
         nested = [nested]
     with pytest.raises(megaops.TraceError, match="nested more than 100 deep"):
-        megaops.to_static(lambda x: x)(nested)
+        megaops.to_static(lambda x: x, fallback=False)(nested)

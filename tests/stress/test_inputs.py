@@ -6,6 +6,7 @@ import pytest
 
 import megaops
 from megaops import ops
+from tests.support.static import called_in
 from tests.support.stress import repeated
 
 VALUES = np.random.default_rng(0).normal(size=20_000)
@@ -17,7 +18,9 @@ def work(x):
 
 def check(source, level):
     plain = np.asarray(source).copy()
-    for result, expected in zip(megaops.to_static(work, gopt_level=level)(source), work(plain), strict=True):
+    static = megaops.to_static(lambda x: work(np.asarray(x)), gopt_level=level)
+    assert not called_in(static, source)
+    for result, expected in zip(static(source), work(plain), strict=True):
         assert type(result) is type(expected)
         np.testing.assert_allclose(result, expected, rtol=1e-12)
     np.testing.assert_array_equal(ops.Elemwise("negate")(source), -plain, strict=True)

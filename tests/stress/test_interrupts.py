@@ -70,8 +70,8 @@ class Stop(Exception):
 def test_a_long_call_can_be_stopped(name):
     function, *arguments = LONG_CALLS[name]()
     static = megaops.to_static(lambda *arrays: function(*arrays))
-    trace, inputs = static._trace_and_inputs(tuple(arguments), {})
-    runner = megaops._native.Runner(trace.specialiser)
+    entry, inputs = static._entry_and_inputs(tuple(arguments), {})
+    runner = megaops._native.Runner(entry.trace.specialiser)
     runner.program_for(inputs)
     signals = []
 

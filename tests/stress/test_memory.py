@@ -39,6 +39,7 @@ SUBJECTS = {
     "python_op": lambda: HALVE,
     "python_stage": lambda: static(lambda x: HALVE(x + 1) * x),
     "data_stage": lambda: megaops.to_static(selects, [InputSpec([None], "float64")]),
+    "library_call": lambda: static(lambda x: np.unwrap(x + 1, period=2) * np.random.default_rng().random()),
     "draw": lambda: ops.Dropout(drop_prob=0.5),
     "converted": lambda: lambda x: ops.Elemwise("abs")(x.astype(">f8")),
 }
@@ -48,7 +49,7 @@ FAILING = {
     "python_raises": lambda: static(lambda x, op=Refuse(): op(x + 1)),  # noqa: B008
     "bad_shapes": lambda: lambda x: ops.Elemwise("add")(x, x[:2]),
     "bad_dtype": lambda: lambda x: ops.Elemwise("add")(x, "text"),
-    "untraceable": lambda: static(lambda x: x if x.sum() else -x),
+    "untraceable": lambda: megaops.to_static(lambda x: x if x.sum() else -x, fallback=False),
 }
 
 

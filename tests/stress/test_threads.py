@@ -9,7 +9,6 @@ import scipy.stats
 
 import megaops
 from megaops import ops
-from megaops.capture import randomness
 from tests.support.levels import LEVELS
 from tests.support.stress import Halve, run_script
 
@@ -165,8 +164,6 @@ def test_draws_on_another_thread_do_not_fail_a_trace(drawing_thread):
     assert megaops.to_static(function)(np.ones(1)) == 2
 
 
-def test_a_hidden_draw_is_still_refused_among_threads(drawing_thread, monkeypatch):
-    monkeypatch.setattr(randomness, "_LEAST_HOLD", 0.05)
-    monkeypatch.setattr(randomness, "_HOLD_FACTOR", 0)
-    with pytest.raises(megaops.TraceError, match=r"drew from `numpy\.random`"):
-        megaops.to_static(lambda x: x + scipy.stats.norm.rvs())(np.ones(1))
+def test_a_hidden_draw_is_not_frozen_among_threads(drawing_thread):
+    static = megaops.to_static(lambda x: x + scipy.stats.norm.rvs())
+    assert static(np.ones(1)) != static(np.ones(1))

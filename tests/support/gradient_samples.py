@@ -120,6 +120,7 @@ def shape_samples():
         yield sample(op, real(2, 3))
     yield sample(ops.Where(), real(2, 3) > 0, real(3), real(2, 1))
     yield sample(ops.Require(), real(3), np.ones((2, 3), bool))
+    yield sample(ops.RequireInRange(), real(3), np.ones((2, 3), bool))
     yield sample(ops.Reshape(0), real(2, 3), (-1, 2))
     yield sample(ops.Broadcast([2, 3, 4]), real(3, 1))
     yield sample(ops.Dimshuffle([3, -1, 0, 2]), real(2, 1, 3, 4))

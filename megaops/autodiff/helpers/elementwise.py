@@ -11,6 +11,7 @@ from megaops.autodiff.helpers import Shaped
 from megaops.graph.subgraph import describe_op
 from megaops.trace.array import Traced, apply, cast, variable_of, wrap
 from megaops.trace.recorder import current_recorder
+from megaops.trace.refusals import NoGradient
 
 
 def _constant(x: Traced) -> Any:
@@ -28,7 +29,7 @@ def promoted(x: Traced, like: Shaped) -> Traced:
 
 
 def refuse(op: OpDef, reason: str) -> NoReturn:
-    raise TypeError(f"cannot differentiate {describe_op(op)}: {reason}")
+    raise NoGradient(f"cannot differentiate {describe_op(op)}: {reason}")
 
 
 def only(condition: Any, g: Traced) -> Any:

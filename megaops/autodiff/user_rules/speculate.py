@@ -15,10 +15,13 @@ from typing import Any
 
 from megaops._opdef import PyOpBase
 from megaops.capture.callback_only import Withheld, WithheldWasRead
+from megaops.capture.calls.foreign import ForeignHandler
 from megaops.capture.captures import Captures
-from megaops.capture.handlers import CONTAINERS, OutsideHandler
-from megaops.capture.proxies import FROZEN_TYPES, handler_of, is_proxy
-from megaops.capture.randomness import is_generator
+from megaops.capture.copied_containers import is_copied
+from megaops.capture.handlers import OutsideHandler
+from megaops.capture.logged_containers import is_logged
+from megaops.capture.proxies import handler_of, is_proxy
+from megaops.capture.values import CONTAINERS
 from megaops.python_ops.snapshot import contents_of
 from megaops.trace.array import Storage, Traced
 from megaops.trace.recorder import Recorder, current_recorder
@@ -37,6 +40,7 @@ class SpeculationFailed(Restart):
 class Speculation(Scope):
     def __init__(self, recorder: Recorder, parent: Scope) -> None:
         super().__init__(recorder, parent)
+        self.is_speculative = True
         outer = parent.innermost(Speculation)
         self.depth: int = 1 + (outer.depth if outer else 0)
         # For the forward half of a custom_vjp: that function, its arguments and its results.
@@ -58,12 +62,13 @@ def _captures() -> Captures:
 
 def may_speculate() -> bool:
     speculation = current_speculation()
-    return current_recorder().speculates and (speculation is None or speculation.depth < _MAX_DEPTH)
+    return current_recorder().strategy.speculates and (speculation is None or speculation.depth < _MAX_DEPTH)
 
 
 def _state_of(captures: Captures) -> list[Any]:
     """What a call would replay or check. An op's array may be one that its callback has yet to store."""
     state: list[Any] = [captures.inputs.are_lazy]
+    state += [[*map(id, change.parts)] for change in captures.containers.changes()]
     for handler in captures.handlers:
         handler.collect()
         state += map(id, handler.assigned.values())
@@ -76,9 +81,9 @@ def _parts_of(value: Any) -> Iterable[Any]:
     kind = type(value)
     if is_proxy(value):
         handler = handler_of(value)
-        return () if isinstance(handler, OutsideHandler) else [handler.value]
-    if kind in (Traced, Withheld, *FROZEN_TYPES):
-        return ()  # these refuse changes themselves
+        return () if isinstance(handler, (OutsideHandler, ForeignHandler)) else [handler.value]
+    if kind in (Traced, Withheld) or is_copied(value) or is_logged(value):
+        return ()  # a change to one of these is seen elsewhere
     if kind is types.FunctionType:
         return [*map(contents_of, value.__closure__ or ()), *(value.__defaults__ or ())]
     if kind is types.MethodType:
@@ -104,11 +109,11 @@ def _reachable(roots: Iterable[Any]) -> list[Any]:
 
 
 def holds_iterators(*roots: Any) -> bool:
-    """Nothing shows whether one of these, or a random generator, has been advanced."""
+    """Nothing shows whether one of these has been advanced."""
     found = [
         value for value in _reachable(roots) if not is_proxy(value) and type(value) not in (Traced, Withheld)
     ]
-    return any(hasattr(type(value), "__next__") or is_generator(value) for value in found)
+    return any(hasattr(type(value), "__next__") for value in found)
 
 
 @contextlib.contextmanager

@@ -13,7 +13,7 @@ from megaops.files import values
 from megaops.files.functions.guard_translation import Translation
 from megaops.files.functions.loaded import SavedFunction
 from megaops.files.functions.replay import Replay
-from megaops.files.functions.user_types import Opaque, encode_user_type
+from megaops.files.functions.user_types import Unstorable, encode_user_type
 from megaops.graph.input_spec import InputSpec
 from megaops.static.entry import Trace
 from megaops.static.function import StaticFunction
@@ -33,13 +33,13 @@ def _parameters_of(function: StaticFunction) -> list[inspect.Parameter]:
     return [parameter.replace(annotation=parameter.empty) for parameter in parameters[takes_instance:]]
 
 
-def _or_opaque(value: Any) -> Any:
+def _or_unstorable(value: Any) -> Any:
     try:
         values.encode(
             value, lambda x, part: None if values.is_storable_array(x) else encode_user_type(x, part)
         )
     except (TypeError, ValueError):
-        return Opaque(str(getattr(value, "__name__", type(value).__name__)))
+        return Unstorable(str(getattr(value, "__name__", type(value).__name__)))
     return value
 
 
@@ -51,7 +51,7 @@ def _candidates(function: StaticFunction, parameters: list[inspect.Parameter]) -
         defaults = [*(p.default for p in positional[len(specs) :]), *keywords.values()]
         if all(default is not _Parameter.empty for default in defaults):
             return [function.get_concrete_program(**keywords)._trace]
-    return [entry.trace for entry in function._entries]
+    return function._traces()
 
 
 def _tests_among(trace: Trace, known: dict[int, Any]) -> Iterator[tuple[Any, ...]]:
@@ -114,7 +114,9 @@ def _unused_defaults(function: StaticFunction, trace: Trace, known: dict[int, An
 
 def capture(function: StaticFunction) -> SavedFunction:
     instance, originals = function._get_instance(), _parameters_of(function)
-    parameters = [p if p.default is p.empty else p.replace(default=_or_opaque(p.default)) for p in originals]
+    parameters = [
+        p if p.default is p.empty else p.replace(default=_or_unstorable(p.default)) for p in originals
+    ]
     # A default that cannot be stored is folded into the trace, like a global.
     unstorable = {
         (KEYWORDS, old.name) if old.kind == old.KEYWORD_ONLY else (POSITIONAL, number): old.default
@@ -136,6 +138,10 @@ def capture(function: StaticFunction) -> SavedFunction:
     ((trace, known),) = current
     signature = inspect.Signature(parameters)
     try:
+        if trace.containers:
+            raise TypeError(
+                f"it changes `{trace.containers[0]}`, which a file cannot hold; return the values"
+            )
         translation = Translation(trace, known, signature, _unused_defaults(function, trace, known))
         Replay(translation.call, trace.op, signature, {})  # what loading would refuse is refused now
     except (TypeError, ValueError) as error:
@@ -145,7 +151,7 @@ def capture(function: StaticFunction) -> SavedFunction:
         trace.op,
         signature,
         inspect.getdoc(function._function) if inspect.isfunction(function._function) else None,
-        input_spec and map_leaves(_or_opaque, input_spec),
+        input_spec and map_leaves(_or_unstorable, input_spec),
         {path: spec for path, spec in trace.specs.items() if isinstance(spec, InputSpec)},
         translation.call,
         translation.holders["state"],

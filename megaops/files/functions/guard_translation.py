@@ -16,13 +16,14 @@ import numpy as np
 from megaops._native import MISSING, BuildCode, GuardCode
 from megaops.capture.function_spec import as_specified, describe
 from megaops.capture.inputs import as_plain, can_be_input
+from megaops.capture.templates import Template
 from megaops.files import values
 from megaops.files.functions.replay import FUNCTIONS, Output, Reference, encode_template
 from megaops.files.functions.user_types import check_attribute_name, encode_user_type, make_instance
 from megaops.files.values import Json
 from megaops.graph.input_spec import InputSpec
-from megaops.static.entry import IS_CONTIGUOUS, Trace
-from megaops.static.results import Template
+from megaops.static.effects import IS_CONTIGUOUS
+from megaops.static.entry import Trace
 from megaops.trace.guards import INSTANCE, KEYWORDS, POSITIONAL, Guard
 from megaops.trace.trees import attribute_branches, branches, slots_of
 

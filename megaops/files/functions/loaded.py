@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, SupportsIndex
 import numpy as np
 
 from megaops import locks
-from megaops._native import MISSING, Entry
+from megaops._native import MISSING
 from megaops._opdef import OpDef
 from megaops.capture.function_spec import Path, check_against
 from megaops.files import values
@@ -179,7 +179,7 @@ class LoadedFunction(StaticFunction):
         """A listing of the graph, since a file holds no source."""
         return str(self._saved.op)
 
-    def _entry_for(self, call: Call, specs: Mapping[Path, Any], exact: bool = False) -> Entry:
+    def _complete_specs(self, call: Call, specs: Mapping[Path, Any]) -> Mapping[Path, Any]:
         """The saved specs keep lengths open even if they were given to get_concrete_program."""
         merged = dict(specs)
 
@@ -191,4 +191,4 @@ class LoadedFunction(StaticFunction):
             return value
 
         self.function_spec.map_arguments(note, call.args, call.kwargs)
-        return super()._entry_for(call, merged, exact)
+        return merged

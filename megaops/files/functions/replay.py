@@ -200,8 +200,7 @@ def _check(name: str, value: Any, check: str, expected: Any) -> None:
             wanted += ", in that order"
     elif check == "contiguous":
         holds, wanted, came = lift(value)._layout == CONTIGUOUS, "be C-contiguous", "in another layout"
-        recorder = current_recorder()
-        recorder.assumes_layout = recorder.has_writes = True
+        current_recorder().needs_layout = True
     else:
         holds, wanted, came = _text_of(value) == _text_of(expected), f"be {expected!r}", _shown(value)
     if not holds:
@@ -210,6 +209,8 @@ def _check(name: str, value: Any, check: str, expected: Any) -> None:
 
 class Replay:
     """Its first argument is the State of the instance. `captured` has what came from globals and closures."""
+
+    _needs_graph = True
 
     def __init__(
         self, record: Json, op: CompiledOp, signature: inspect.Signature, captured: Mapping[str, Any]

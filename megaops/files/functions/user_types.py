@@ -20,7 +20,7 @@ from megaops.trace.trees import branches, with_attributes
 _MAX_FIELDS = 1000
 
 
-class Opaque:
+class Unstorable:
     """A default that could not be stored. The function was traced with it, so it cannot be replaced."""
 
     def __init__(self, description: str) -> None:
@@ -68,7 +68,7 @@ def make_instance(tag: str, name: str, pairs: list[Any]) -> Any:
 
 def encode_user_type(value: Any, part: Convert) -> Json:
     kind = type(value)
-    if kind is Opaque:
+    if kind is Unstorable:
         return {"opaque": value.description}
     if isinstance(value, enum.Enum):
         try:
@@ -102,5 +102,9 @@ USER_TYPE_TAGS: dict[str, Extension] = {
     "named_tuple": functools.partial(_instance, "named_tuple"),
     "record": functools.partial(_instance, "record"),
     "enum": _enum_member,
-    "opaque": lambda text, _: Opaque(typed(text, str, "a description")),
+    "opaque": lambda text, _: Unstorable(typed(text, str, "a description")),
 }
+
+
+# Its name in the pickles of version 1.
+Opaque = Unstorable

@@ -24,7 +24,11 @@ from megaops.trace.array import (
     layout_like,
     lift,
 )
-from megaops.trace.concrete import made_real, real_value
+from megaops.trace.concrete import is_data, made_real, real_value
+from megaops.trace.numbers import as_python_number
+
+# A longer list is left to NumPy, and stays one object.
+_MAX_LISTED = 64
 
 
 def _typed(x: Any) -> Traced:
@@ -116,12 +120,17 @@ def check_cast(source: Any, target: Any, casting: Any) -> None:
 
 @implements(method="item")
 def item(a: Traced, *index: Any) -> Any:
-    return real_value(a, "ndarray.item").item(*made_real(index))
+    if not is_data(a) or (not index and size(a) != 1):
+        return real_value(a, "ndarray.item").item(*made_real(index))
+    key = index[0] if len(index) == 1 else index or 0
+    return as_python_number(lift(a)[key] if type(key) is tuple else flattened(a)[key])
 
 
 @implements(method="tolist")
 def tolist(a: Traced) -> Any:
-    return real_value(a, "ndarray.tolist").tolist()
+    if not is_data(a) or size(a) > _MAX_LISTED:
+        return real_value(a, "ndarray.tolist").tolist()
+    return [*map(tolist, a)] if a.ndim else as_python_number(a)
 
 
 @implements(method="fill", aliases=True)

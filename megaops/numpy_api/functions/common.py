@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from megaops._opdef import AddAxis, Arange, Broadcast, Dimshuffle, RemoveAxis, Require
+from megaops._opdef import AddAxis, Arange, Broadcast, Dimshuffle, RemoveAxis
 from megaops.core import broadcast_shapes, unify
 from megaops.core.node import DType
 from megaops.numpy_api.functions.arguments import ABSENT
@@ -68,11 +68,6 @@ def scalar_in(value: Any, dtype: DType) -> Any:
     if np.ndim(value):
         raise ValueError(f"expected a scalar, not a value of shape {np.shape(value)}")
     return cast(value, dtype) if holds_traced(value) else np.array(value, dtype)
-
-
-def require(x: Any, ok: Any, error: type[Exception], message: str) -> Traced:
-    """`x`, broadcast with `ok`. A call raises `error(message)` if any of `ok` is false."""
-    return apply(Require(error is ZeroDivisionError, message), x, ok)
 
 
 def deliver_whole(result: Any, out: Any, casting: str = "unsafe") -> Any:

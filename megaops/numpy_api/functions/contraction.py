@@ -11,9 +11,9 @@ import numpy as np
 
 from megaops._opdef import Dimshuffle, MatrixMul
 from megaops.core import may_equal
-from megaops.numpy_api.functions.common import permuted, product_of, require
+from megaops.numpy_api.functions.common import permuted, product_of
 from megaops.numpy_api.functions.folding import reduce
-from megaops.trace.array import Traced, apply, cast, lengths_of, reshaped
+from megaops.trace.array import Traced, apply, cast, lengths_of, require, reshaped
 
 # What an open length counts as when choosing the order of products.
 _TYPICAL_LENGTH = 100

@@ -9,8 +9,8 @@ import numpy as np
 
 from megaops._opdef import Where, Windows
 from megaops.numpy_api.dispatch import implements
-from megaops.numpy_api.functions.common import broadcast, require
-from megaops.trace.array import Traced, apply, cast, lift, reshaped
+from megaops.numpy_api.functions.common import broadcast
+from megaops.trace.array import Traced, apply, cast, lift, require, reshaped
 
 
 def _vector(x: Traced, name: str) -> Traced:

@@ -13,9 +13,9 @@ import numpy as np
 
 from megaops.core import may_equal
 from megaops.numpy_api.dispatch import implements
-from megaops.numpy_api.functions.common import deliver_whole, require, without_axes
+from megaops.numpy_api.functions.common import deliver_whole, without_axes
 from megaops.numpy_api.functions.contraction import Term, contract
-from megaops.trace.array import Traced, cast, lengths_of, lift
+from megaops.trace.array import Traced, cast, lengths_of, lift, require
 
 _LETTERS = string.ascii_uppercase + string.ascii_lowercase
 

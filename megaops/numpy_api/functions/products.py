@@ -11,10 +11,10 @@ from megaops._opdef import AddAxis, Arange, Concat, MatrixMul, RemoveAxis
 from megaops.core import may_equal
 from megaops.numpy_api.dispatch import implements
 from megaops.numpy_api.functions.arguments import as_axis, axes_of
-from megaops.numpy_api.functions.common import broadcast, deliver_whole, permuted, require
+from megaops.numpy_api.functions.common import broadcast, deliver_whole, permuted
 from megaops.numpy_api.functions.contraction import Term, contract, contract_pair
 from megaops.numpy_api.ufuncs import deliver
-from megaops.trace.array import Traced, apply, cast, lengths_of, lift, reshaped
+from megaops.trace.array import Traced, apply, cast, lengths_of, lift, require, reshaped
 from megaops.trace.concrete import made_real
 from megaops.trace.refusals import refusal
 

@@ -32,7 +32,6 @@ from megaops.trace.array import (
     view_of,
     wrap_known,
 )
-from megaops.trace.recorder import current_recorder
 from megaops.trace.refusals import refusal
 
 
@@ -54,7 +53,7 @@ def _reshape_in_c_order(x: Traced, shape: tuple[Any, ...], copy: bool | None) ->
             return wrap_known(real.copy())
         if not _only_splits(known.shape, real.shape):
             # It may have been made like an input, whose order NumPy would then give it.
-            current_recorder().assumes_layout = True
+            x._storage.assumes_layout = True
         return view_of(x, view, lambda known: real, layout)
     result = copied(view.read(x))
     if copy:
@@ -65,7 +64,7 @@ def _reshape_in_c_order(x: Traced, shape: tuple[Any, ...], copy: bool | None) ->
                 raise refusal("reshape with copy=False cannot be traced here, as it depends on the layout")
             result._layout = layout
             return mark_may_alias(result, x)
-        current_recorder().assumes_layout = True
+        x._storage.assumes_layout = True
     return runtime_view(x, view, layout)
 
 
@@ -91,7 +90,7 @@ def contiguous(x: Traced) -> Traced:
         return x if known.flags.c_contiguous else wrap_known(known.copy())
     if x._layout != CONTIGUOUS:
         return mark_may_alias(copied(x), x)
-    current_recorder().assumes_layout = True
+    x._storage.assumes_layout = True
     return x
 
 

@@ -12,9 +12,9 @@ from megaops.core import unify
 from megaops.core.node import FLOAT32, FLOAT64
 from megaops.numpy_api.dispatch import implements
 from megaops.numpy_api.functions.arguments import ABSENT, axes_of
-from megaops.numpy_api.functions.common import broadcast, deliver_whole, mask_for, product_of, require
+from megaops.numpy_api.functions.common import broadcast, deliver_whole, mask_for, product_of
 from megaops.numpy_api.functions.folding import reduce
-from megaops.trace.array import Traced, apply, cast, lengths_of, lift
+from megaops.trace.array import Traced, apply, cast, lengths_of, lift, require, shape_operand
 
 
 def _count(x: Traced, axes: tuple[int, ...], keepdims: Any, where: Any) -> Any:
@@ -135,6 +135,10 @@ def average(
                     f"weights of shape {lengths_of(weights)} do not fit axes {axes} of {lengths_of(x)}"
                 )
             weights = apply(Dimshuffle([axes.index(i) if i in axes else -1 for i in range(x.ndim)]), weights)
+        elif lengths_of(weights) != lengths_of(x):
+            # Only the program can compare open lengths, and a length of 1 must not be broadcast.
+            alike = (shape_operand(weights.shape) == shape_operand(x.shape)).all()
+            weights = require(weights, alike, ValueError, "the shapes of the array and the weights differ")
         dtype = np.result_type(x.dtype, weights.dtype, *([FLOAT64] if x.dtype.kind in "biu" else []))
         scale = reduce(np.add, weights, axes, dtype, keepdims=keepdims)
         scale = require(scale, scale != 0, ZeroDivisionError, "the weights sum to zero")

@@ -1,0 +1,43 @@
+"""Finds the steps that could fail while the user's code stands ready to catch the error.
+
+No `except` sees an error that a compiled program raises. So after one, the call is made again undecorated.
+And such a step must not be dropped just because nothing uses its result.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+
+from megaops.capture.bytecode import is_protected
+from megaops.core import Node
+from megaops.core.node import MAP, ROUTINE
+from megaops.graph.subgraph import Step
+from megaops.trace.recorder import Recorder
+
+
+def _may_fail(inputs: Sequence[Node], results: Sequence[Node]) -> bool:
+    seen, pending = {*inputs}, [*results]
+    for node in pending:
+        if node not in seen:
+            seen.add(node)
+            if node.kind in (MAP, ROUTINE) and node.attr.fault is not None:
+                return True
+            pending += node.args
+    return False
+
+
+class HandledSteps:
+    def __init__(self, recorder: Recorder) -> None:
+        self._recorder = recorder
+        self.found: list[Step] = []
+
+    def start(self) -> None:
+        """Most functions catch nothing, and pay nothing."""
+        self._recorder.observer = self._observe
+
+    def _observe(self, step: Step, inputs: Sequence[Node], results: Sequence[Node]) -> None:
+        recorder = self._recorder
+        if recorder.current_scope is recorder.root and is_protected(sys._getframe(), by_except=True):
+            if _may_fail(inputs, results):
+                self.found.append(step)

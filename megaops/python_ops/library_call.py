@@ -1,0 +1,231 @@
+"""The op that calls a library's function, or a method of its object, on real values."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import operator
+import sys
+import types
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from megaops import _native
+from megaops.graph.input_spec import InputSpec
+from megaops.python_ops.base import InternalPythonOp
+from megaops.python_ops.forms import ARGUMENT, Echo, Form, of_error, take_apart
+from megaops.python_ops.journal import Journal, Outcome, Surprise, Traits
+
+# The user's file, line, module and function.
+Site: TypeAlias = tuple[str, int, str, str]
+# Given a call's arguments beforehand, it gives what says afterwards whether the user's state has changed.
+Watcher: TypeAlias = Callable[[Any], Callable[[], Callable[[], None] | None]]
+
+BINARY_OPERATORS = "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift".split()
+_OTHER_OPERATORS = "lt le gt ge eq ne neg pos abs invert getitem setitem delitem contains index".split()
+
+
+def _reflected(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    return lambda receiver, other: function(other, receiver)
+
+
+# Python tries more than the one method for these, so they go through its own functions.
+SPECIAL_METHODS: dict[str, Callable[..., Any]] = {
+    **{f"__{name}__": getattr(operator, f"__{name}__") for name in BINARY_OPERATORS + _OTHER_OPERATORS},
+    **{f"__i{name}__": getattr(operator, f"__i{name}__") for name in BINARY_OPERATORS},
+    **{f"__r{name}__": _reflected(getattr(operator, f"__{name}__")) for name in BINARY_OPERATORS},
+    **{
+        f"__{f.__name__}__": f for f in (len, iter, next, reversed, bool, hash, repr, str, format, int, float)
+    },
+    **{f"__{f.__name__}__": f for f in (complex, round, divmod, getattr, setattr, delattr)},
+}
+
+
+def bound(receiver: Any, method: str) -> Callable[..., Any]:
+    if method == "__call__":
+        return receiver
+    special = SPECIAL_METHODS.get(method)
+    return getattr(receiver, method) if special is None else functools.partial(special, receiver)
+
+
+@functools.lru_cache(maxsize=1024)
+def caller_at(site: Site | None) -> Callable[..., Any]:
+    """Calls a function from a frame that has the user's line, for tracebacks, warnings and log records."""
+    file, line, module, name = site or ("<megaops>", 1, "megaops", "<call>")
+    code = (lambda function, args, kwargs: function(*args, **kwargs)).__code__
+    if sys.version_info >= (3, 11):
+        # One entry for each eight instructions, with this line and no columns.
+        count = len(code.co_code) // 2
+        table = b"".join(bytes([0xE8 | (min(count - start, 8) - 1), 0]) for start in range(0, count, 8))
+        code = code.replace(co_linetable=table, co_qualname=name)
+    namespace = getattr(sys.modules.get(module), "__dict__", {"__name__": module})
+    return types.FunctionType(code.replace(co_filename=file, co_firstlineno=line, co_name=name), namespace)
+
+
+def has_changed(array: Any, copy: Any) -> bool:
+    return array.shape != copy.shape or array.tobytes() != copy.tobytes()
+
+
+def _needs_writable(error: Exception) -> bool:
+    text = str(error).lower()
+    return "read-only" in text or "writeable" in text or "writable" in text
+
+
+class Frame:
+    """The state of one run. `objects` has, by slot, those from outside and those that library calls made."""
+
+    __slots__ = ("_position", "journal", "objects")
+
+    def __init__(self, objects: list[Any], journal: Journal) -> None:
+        self.objects, self.journal, self._position = objects, journal, 0
+
+    def call(self, function: Any, operands: tuple[Any, ...]) -> tuple[Any, ...]:
+        if type(function) is Invoker and function.call.key is not None:
+            return function.call.run(self, operands)
+        results = self.journal.results
+        if self._position == len(results):
+            results.append(
+                tuple(function(*[np.asarray(x) if isinstance(x, np.generic) else x for x in operands]))
+            )
+        self._position += 1
+        return results[self._position - 1]
+
+
+class Invoker:
+    """What a stage holds of a library call. Called by itself, it is outside any static function."""
+
+    def __init__(self, call: LibraryCall) -> None:
+        self.call = call
+
+    def __call__(self, *operands: Any) -> tuple[Any, ...]:
+        return self.call.forward(*operands)
+
+
+class LibraryCall(InternalPythonOp):
+    """`template` builds the receiver, arguments and keywords from the operands and the frame's objects.
+
+    The outputs are the numbers in `form`, which describes the result followed by the new contents of what the
+    call writes to. With `gives_token`, a zero follows them. Later calls on the objects that this one made or
+    changed take that zero, so that a gradient which would pass through an object cannot be missed.
+    """
+
+    _never_changes = True
+    # Where it stands among the calls of a trace. None where it counts as any other op written in Python.
+    key: Hashable = None
+    site: Site | None = None
+    needs_frame = gives_token = False
+    # It prints or logs, and gives nothing.
+    is_sink = False
+    # Whether the user's code has a `try` or a `with` around it.
+    is_protected = False
+    watcher: Watcher | None = None
+    # The library, if its Python code could be traced instead, for a gradient's sake.
+    package: str | None = None
+    # The `np.errstate` that the traced code had set up around it, if any.
+    errstate: dict[str, Any] | None = None
+
+    def __init__(
+        self, label: str, method: str, template: Any, form: Form, specs: Sequence[InputSpec], traits: Traits
+    ) -> None:
+        self.label, self.method, self.template = label, method, template
+        self.form, self.specs, self.traits = form, tuple(specs), traits
+
+    def _describe_op(self) -> str:
+        return self.label
+
+    def __repr__(self) -> str:
+        return f"call({self.label})"
+
+    @property
+    def only_reports(self) -> bool:
+        """Whether nothing but the screen or a log could tell that it was made, if its result is unused."""
+        return self.is_sink or (self.traits.is_pure and not self.traits.draws)
+
+    def infer(self, *specs: InputSpec) -> tuple[InputSpec, ...]:
+        return self.specs
+
+    def apart_from_its_trace(self) -> LibraryCall:
+        """For a graph that is inlined in another trace, which has its own objects and its own keys."""
+        self._check_is_self_contained()
+        call = copy.copy(self)
+        call.key = None
+        return call
+
+    def _check_is_self_contained(self) -> None:
+        if self.needs_frame:
+            raise TypeError(
+                f"{self.label} works on objects that only a call of its static function has; "
+                "call that function, and not its op"
+            )
+
+    def forward(self, *operands: Any) -> tuple[Any, ...]:
+        self._check_is_self_contained()
+        return self.run(Frame([], Journal()), operands)
+
+    def run(self, frame: Frame, operands: tuple[Any, ...]) -> tuple[Any, ...]:
+        outcomes = frame.journal.outcomes
+        outcome = outcomes.get(self.key)
+        if outcome is None:
+            outcome = self._make_call(operands, frame.objects, self.traits.owned)
+            outcomes[self.key] = outcome
+        if outcome.traits.changes_state:
+            raise Surprise(f"{self.label} ran code of yours that changed state, which it did not when traced")
+        if outcome.error is not None:
+            return self._after_error(outcome.error)
+        arrays: list[Any] = []
+        value = (outcome.value, *outcome.contents) if outcome.contents else outcome.value
+        if outcome.traits.written != self.traits.written or not take_apart(
+            self.form, value, arrays, frame.objects
+        ):
+            raise Surprise(
+                f"{self.label} gave a result of another type, shape or value than when it was traced, which "
+                "only a call of the static function itself can adapt to"
+            )
+        if self.traits.is_pure and not (self.needs_frame or self.traits.draws):
+            outcomes.pop(self.key, None)  # making it again costs less than keeping every result alive
+        return (*arrays, np.zeros(())) if self.gives_token else tuple(arrays)
+
+    def _after_error(self, error: Exception) -> tuple[Any, ...]:
+        if self.form == of_error(error):
+            return ()
+        # A `for`, `hasattr` or `in` may catch these, with no `try` to be seen.
+        if self.is_protected or isinstance(error, (StopIteration, AttributeError, LookupError)):
+            raise Surprise(
+                f"{self.label} raised {error!r} where the traced code may have handled it"
+            ) from error
+        raise error
+
+    def _make_call(self, operands: tuple[Any, ...], objects: list[Any], owned: Sequence[int]) -> Outcome:
+        given = [*map(_native.read_only_view, operands)]
+        for position in owned:
+            given[position] = np.array(operands[position], order="K")
+        receiver, args, kwargs = built = _native.build_value(self.template, (*given, objects))
+        outcome = Outcome(self.label, receiver, self.method, self.traits)
+        find_changes = self.watcher and self.watcher(built)
+        try:
+            function = bound(receiver, self.method)
+            if self.errstate is not None:
+                function = np.errstate(**self.errstate)(function)
+            outcome.value = caller_at(self.site)(function, args, kwargs)
+        except Exception as error:
+            if len(owned) < len(operands) and _needs_writable(error):
+                return self._make_call(operands, objects, range(len(operands)))
+            outcome.error = error
+        if find_changes and (undo := find_changes()):
+            outcome.traits = self.traits._replace(changes_state=True)
+            outcome.undo = undo if self.traits.is_pure else None
+        if owned:
+            kept = self.traits.written
+            written = tuple(n for n in owned if n in kept or has_changed(given[n], np.asarray(operands[n])))
+            outcome.traits = outcome.traits._replace(owned=tuple(owned), written=written)
+            outcome.contents = tuple(given[position] for position in written)
+        if self.traits.changed_lists:
+            outcome.contents += tuple(args[position] for position in self.traits.changed_lists)
+        if outcome.contents:
+            outcome.arguments = (*args, *kwargs.values())
+        if (result := self.form[2][0] if outcome.contents and self.form[2] else self.form)[0] == ARGUMENT:
+            if outcome.value is (receiver, *args)[result[1]]:
+                outcome.value = Echo(result[1])
+        return outcome

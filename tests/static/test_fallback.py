@@ -1,0 +1,258 @@
+"""What cannot be compiled runs undecorated: after one warning, from then on, and with nothing done twice."""
+
+import io
+import itertools
+import os
+import pickle
+import queue
+import threading
+import traceback
+import warnings
+
+import numpy as np
+import pytest
+from scipy import stats
+
+import megaops
+from megaops import FallbackWarning, InputSpec, TraceError, to_static
+from tests.support.static import agrees, assert_same, falls_back, same_story
+from tests.support.stress import run_script
+
+X = np.array([0.3, 1.2, 0.7])
+COUNT = 0
+
+
+def rectify(x):
+    return x if x.sum() > 0 else -x
+
+
+def test_the_warning_has_the_line_the_reason_and_the_way_out():
+    static = to_static(rectify)
+    with pytest.warns(FallbackWarning) as caught:
+        agrees(static, X)
+    (warning,) = caught
+    assert issubclass(FallbackWarning, RuntimeWarning) and warning.filename.endswith("static.py")
+    for part in (__file__, "x if x.sum() > 0", "branching", "np.where"):
+        assert part in str(warning.message)
+    for x in (-X, X[:2], X.astype("f4"), *(np.ones(n) for n in range(4, 20))):
+        agrees(static, x)
+
+
+def test_the_decision_is_remembered():
+    static = falls_back(rectify, X, match="branching")
+    static._trace = None
+    agrees(static, -X)
+
+
+def test_where_the_warning_is_an_error_each_call_raises_it():
+    static = to_static(rectify)
+    for _ in range(2):
+        with pytest.raises(FallbackWarning):
+            static(X)
+
+
+def test_other_kinds_of_call_are_still_compiled():
+    static = falls_back(lambda x, mode: rectify(x) if mode == "slow" else x * 2, X, "slow", match="branching")
+    agrees(static, X, "fast")
+    agrees(static, X, "slow")
+    assert static.get_traced_count() == 1
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda static: to_static(rectify, fallback=False)(X),
+        lambda static: pickle.loads(pickle.dumps(to_static(rectify, fallback=False)))(X),
+        lambda static: megaops.grad(lambda x: static(x).sum())(X),
+        lambda static: megaops.vjp(static, X),
+        lambda static: megaops.explain(static, X),
+        lambda static: megaops.save(static, io.BytesIO()),
+        lambda static: static.get_concrete_program(X),
+        lambda static: static.concrete_program,
+    ],
+)
+def test_what_needs_a_graph_raises(use):
+    with pytest.raises(TraceError, match="branching"):
+        use(falls_back(rectify, X, match="branching"))
+
+
+def test_methods_and_specs():
+    class Model:
+        scale = 2.0
+
+        @to_static(input_spec=[InputSpec([None], "f8")])
+        def forward(self, x, shift=1.0):
+            return rectify(x) * self.scale + shift
+
+    model = Model()
+    with pytest.warns(FallbackWarning):
+        assert_same(model.forward(-X), X * 2 + 1)
+    assert_same(model.forward([1.0], shift=0.0), np.array([2.0]))
+    with pytest.raises(TypeError, match="must be float64"):
+        model.forward(X.astype("f4"))
+
+
+def test_a_write_to_a_global():
+    def function(x):
+        global COUNT
+        COUNT += 1
+        return x * COUNT
+
+    static, before = to_static(function), COUNT
+    with pytest.warns(FallbackWarning, match="COUNT"):
+        assert [static(X)[0] for _ in range(3)] == [X[0] * (before + n) for n in (1, 2, 3)]
+
+
+def filled(*values):
+    waiting = queue.Queue()
+    for value in values:
+        waiting.put(value)
+    return waiting
+
+
+def from_a_queue(waiting):
+    return lambda x: rectify(x * waiting.get_nowait() + waiting.qsize()) + waiting.get_nowait()
+
+
+def from_iterators(numbers):
+    return lambda x: rectify(x * next(numbers)) + next(numbers)
+
+
+def from_a_sampler(sampler):
+    return lambda x: rectify(x * sampler.num_generated + sampler.random(1)[0]) + sampler.num_generated
+
+
+def under_a_lock(lock, waiting):
+    def function(x):
+        print("before", x[0])
+        with lock:
+            y = rectify(x * waiting.get_nowait())
+        print("after", lock.locked())
+        return y
+
+    return function
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: from_a_queue(filled(*range(6))),
+        lambda: from_iterators(itertools.count()),
+        lambda: from_iterators(n * n for n in range(9)),
+        lambda: from_a_sampler(stats.qmc.Halton(1, seed=0)),
+        lambda: under_a_lock(threading.Lock(), filled(1, 2, 3)),
+        lambda: (lambda get: lambda x: rectify(x * get()))(filled(1, 2, 3).get_nowait),
+    ],
+)
+def test_nothing_happens_twice_in_the_call_that_falls_back(make):
+    with pytest.warns(FallbackWarning, match="branching"):
+        same_story(lambda: (make(), X))
+
+
+def test_files_are_written_once_in_the_call_that_falls_back(tmp_path):
+    def function(x):
+        os.mkdir(tmp_path / "run")
+        with open(tmp_path / "run" / "log", "a") as file:
+            file.write("first ")
+            file.write(str(rectify(x)[0]))
+        return file
+
+    with pytest.warns(FallbackWarning):
+        assert type(to_static(function)(X)) is io.TextIOWrapper
+    assert (tmp_path / "run" / "log").read_text() == "first 0.3"
+    assert type(os) is type(io) and "open" not in globals()
+
+
+def test_an_error_of_the_users_own_is_no_reason_to_fall_back():
+    class Negative(Exception):
+        pass
+
+    def function(x, k, waiting):
+        print("k is", k, waiting.get_nowait())
+        if k < 0:
+            raise Negative(f"{x.sum():.1f}", x)
+        return x * k
+
+    static, waiting = to_static(function), filled(1, 2, 3)
+    for _ in range(2):
+        with pytest.raises(Negative) as caught:
+            static(X, -1.0, waiting)
+        assert_same(caught.value.args, ("2.2", X))
+    assert_same(static(X, 2.0, waiting), X * 2)
+    assert waiting.empty() and static.get_traced_count() == 1
+
+
+def test_an_error_that_only_tracing_meets():
+    falls_back(lambda x: np.frombuffer(memoryview(x)) * 2, X, match=r"(?s)tracing it raised.*memoryview\(x\)")
+
+
+def test_errors_of_numpy_that_are_asked_for():
+    def function(x):
+        with np.errstate(divide="raise"):
+            return 1 / x
+
+    with pytest.raises(FloatingPointError):
+        falls_back(function, X, match="FloatingPointError")(X * 0)
+
+
+@pytest.mark.filterwarnings("ignore:.*keeps being traced again")
+def test_a_function_that_keeps_retracing():
+    static, strict = (to_static(lambda x, name: x * len(name), fallback=f) for f in (True, False))
+    with pytest.warns(FallbackWarning, match="`name` changes"):
+        for n in range(100):
+            assert_same(static(X, "a" * n), X * n)
+    assert static.get_traced_count() < 40
+    with pytest.raises(TraceError, match="keeps being traced"):
+        for n in range(100):
+            strict(X, "a" * n)
+
+
+@pytest.mark.filterwarnings("ignore:.*keeps being traced again")
+def test_traces_that_are_used_often_pay_for_themselves():
+    static = to_static(lambda x, name: x * len(name))
+    for n, _ in itertools.product(range(50), range(30)):
+        static(X, "a" * n)
+    assert static.get_traced_count() == 50
+
+
+def test_a_loop_that_is_too_long_to_unroll():
+    def function(x):
+        for _ in range(50_000):
+            x = x + 1
+        return x
+
+    falls_back(function, X, match="unrolled")
+
+
+def test_a_runaway_trace_ends_in_bounded_memory():
+    script = """
+        import resource
+        import numpy as np, megaops
+
+        def function(x):
+            for i in range(10**9):
+                x = np.sin(x) * i + np.arange(x.size) * i
+            return x.sum()
+
+        for size in (3, 100_000):
+            try:
+                megaops.grad(function)(np.ones(size))
+            except megaops.TraceError:
+                print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss < 500_000)
+    """
+    assert run_script(script).split() == ["True", "True"]
+
+
+@pytest.mark.parametrize(
+    "function",
+    [lambda x: x + np.ones(2), lambda x: x[x.astype(int) + 9], rectify, lambda x: {}[0]],
+)
+def test_a_traceback_hides_our_frames(function, monkeypatch):
+    def files():
+        with pytest.raises((ValueError, LookupError, TraceError)) as caught, warnings.catch_warnings():
+            to_static(function, fallback=function is not rectify)(X)
+        return {frame.filename for frame in traceback.extract_tb(caught.tb)}
+
+    assert files() == {__file__}
+    monkeypatch.setenv("MEGAOPS_TRACEBACK", "1")
+    assert files() > {__file__}
