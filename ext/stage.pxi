@@ -83,7 +83,7 @@ cdef class Stage:
             return <Runner?>self.continuation(outcome), values
         try:
             if frame is not None:
-                results = <tuple?>frame.call(self.function, asked)
+                results = <tuple?>(<BaseFrame?>frame).call(self.function, asked)
             elif type(self.function) is Callback:
                 results = (<Callback>self.function).run(asked)
             else:

@@ -53,8 +53,8 @@ def build_value(tuple template not None, tuple outputs not None):
     return build(template, outputs, NULL, 0)
 
 
-def read_only_view(value):
-    return read_only(value)
+cpdef read_only_view(value):
+    return read_only(value if cnp.PyArray_Check(value) else np.asarray(value))
 
 
 @cython.final

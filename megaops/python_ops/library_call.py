@@ -13,9 +13,10 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from megaops import _native
+from megaops._native import BaseFrame, Echo, Shortcut, take_apart
 from megaops.graph.input_spec import InputSpec
 from megaops.python_ops.base import InternalPythonOp
-from megaops.python_ops.forms import ARGUMENT, Echo, Form, of_error, take_apart
+from megaops.python_ops.forms import ARGUMENT, Form, of_error
 from megaops.python_ops.journal import Journal, Outcome, Surprise, Traits
 
 # The user's file, line, module and function.
@@ -73,15 +74,36 @@ def _needs_writable(error: Exception) -> bool:
     return "read-only" in text or "writeable" in text or "writable" in text
 
 
-class Frame:
+class Frame(BaseFrame):
     """The state of one run. `objects` has, by slot, those from outside and those that library calls made."""
 
-    __slots__ = ("_position", "journal", "objects")
+    # How many of the other steps with effects it has been through.
+    _position = 0
 
-    def __init__(self, objects: list[Any], journal: Journal) -> None:
-        self.objects, self.journal, self._position = objects, journal, 0
+    @property
+    def journal(self) -> Journal:
+        if self._journal is None:
+            self._journal = Journal()
+            for invoker, receiver, value in self.made:
+                self._note(invoker.call, receiver).value = value
+        return self._journal
 
-    def call(self, function: Any, operands: tuple[Any, ...]) -> tuple[Any, ...]:
+    def _note(self, call: LibraryCall, receiver: Any) -> Outcome:
+        outcome = self.journal.outcomes[call.key] = Outcome(call.label, receiver, call.method, call.traits)
+        return outcome
+
+    def settle(
+        self, invoker: Invoker, operands: tuple[Any, ...], receiver: Any, value: Any, error: Exception | None
+    ) -> tuple[Any, ...]:
+        if error is not None and operands and _needs_writable(error):
+            invoker.shortcut = None
+            invoker.call.copy_operands(len(operands))
+        else:
+            outcome = self._note(invoker.call, receiver)
+            outcome.value, outcome.error = value, error
+        return invoker.call.run(self, operands)
+
+    def call_slowly(self, function: Any, operands: tuple[Any, ...]) -> tuple[Any, ...]:
         if type(function) is Invoker and function.call.key is not None:
             return function.call.run(self, operands)
         results = self.journal.results
@@ -97,7 +119,7 @@ class Invoker:
     """What a stage holds of a library call. Called by itself, it is outside any static function."""
 
     def __init__(self, call: LibraryCall) -> None:
-        self.call = call
+        self.call, self.shortcut = call, call.shortcut()
 
     def __call__(self, *operands: Any) -> tuple[Any, ...]:
         return self.call.forward(*operands)
@@ -160,6 +182,36 @@ class LibraryCall(InternalPythonOp):
                 "call that function, and not its op"
             )
 
+    @property
+    def _must_be_noted(self) -> bool:
+        """Making any other again costs less than keeping every result alive."""
+        return not self.traits.is_pure or self.needs_frame or self.traits.draws
+
+    def shortcut(self) -> Shortcut | None:
+        traits, method = self.traits, self.method
+        if self.key is None or self.watcher or self.errstate or self.form[0] == ARGUMENT:
+            return None
+        if traits.owned or traits.changed_lists or traits.changes_state:
+            return None
+        bind: Any = (
+            functools.partial(bound, method=method)
+            if method in SPECIAL_METHODS
+            else operator.attrgetter(method)
+        )
+        token = (np.zeros(()),) * self.gives_token
+        return Shortcut(
+            self.template,
+            self.form,
+            token,
+            None if method == "__call__" else bind,
+            caller_at(self.site),
+            self._must_be_noted,
+        )
+
+    def copy_operands(self, count: int) -> None:
+        """From now on, for a library that takes only writable arrays."""
+        self.traits = self.traits._replace(owned=tuple(range(count)))
+
     def forward(self, *operands: Any) -> tuple[Any, ...]:
         self._check_is_self_contained()
         return self.run(Frame([], Journal()), operands)
@@ -168,7 +220,7 @@ class LibraryCall(InternalPythonOp):
         outcomes = frame.journal.outcomes
         outcome = outcomes.get(self.key)
         if outcome is None:
-            outcome = self._make_call(operands, frame.objects, self.traits.owned)
+            outcome = self._make_call(operands, frame.objects)
             outcomes[self.key] = outcome
         if outcome.traits.changes_state:
             raise Surprise(f"{self.label} ran code of yours that changed state, which it did not when traced")
@@ -183,8 +235,8 @@ class LibraryCall(InternalPythonOp):
                 f"{self.label} gave a result of another type, shape or value than when it was traced, which "
                 "only a call of the static function itself can adapt to"
             )
-        if self.traits.is_pure and not (self.needs_frame or self.traits.draws):
-            outcomes.pop(self.key, None)  # making it again costs less than keeping every result alive
+        if not self._must_be_noted:
+            outcomes.pop(self.key, None)
         return (*arrays, np.zeros(())) if self.gives_token else tuple(arrays)
 
     def _after_error(self, error: Exception) -> tuple[Any, ...]:
@@ -197,8 +249,8 @@ class LibraryCall(InternalPythonOp):
             ) from error
         raise error
 
-    def _make_call(self, operands: tuple[Any, ...], objects: list[Any], owned: Sequence[int]) -> Outcome:
-        given = [*map(_native.read_only_view, operands)]
+    def _make_call(self, operands: tuple[Any, ...], objects: list[Any]) -> Outcome:
+        given, owned = [*map(_native.read_only_view, operands)], self.traits.owned
         for position in owned:
             given[position] = np.array(operands[position], order="K")
         receiver, args, kwargs = built = _native.build_value(self.template, (*given, objects))
@@ -211,7 +263,8 @@ class LibraryCall(InternalPythonOp):
             outcome.value = caller_at(self.site)(function, args, kwargs)
         except Exception as error:
             if len(owned) < len(operands) and _needs_writable(error):
-                return self._make_call(operands, objects, range(len(operands)))
+                self.copy_operands(len(operands))
+                return self._make_call(operands, objects)
             outcome.error = error
         if find_changes and (undo := find_changes()):
             outcome.traits = self.traits._replace(changes_state=True)
@@ -219,7 +272,7 @@ class LibraryCall(InternalPythonOp):
         if owned:
             kept = self.traits.written
             written = tuple(n for n in owned if n in kept or has_changed(given[n], np.asarray(operands[n])))
-            outcome.traits = outcome.traits._replace(owned=tuple(owned), written=written)
+            outcome.traits = outcome.traits._replace(written=written)
             outcome.contents = tuple(given[position] for position in written)
         if self.traits.changed_lists:
             outcome.contents += tuple(args[position] for position in self.traits.changed_lists)

@@ -37,7 +37,7 @@ class Execution:
         self._count, self._attributes = len(specialiser.graph.inputs), attributes
         self._slots, self._slot_count = tuple(enumerate(slots, self._count)), slot_count
 
-    def frame_for(self, inputs: Sequence[Any], journal: Journal) -> Frame:
+    def frame_for(self, inputs: Sequence[Any], journal: Journal | None) -> Frame:
         objects = [None] * self._slot_count
         for position, slot in self._slots:
             objects[slot] = inputs[position]
@@ -45,21 +45,19 @@ class Execution:
 
     def __call__(self, inputs: tuple[Any, ...], journal: Journal | None = None) -> tuple[Any, ...]:
         """The outputs, and then the list of the objects."""
-        if journal is None:
-            journal = Journal()
         frame, values = self.frame_for(inputs, journal), inputs[: self._count]
         check = self._attributes and watch_attributes(self._attributes)
         try:
-            if is_debugging_nans.get():
+            if journal is not None and is_debugging_nans.get():
                 graph, writes = self._specialiser.graph, self._specialiser.writes
                 check_for_nans(graph, values, self.frame_for(inputs, journal), writes.values())
             outputs = self.runner.run(values, frame)
             if outputs is None:
                 outputs = self._run_converted(values, frame)
         except Exception as error:
-            raise Stopped(error, journal) from None
+            raise Stopped(error, frame.journal) from None
         except BaseException as interrupt:
-            journal.leave_contexts(interrupt)
+            frame.journal.leave_contexts(interrupt)
             raise
         if check:
             check()

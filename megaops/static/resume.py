@@ -15,10 +15,9 @@ import types
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from megaops._native import MISSING
+from megaops._native import MISSING, Echo
 from megaops.capture.reach import Entries, Holder, Reach
 from megaops.capture.user_code import Ownership
-from megaops.python_ops.forms import Echo
 from megaops.python_ops.journal import Journal, Outcome
 from megaops.python_ops.library_call import SPECIAL_METHODS, bound
 

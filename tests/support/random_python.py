@@ -1,7 +1,7 @@
 """Random programs whose numbers are hidden behind random Python, as source text.
 
-A *place* holds one value. It is a chain of wrappers, each of which can be built round an expression, and gives
-the expressions that read and replace what is inside. So `Slotted([{"k": 2.0}])` is read as `p.value[0]["k"]`.
+A *place* holds one value. It is a chain of wrappers. Each can be built round an expression, and gives the
+expressions that read and replace what is inside. So `Slotted([{"k": 2.0}])` is read as `p.value[0]["k"]`.
 """
 
 import random
@@ -105,10 +105,7 @@ WRAPPERS = [
     Wrapper("types.SimpleNamespace(value={})", "{}.value"),
     Wrapper("Plain({})", "vars({})['value']"),
     Wrapper("Plain({})", "getattr({}, 'value', None)", "setattr({}, 'value', {new})"),
-    *(
-        Wrapper(name + "({})", "{}.value")
-        for name in "Plain Slotted Data WithProperty Described local".split()
-    ),
+    *(Wrapper(name + "({})", "{}.value") for name in "Plain Slotted Data WithProperty Described".split()),
     Wrapper("Named([{}])", "{}.first()", "{}.box[0] = {new}"),
     Wrapper("Cached({})", "{}.value", "{}.put({new})"),
     Wrapper("Forwarding({})", "{}.value", "{}.table['value'] = {new}"),
@@ -119,6 +116,8 @@ WRAPPERS = [
     Wrapper("closure({})", "{}.get()", "{}.put({new})"),
     Wrapper("functools.partial(take, dict(k={}))", "{}('k')", "{}.args[0]['k'] = {new}"),
 ]
+# A library's object. To change the user's objects by way of one falls back, so it holds only the value.
+LOCAL = Wrapper("local({})", "{}.value")
 # What a place may hold: how to make one from the number `{}`, to get numbers out of one, and to change one.
 LEAVES = [
     ("{}", "{}", ""),
@@ -136,13 +135,13 @@ LEAVES = [
 ]
 STATEMENTS = [
     "x = np.sin(x) + {}",
-    "x = x * np.tanh({} * 1.0)",
-    "x = np.where(x > {}, x, -x)",
+    "x = x * np.tanh({} * np.float64(1))",
+    "x = np.where(x + 0.123 > {}, x, -x)",
     "x = x + math.cos(np.sum({}))",
     "x = ndimage.uniform_filter1d(x + {}, 2)",
     "x = x + (1 if isinstance({}, float) else 2)",
     "x[1:] += np.mean({})",
-    "print(f'{{np.max({}):.4f}}')",
+    'print(f"{{np.max({}):.4f}}")',
     "log.append(x - {})",
 ]
 
@@ -150,7 +149,7 @@ STATEMENTS = [
 class Place:
     def __init__(self, name, rng):
         self.name, self.leaf = name, rng.choice(LEAVES)
-        self.wrappers = rng.choices(WRAPPERS, k=rng.randint(1, 3))
+        self.wrappers = rng.choices(WRAPPERS, k=rng.randint(1, 3)) + [LOCAL] * (rng.random() < 0.1)
 
     def built(self, rng, depth=0):
         text = self.leaf[0].format(round(rng.uniform(0.5, 2), 2))
@@ -180,7 +179,7 @@ class Place:
 
 
 def random_program(seed):
-    """The source of a module with `function(x, p0, log)`, statements to run between calls, and state to compare."""
+    """A module with `function(x, p0, log)`, statements to run between calls, and state to compare."""
     rng = random.Random(seed)
     places = [Place(f"p{number}", rng) for number in range(3)]
     body = ["x = x * 1.0"]

@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 
 from megaops import _native
+from megaops._native import Echo
 from megaops.capture.calls.arguments import CallArguments
 from megaops.capture.calls.rules import is_generator, is_self_contained, may_report
 from megaops.capture.reach import Checkpoint, Reach
-from megaops.python_ops.forms import Echo
 from megaops.python_ops.journal import Outcome, Traits
 from megaops.python_ops.library_call import Site, bound, caller_at, has_changed
 from megaops.trace.active import paused

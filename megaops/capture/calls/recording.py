@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from megaops._native import MISSING
+from megaops._native import MISSING, take_apart
 from megaops.capture.bytecode import is_protected
 from megaops.capture.calls import rules
 from megaops.capture.calls.arguments import CallArguments
@@ -372,7 +372,7 @@ class LibraryCalls:
         variables = self._add_step(op, arguments, tokens)
 
         arrays: list[Any] = []
-        forms.take_apart(op.form, value, arrays, self._frame.objects)
+        take_apart(op.form, value, arrays, self._frame.objects)
         self.evaluator.note_done(op, variables, [*arrays, *[np.zeros(())] * op.gives_token])
         made = results.stand_in(op.form, value, iter(variables), (arguments.receiver, *arguments.args))
         if op.gives_token:

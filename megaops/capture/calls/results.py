@@ -8,13 +8,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from megaops._native import Echo
 from megaops._opdef import OpDef
 from megaops.capture.calls.foreign import ForeignHandler
 from megaops.capture.proxies import is_proxy
 from megaops.capture.values import SINGLETONS, is_exact_value, is_plain_array, is_told_by_text
 from megaops.graph.input_spec import InputSpec
 from megaops.python_ops import forms
-from megaops.python_ops.forms import Echo, Form
+from megaops.python_ops.forms import Form
 from megaops.python_ops.journal import Outcome
 from megaops.trace.array import ANY_ORDER, CONTIGUOUS, Storage, Traced, wrap, wrap_known
 from megaops.trace.guards import fits_in_a_graph
