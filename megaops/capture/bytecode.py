@@ -84,19 +84,13 @@ def _protected_ranges(code: types.CodeType) -> list[tuple[int, int]]:
 
 @functools.lru_cache(maxsize=1024)
 def catches_errors(code: types.CodeType) -> bool:
-    """Whether it, or a function inside it, has an `except` or a `contextlib.suppress`."""
+    """Whether it, or a function inside it, has a `try` or a `contextlib.suppress`."""
     if "suppress" in code.co_names or any(
         catches_errors(inner) for inner in code.co_consts if type(inner) is types.CodeType
     ):
         return True
     names = [each.opname for each in _instructions(code)] if _protected_ranges(code) else []
-    is_bare = {("PUSH_EXC_INFO", "POP_TOP"), ("POP_TOP", "POP_TOP")}.intersection(itertools.pairwise(names))
-    has_pattern = not {"CHECK_EXC_MATCH", "JUMP_IF_NOT_EXC_MATCH"}.isdisjoint(names)
-    return (
-        has_pattern
-        or ("PUSH_EXC_INFO", "POP_TOP") in is_bare
-        or (sys.version_info < (3, 11) and bool(is_bare))
-    )
+    return "SETUP_FINALLY" in names or names.count("PUSH_EXC_INFO") > names.count("WITH_EXCEPT_START")
 
 
 def is_protected(frame: types.FrameType | None, by_except: bool = False) -> bool:

@@ -121,11 +121,15 @@ class FunctionCopies:
         return code
 
     def _single_dispatch(self, function: Any) -> Callable[..., Any]:
-        wrap_constant = self._captures.wrap_constant
-        self._captures.note_type_test()
-        return lambda first, *args, **kwargs: wrap_constant(function.dispatch(real_of(first.__class__)))(
-            first, *args, **kwargs
-        )
+        captures, guards = self._captures, self._captures.guards
+        captures.note_type_test()
+
+        def call(first: Any, *args: Any, **kwargs: Any) -> Any:
+            kind = real_of(first.__class__)
+            guards.expect_is(guards.call(function.dispatch, guards.constant(kind)), function.dispatch(kind))
+            return captures.wrap_constant(function.dispatch(kind))(first, *args, **kwargs)
+
+        return call
 
     def _fill_cells(self, source: Source, cells: tuple[types.CellType, ...], fresh: bool) -> None:
         function, guards = source.value, self._captures.guards

@@ -10,6 +10,7 @@ import sys
 from collections.abc import Sequence
 
 from megaops.capture.bytecode import is_protected
+from megaops.compiler.cpu.inner_loops import is_numpys
 from megaops.core import Node
 from megaops.core.node import MAP, ROUTINE
 from megaops.graph.subgraph import Step
@@ -23,6 +24,8 @@ def _may_fail(inputs: Sequence[Node], results: Sequence[Node]) -> bool:
             seen.add(node)
             if node.kind in (MAP, ROUTINE) and node.attr.fault is not None:
                 return True
+            if node.kind == MAP and node.function.ufunc and not is_numpys(node.function.ufunc):
+                return True  # SciPy's raise under its own errstate
             pending += node.args
     return False
 

@@ -259,7 +259,8 @@ class OutsideHandler(Handler):
 
     def store(self, name: str, value: Any) -> None:
         found = self._find(name)[1]
-        if self.read.get(name, MISSING) is value is not MISSING:
+        is_own = _has_own(name, self.value) or hasattr(found, "__set__") or found is MISSING
+        if is_own and self.read.get(name, MISSING) is value is not MISSING:
             self.assigned.pop(name, None)
         elif hasattr(found, "__set__") and type(found) is not types.MemberDescriptorType:
             self._set_by_library(name, value)
@@ -283,9 +284,13 @@ class OutsideHandler(Handler):
         if self.captures.is_plain_record(kind):
             return kind(*args, **kwargs)
         makes_its_own = self.captures.is_users(kind.__new__) and not issubclass(kind, tuple)
-        if makes_its_own or type(kind).__call__ is not type.__call__:
+        if (
+            makes_its_own
+            or self.captures.is_users(getattr(kind, "__del__", None))
+            or type(kind).__call__ is not type.__call__
+        ):
             raise refusal(
-                f"{kind.__name__} has a __new__ or a metaclass of its own, which cannot be traced; "
+                f"{kind.__name__} has a __new__, a __del__ or a metaclass, which cannot be traced; "
                 "make the object outside the static function"
             )
         value = (

@@ -33,7 +33,7 @@ from megaops.trace.active import active_recorder
 from megaops.trace.refusals import refusal
 
 # These return no array, or take their arguments as they are.
-_PLAIN_NUMPY = frozenset({"isscalar", "printoptions", "geterr"})
+_PLAIN_NUMPY = frozenset({"isscalar", "geterr"})
 # These parts of NumPy are called, as any other library is.
 _CALLED_NUMPY = (
     "numpy.random",

@@ -132,6 +132,15 @@ def _extreme(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     if not any(is_data(x) and not free_number(x) for x in items) or not all(map(is_scalar, items)):
         return function(items, **kwargs) if len(args) == 1 else function(*args, **kwargs)
 
+    dtypes = {
+        np.asarray(x).dtype if type(x) is not Traced else x.dtype for x in items if not is_python_number(x)
+    }
+    is_mixed = any(map(is_python_number, items)) and any(
+        dtype.kind == "u" or dtype.itemsize < 4 for dtype in dtypes
+    )
+    if is_mixed or (len(dtypes) > 1 and not dtypes <= {np.dtype(float), np.dtype(int)}):
+        return called(function, items)  # no one type would behave as each of them does
+
     def better(best: Any, item: Any) -> Any:
         beats = item < best if function is min else item > best
         if type(beats) is not Traced:

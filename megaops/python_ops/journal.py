@@ -26,6 +26,8 @@ class Traits(NamedTuple):
     viewed: tuple[int, ...] = ()
     # The positions among its arguments of the lists that it changes.
     changed_lists: tuple[int, ...] = ()
+    # The objects that it works on were all made by this call of the static function.
+    is_private: bool = False
 
 
 class Outcome:
@@ -70,7 +72,9 @@ class Journal:
         for key, outcome in reversed([*self.outcomes.items()]):
             if outcome.undo is None and outcome.traits.draws:
                 break
-            if outcome.undo is None:
+            if outcome.undo is None and outcome.traits.is_private:
+                del self.outcomes[key]
+            elif outcome.undo is None:
                 keeps_reads |= not outcome.traits.is_pure
             elif not (keeps_reads and outcome.only_reads):
                 outcome.undo()

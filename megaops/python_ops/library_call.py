@@ -233,7 +233,7 @@ class LibraryCall(InternalPythonOp):
         ):
             raise Surprise(
                 f"{self.label} gave a result of another type, shape or value than when it was traced, which "
-                "only a call of the static function itself can adapt to"
+                "its op, or a file, cannot adapt to"
             )
         if not self._must_be_noted:
             outcomes.pop(self.key, None)

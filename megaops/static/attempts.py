@@ -54,7 +54,7 @@ class Failure(NamedTuple):
 
     error: Exception
     guards: tuple[Any, ...] = ()
-    # Of what the function changed before it raised an error of its own.
+    # Of what the function changed before an error that is no refusal.
     checkpoint: Checkpoint | None = None
 
 

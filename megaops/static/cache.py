@@ -119,6 +119,8 @@ class Cache(TidyDispatcher):
                     self._remember(found)
                     return result
             assert type(found) is Entry
+            if type(error) is Stopped and isinstance(error.error, Surprise):
+                return self._fall_back(call, journal, self._give_up(str(error.error)))
             outcome = found.match(*call)
             reason = (
                 found.trace.guards.explain(outcome) if isinstance(outcome, int) else "what it reads changes"
@@ -141,6 +143,12 @@ class Cache(TidyDispatcher):
                 located(f"the compiled program raised {error!r}", trace.handled_line), "such a call"
             )
             return result
+        if (
+            self._may_fall_back
+            and trace.changed_state
+            and any(x.error is error for x in journal.outcomes.values())
+        ):
+            return self._run_plainly(call, journal)  # for what the function changes before the library fails
         try:
             raise error
         finally:
@@ -269,9 +277,9 @@ class Cache(TidyDispatcher):
         try:
             result = self._run_plainly(call, journal)
         except (type(error), TraceError):
-            checkpoint.restore()
             if not is_raised_by_us(error):
                 raise
+            checkpoint.restore()
         else:
             reason = f"tracing it raised {error!r}; move that code out of the function"
             self._warn_once(reason := located(reason, last_line_of(error)))

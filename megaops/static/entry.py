@@ -92,8 +92,8 @@ def _belongs_in_the_op(op: OpDef) -> bool:
 
 
 def _handled_steps(captures: Captures, effects: Effects) -> list[Step]:
-    steps = captures.handled_steps.found if captures.may_fall_back and not captures.is_lazy else []
-    if steps and effects.written:
+    steps = captures.handled_steps.found if not captures.is_lazy else []
+    if steps and effects.written and captures.may_fall_back:
         raise refusal(
             f"this may fail inside a `try`, after `{effects.written[0].source.name}` has been written to, so "
             "the call could not be made again for the `except`; test for the bad case with np.where",

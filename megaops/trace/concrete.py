@@ -44,9 +44,9 @@ def real_value(x: Traced, purpose: str) -> Any:
         problem = "an open length, or of an int that comes from an array; fix a length in the InputSpec"
     else:
         problem = (
-            "a traced array, which is not known while tracing. To choose between values use np.where, or "
-            "else compute it outside the static function and pass the result in. (An outside array is known "
-            "if it is read-only and owns its data.)"
+            "a traced array or number, which is not known while tracing. To choose between values use "
+            "np.where, or else compute it outside the static function and pass the result in. (An outside "
+            "array is known if it is read-only and owns its data.)"
         )
     raise refusal(f"{purpose} needs the value of {problem}", reason=Reason.NEEDS_VALUE)
 

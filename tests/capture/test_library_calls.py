@@ -326,8 +326,43 @@ def test_a_function_that_only_prints_is_saved_with_no_python_in_it():
 
 def test_what_a_file_cannot_hold_is_named():
     spline, log = interpolate.CubicSpline(np.arange(6), X), []
-    for function, message in ((lambda x: spline(x), "CubicSpline"), (lambda x: log.append(x), "`log`")):
+    for function, message in (
+        (lambda x: spline(x), "CubicSpline"),
+        (lambda x: log.append(x), "`log`"),
+        (lambda x: f"{x[0]}", "text"),
+    ):
         static = to_static(function)
         static(X)
         with pytest.raises(TypeError, match=message):
             megaops.save(static, io.BytesIO())
+
+
+def scaled_in_place(x):
+    matrix = sparse.csr_array(np.eye(6))
+    matrix *= 2
+    return matrix @ x
+
+
+def with_a_boundary_row(x):
+    matrix = sparse.diags([1.0, 2.0], [-1, 0], shape=(6, 6)).tolil()
+    matrix[0, 0] = 3.0
+    matrix[1, 1] = x[1]
+    return matrix.tocsr() @ x
+
+
+def redirected(x):
+    with contextlib.redirect_stdout(io.StringIO()) as text, np.printoptions(precision=1):
+        print(x / 3)
+    return text.getvalue()
+
+
+@pytest.mark.parametrize("function", [scaled_in_place, with_a_boundary_row, redirected])
+def test_objects_and_contexts_that_the_function_makes(function):
+    same_story(lambda: (function, X))
+
+
+def test_explaining_writes_no_file(tmp_path):
+    static = to_static(lambda x: np.savetxt(tmp_path / "x", x))
+    with pytest.raises(megaops.TraceError, match="call the function first"):
+        megaops.explain(static, X)
+    assert not (tmp_path / "x").exists()

@@ -383,3 +383,24 @@ def test_text_follows_the_values(function):
 
 def test_a_function_with_no_source_cannot_hide_a_bool():
     falls_back(eval("lambda x: x if bool(x.sum() > 0) is True else -x"), X, match="no source")
+
+
+def test_a_later_registration_with_singledispatch():
+    scale = functools.singledispatch(lambda key: 1.0)
+    follows(lambda x: x * scale("a"), lambda: scale.register(str, lambda key: 100.0))
+
+
+def test_assigning_what_the_class_has_gives_the_instance_its_own():
+    class Model:
+        k = 1.0
+
+    model = Model()
+    to_static(lambda: setattr(model, "k", model.k))()
+    assert vars(model) == {"k": 1.0}
+
+
+def test_max_of_a_narrow_integer_and_a_python_int():
+    static = to_static(lambda a: max(a[0], 200) + 5 + max(a[0], -1) * 0)
+    for value in (5, 220):
+        agrees(static.__wrapped__, np.uint8([value]), static=static)
+    agrees(lambda a: max(a[0], 200) + 100, np.uint8([5]))

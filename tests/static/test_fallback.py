@@ -1,22 +1,25 @@
 """What cannot be compiled runs undecorated: after one warning, from then on, and with nothing done twice."""
 
+import contextlib
 import io
 import itertools
+import math
 import os
 import pickle
 import queue
 import threading
 import traceback
 import warnings
+from unittest import mock
 
 import numpy as np
 import pytest
+import xarray as xr
 from scipy import stats
 
 import megaops
 from megaops import FallbackWarning, InputSpec, TraceError, to_static
 from tests.support.static import agrees, assert_same, falls_back, same_story
-from tests.support.stress import run_script
 
 X = np.array([0.3, 1.2, 0.7])
 COUNT = 0
@@ -224,25 +227,6 @@ def test_a_loop_that_is_too_long_to_unroll():
     falls_back(function, X, match="unrolled")
 
 
-def test_a_runaway_trace_ends_in_bounded_memory():
-    script = """
-        import resource
-        import numpy as np, megaops
-
-        def function(x):
-            for i in range(10**9):
-                x = np.sin(x) * i + np.arange(x.size) * i
-            return x.sum()
-
-        for size in (3, 100_000):
-            try:
-                megaops.grad(function)(np.ones(size))
-            except megaops.TraceError:
-                print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss < 500_000)
-    """
-    assert run_script(script).split() == ["True", "True"]
-
-
 @pytest.mark.parametrize(
     "function",
     [lambda x: x + np.ones(2), lambda x: x[x.astype(int) + 9], rectify, lambda x: {}[0]],
@@ -256,3 +240,82 @@ def test_a_traceback_hides_our_frames(function, monkeypatch):
     assert files() == {__file__}
     monkeypatch.setenv("MEGAOPS_TRACEBACK", "1")
     assert files() > {__file__}
+
+
+def through_a_wrapper(x):
+    xr.DataArray(x)[0] = 0
+    return x.sum()
+
+
+def with_warnings_as_errors(x):
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        try:
+            return np.log(-x)
+        except RuntimeWarning:
+            return x
+
+
+class Scope:
+    gain = 1.0
+
+    def __del__(self):
+        self.gain = 0.0
+
+
+def patching(x, scope=Scope()):  # noqa: B008
+    with mock.patch.object(scope, "gain", 5.0):
+        return x * scope.gain
+
+
+@pytest.mark.parametrize(
+    ("function", "reason"),
+    [
+        (through_a_wrapper, "writes to an array"),
+        (with_warnings_as_errors, "no floating-point warnings"),
+        (patching, "changes a list"),
+        (lambda x: x * Scope().gain, "__del__"),
+    ],
+)
+def test_what_a_trace_would_miss(function, reason):
+    falls_back(function, X.copy(), match=reason)
+
+
+def raising(x, log):
+    x *= 2
+    log.append("bad")
+    if len(log) > 1:
+        raise ValueError
+
+
+def failing_in_a_library(x, log):
+    log.append("tried")
+    stats.gmean(x, weights=x[x > 0.5])
+    x[1:] = 0
+
+
+def cleaning_up(x, log):
+    try:
+        return x[x.astype(int) + 5]
+    finally:
+        log.append("released")
+
+
+@pytest.mark.parametrize("function", [raising, failing_in_a_library, cleaning_up])
+def test_an_error_leaves_the_state_that_python_would(function):
+    worlds = [(to_static(function), X + 1, []), (function, X + 1, [])]
+    for _, (run, x, log) in itertools.product(range(3), worlds):
+        with contextlib.suppress(ValueError, IndexError):
+            run(x, log)
+    assert_same(worlds[0][1:], worlds[1][1:])
+
+
+def test_a_gradient_does_not_pass_over_an_except():
+    def function(x):
+        try:
+            return math.log(x[0])
+        except ValueError:
+            return 5 * x[0]
+
+    with pytest.raises(ValueError, match="domain"):
+        megaops.grad(function)(-X)

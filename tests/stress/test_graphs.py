@@ -2,6 +2,7 @@
 
 import gc
 import pickle
+import sys
 import threading
 
 import numpy as np
@@ -10,7 +11,7 @@ import pytest
 import megaops
 from megaops import InputSpec, ops
 from megaops.compiler import remainder, stages
-from tests.support.stress import Halve, lines_run
+from tests.support.stress import Halve, lines_run, run_script
 
 X = np.linspace(0.1, 1, 6).reshape(2, 3)
 HALVE = Halve()
@@ -153,3 +154,24 @@ def test_past_the_limit_on_nested_arguments():
         nested = [nested]
     with pytest.raises(megaops.TraceError, match="nested more than 100 deep"):
         megaops.to_static(lambda x: x, fallback=False)(nested)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+def test_a_runaway_trace_ends_in_bounded_memory():
+    script = """
+        import pathlib, re
+        import numpy as np, megaops
+
+        def function(x):
+            for i in range(10**9):
+                x = np.sin(x) * i + np.arange(x.size) * i
+            return x.sum()
+
+        for size in (3, 100_000):
+            try:
+                megaops.grad(function)(np.ones(size))
+            except megaops.TraceError:
+                status = pathlib.Path("/proc/self/status").read_text()  # ru_maxrss counts the parent's too
+                print(int(re.search("VmHWM:(.*)kB", status)[1]) < 500_000)
+    """
+    assert run_script(script).split() == ["True", "True"]

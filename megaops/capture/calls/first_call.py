@@ -114,7 +114,9 @@ class FirstCall:
         receiver, args, kwargs = self._built
         handlers = arguments.handlers
         self.objects = [arguments.captures.calls.object_of(handler) for handler in handlers]
-        self.reach = Reach([receiver, *args, *kwargs.values()], arguments.captures.is_users, self.objects)
+        self.users_values = [*arguments.users_values, *(x for h in handlers for x in h.users_values)]
+        roots = [receiver, *args, *kwargs.values(), *self.users_values]
+        self.reach = Reach(roots, arguments.captures.is_users, self.objects)
         self.is_self_contained = is_self_contained(label, receiver, method)
         # Afterwards: whether the call changed the objects it was given, and drew from a global generator.
         self.changed_objects = self.drew_globally = False
@@ -142,7 +144,11 @@ class FirstCall:
         is_same = not is_compared or (
             before.checksum is not None and _Digest(self.objects).checksum == before.checksum
         )
-        is_pure = self.is_self_contained and is_same and not may_report(self.reach.names)
+        is_quiet = self.is_self_contained and not may_report(self.reach.names)
+        is_pure, handlers = is_quiet and is_same, self._arguments.handlers
+        is_private = (
+            is_quiet and not self.users_values and all(h.is_private or h.is_constant for h in handlers)
+        )
         self.drew_globally = any(generator is module for generator in drawn for module in shared)
         self.changed_objects = not is_pure or (bool(drawn) and not self.drew_globally)
         changed = [holder.target for holder in checkpoint.changed_holders()]
@@ -154,6 +160,7 @@ class FirstCall:
         changed = [target for target in changed if not any(target is args[n] for n in lists)]
         outcome.traits = self._of_operands(outcome, kept, is_pure)._replace(
             is_pure=is_pure,
+            is_private=is_private,
             draws=bool(drawn),
             changes_state=bool(changed) or checkpoint.has_changed_arrays(),
             changed_lists=lists,
@@ -165,11 +172,7 @@ class FirstCall:
                 type(argument) is np.ndarray or any(argument is x for x in self.objects)
             ):
                 outcome.value = Echo(position)
-        if self.is_self_contained and (
-            is_pure
-            or outcome.traits.changes_state
-            or (not is_same and all(h.is_folded or h.is_constant for h in self._arguments.handlers))
-        ):
+        if is_pure or is_private or (self.is_self_contained and outcome.traits.changes_state):
             outcome.undo = _undoing(states, drawn, checkpoint if outcome.traits.changes_state else None)
         return outcome
 

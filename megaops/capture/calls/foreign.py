@@ -76,6 +76,9 @@ class ForeignHandler:
         self.label = label_of(value if self.is_constant else type(value))
         # The token of the last call that may have put floats into it.
         self.token: Variable | None = None
+        # Whether a call made it from nothing of the outside, and the user's objects that it was made from.
+        self.is_private = False
+        self.users_values: list[Any] = []
         kind: Any = type(value)
         is_code = isinstance(value, types.ModuleType) or is_function(value)
         self.proxy = make_proxy(self, ForeignClass if isinstance(value, type) else _proxy_type(kind, is_code))

@@ -239,6 +239,15 @@ class LibraryCalls:
         folded = [handler for handler in arguments.handlers if handler.is_folded]
         if folded and not may_fold and (not is_contained or any(rules.is_generator(h.value) for h in folded)):
             raise Switch(folds_objects=False)
+        if (
+            rules.makes_warnings_errors(label, arguments.args, arguments.kwargs)
+            and self._captures.may_fall_back
+        ):
+            raise refusal("compiled code gives no floating-point warnings; test with np.isfinite instead")
+        if self._is_dry and rules.may_write_files(label, arguments.args, arguments.kwargs):
+            raise refusal(
+                f"only a real call can make {label}, which may write files; call the function first"
+            )
         if not may_fold:
             self._check_can_call(label, is_contained)
             is_silent = is_draw or rules.only_looks(label, receiver, method)
@@ -259,12 +268,8 @@ class LibraryCalls:
         )
         given = (arguments.receiver, *arguments.args)
 
-        if (
-            is_new
-            and folded
-            and first.changed_objects
-            and not (may_fold and self._embedded.isdisjoint(folded))
-        ):
+        may_draw = may_fold and outcome.traits.is_pure and self._embedded.isdisjoint(folded)
+        if is_new and folded and first.changed_objects and not may_draw:
             if outcome.undo is not None:
                 outcome.undo()
             raise Switch(folds_objects=False)
@@ -375,6 +380,8 @@ class LibraryCalls:
         take_apart(op.form, value, arrays, self._frame.objects)
         self.evaluator.note_done(op, variables, [*arrays, *[np.zeros(())] * op.gives_token])
         made = results.stand_in(op.form, value, iter(variables), (arguments.receiver, *arguments.args))
+        for handler in results.handlers:
+            handler.is_private, handler.users_values = op.traits.is_private, first.users_values
         if op.gives_token:
             for handler in (*results.handlers, *(() if op.traits.is_pure else arguments.handlers)):
                 handler.token = variables[-1]

@@ -6,6 +6,7 @@ import inspect
 import re
 import sys
 import types
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -19,10 +20,16 @@ _STRUCTURAL = frozenset(
 # No call of these reaches beyond its arguments and the global random generators, but for `_REACHES_OUT`.
 _NUMERIC = frozenset("cmath math numpy pandas random scipy skimage sklearn statistics xarray".split())
 _REACHES_OUT = re.compile(
-    r"\.(io|datasets|plotting|plot)\.|\.(save|load|read_|write|dump|open_|seterr|set_|spawn|plot|hist$|boxplot)"
+    r"\.(io|datasets|plotting|plot)\.|\.(save|load|read_|write|dump|open_|seterr|printoptions|set_|spawn|plot|hist$|boxplot)"
     r"|\.(to_(?!numpy|frame|dict|list|series|numeric|datetime)|tofile|fromfile|fromregex|genfromtxt|memmap)"
     r"|\.(now|today|info|show_config)$"
 )
+_WRITES_FILES = re.compile(
+    r"\.(save\w*|\w*write\w*|dump|tofile|to_(csv|parquet|pickle|excel|hdf|netcdf|zarr|sql)|unlink|touch)$"
+    r"|^(shutil|subprocess)\.|^(os|posix|pathlib)\..*(mkdir|makedirs|remove|rmdir|rename|replace|system)$"
+)
+# These belong to the structural modules, but change the state of the process.
+_NOT_STRUCTURAL = frozenset({"redirect_stdout", "redirect_stderr", "chdir"})
 # Python's own functions that only look at their arguments, or at a clock.
 _ONLY_LOOKING = frozenset("bool complex float format int len max min repr round str sum text".split())
 _ONLY_LOOKING |= {
@@ -66,7 +73,7 @@ def is_function(value: Any) -> bool:
 
 def is_structural(value: Any) -> bool:
     """For a module, a class or a function."""
-    return package_of(value) in _STRUCTURAL
+    return package_of(value) in _STRUCTURAL and getattr(value, "__name__", "") not in _NOT_STRUCTURAL
 
 
 def is_used_as_it_is(kind: type) -> bool:
@@ -118,6 +125,20 @@ def is_self_contained(label: str, receiver: Any, method: str) -> bool:
     owner = receiver if isinstance(receiver, (type, types.ModuleType)) else type(receiver)
     packages = {label.partition(".")[0], package_of(owner)}
     return not packages.isdisjoint(_NUMERIC) and not reaches_out(label)
+
+
+def may_write_files(label: str, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
+    if label.rpartition(".")[2] == "open":
+        modes = [mode for mode in (*args[:2], kwargs.get("mode")) if type(mode) is str and len(mode) < 4]
+        return any(set(mode) & set("wax+") for mode in modes)
+    return _WRITES_FILES.search(label) is not None
+
+
+def makes_warnings_errors(label: str, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
+    words = {value for value in (*args, *kwargs.values()) if type(value) is str}
+    return ("raise" in words and label == "numpy.seterr") or (
+        "error" in words and label.startswith("warnings.")
+    )
 
 
 def is_sink(label: str, receiver: Any, method: str) -> bool:

@@ -7,8 +7,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from megaops import _native
-from megaops._native import GuardCode
+from megaops._native import BuildCode, GuardCode
 from megaops.autodiff.transforms import innermost
+from megaops.capture.templates import Template
 from megaops.files import values
 from megaops.files.functions.guard_translation import Translation
 from megaops.files.functions.loaded import SavedFunction
@@ -112,6 +113,10 @@ def _unused_defaults(function: StaticFunction, trace: Trace, known: dict[int, An
     return unused
 
 
+def _holds_objects(template: Template) -> bool:
+    return template[0] == BuildCode.BUILD_OBJECT or any(map(_holds_objects, *template[2:] or [()]))
+
+
 def capture(function: StaticFunction) -> SavedFunction:
     instance, originals = function._get_instance(), _parameters_of(function)
     parameters = [
@@ -142,6 +147,8 @@ def capture(function: StaticFunction) -> SavedFunction:
             raise TypeError(
                 f"it changes `{trace.containers[0]}`, which a file cannot hold; return the values"
             )
+        if _holds_objects(trace.template) or any(_holds_objects(entry[2]) for entry in trace.assignments):
+            raise TypeError("it gives text or a library's object, which a file cannot; return numbers")
         translation = Translation(trace, known, signature, _unused_defaults(function, trace, known))
         Replay(translation.call, trace.op, signature, {})  # what loading would refuse is refused now
     except (TypeError, ValueError) as error:

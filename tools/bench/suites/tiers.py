@@ -1,7 +1,7 @@
 """What the second and third tiers cost: a library call inside a graph, and a function that has fallen back.
 
-`alone` is the call with no megaops. `megaops without` is the same static function with the call left out, so the
-call adds `megaops` less the other two.
+`alone` is the call with no megaops. `megaops without` is the same static function with the call left out, so
+the call adds `megaops` less the other two.
 """
 
 from __future__ import annotations
