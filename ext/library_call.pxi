@@ -1,5 +1,10 @@
 # The usual case of a library call: it gives what it gave when traced. See megaops/python_ops/library_call.py.
 
+# How many calls one run keeps the outcomes of, in case it has to go on in another way.
+MAX_NOTED = 20_000
+cdef Py_ssize_t max_noted = MAX_NOTED
+
+
 cpdef bint take_apart(tuple form, value, list arrays, list objects) except -1:
     """Whether the value has the form. Its numbers go to `arrays`, and its objects to their slots."""
     kind, detail, parts = form
@@ -92,7 +97,7 @@ cdef class BaseFrame:
             arrays = []
             if not take_apart(shortcut.form, value, arrays, self.objects):
                 return self.settle(function, operands, receiver, value, None)
-            if shortcut.must_be_noted:
+            if shortcut.must_be_noted and len(self.made) < max_noted:
                 self.made.append((function, receiver, value))
             return tuple(arrays) + shortcut.token
         return self.settle(function, operands, receiver, None, errors.pop())

@@ -12,7 +12,7 @@ from cpython.pyport cimport PY_SSIZE_T_MAX
 from cpython.ref cimport Py_DECREF, Py_INCREF, PyObject, PyTypeObject
 from cpython.tuple cimport PyTuple_GET_ITEM, PyTuple_New, PyTuple_SET_ITEM
 from libc.stdint cimport int64_t, intptr_t, uint64_t, uintptr_t
-from libc.string cimport memcmp, memcpy
+from libc.string cimport memcmp, memcpy, memset
 from runtime cimport *
 
 import numpy as np
@@ -36,3 +36,5 @@ include "callback.pxi"
 include "stage.pxi"
 include "static_call.pxi"
 include "library_call.pxi"
+include "control_layout.pxi"
+include "control.pxi"

@@ -60,6 +60,15 @@ cdef bint scipy_reports_errors() except -1:
     return False
 
 
+cdef int raise_failure(tuple faults, int status, MoCall *call) except -1:
+    if call.host_state != NULL:
+        error = <object>call.host_state
+        Py_DECREF(error)
+        raise error
+    origin, (error_type, message) = faults[status]
+    raise error_type(f"{origin}: {message.format(value=call.value, limit=call.limit)}")
+
+
 @cython.final
 cdef class Program:
     """Runs for one signature. Only a Runner calls it, once it has matched the arguments to that."""
@@ -141,7 +150,7 @@ cdef class Program:
             if heap != NULL:
                 mo_buffer_free(heap)
         if status != MO_OK:
-            self.raise_failure(status, &call)
+            raise_failure(self.faults, status, &call)
         return <tuple>results
 
     cdef int run_timed(self, MoCall *call) except? -3:
@@ -157,11 +166,3 @@ cdef class Program:
                 break
             single.kernels += 1
         return status
-
-    cdef int raise_failure(self, int status, MoCall *call) except -1:
-        if call.host_state != NULL:
-            error = <object>call.host_state
-            Py_DECREF(error)
-            raise error
-        origin, (error_type, message) = self.faults[status]
-        raise error_type(f"{origin}: {message.format(value=call.value, limit=call.limit)}")

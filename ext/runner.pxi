@@ -15,7 +15,7 @@ def count_interceptions(int change):
 @cython.final
 @cython.trashcan(True)
 cdef class Runner:
-    """Calls a graph. `owner.specialise(signature)` gives a Program, or a function of the arguments;
+    """Calls a graph. `owner.specialise(signature)` gives a Program, a Control, or a function of the arguments;
     `owner.call_slowly(runner, arguments)` deals with arguments that are not plain arrays or scalars.
     """
 
@@ -59,6 +59,9 @@ cdef class Runner:
             if type(program) is Program:
                 require((<Program>program).input_count == len(values), "its inputs")
                 return (<Program>program).run(arguments.addresses)
+            if type(program) is Control:
+                require(len((<Control>program).extents) == len(values), "its inputs")
+                return (<Control>program).run(arguments.addresses, frame)
             return (<Stage>program).run(values, frame) if type(program) is Stage else program(values)
         finally:
             close_arguments(&arguments)

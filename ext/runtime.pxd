@@ -1,6 +1,6 @@
 # What the Cython code uses of the runtime.
 
-from libc.stdint cimport int64_t, intptr_t, uintptr_t
+from libc.stdint cimport int32_t, int64_t, intptr_t, uintptr_t
 
 cdef extern from "loops.h" nogil:
     ctypedef enum MoIsa:
@@ -89,7 +89,63 @@ cdef extern from "program.h" nogil:
         const MoHost *host
         void *host_state
         bint polls
+        double next_poll
         int64_t value, limit
 
     int mo_execute(const MoProgram *program, MoCall *call)
     MoLoop mo_find_routine(MoIsa isa, const char *name)
+
+cdef extern from "control.h" nogil:
+    enum:
+        MO_CONTROL_OPCODE_COUNT, MO_DO_STOP, MO_DO_LAUNCH
+        MO_WANTS_HOST, MO_NO_MEMORY, MO_OUT_OF_BUFFER
+
+    ctypedef struct MoOpcodeInfo:
+        const char *name
+        const char *operands
+
+    const MoOpcodeInfo *mo_control_opcodes
+
+    ctypedef union MoWord:
+        int64_t i
+
+    ctypedef struct MoStep:
+        int32_t opcode
+        int32_t operands[4]
+
+    ctypedef struct MoBuffer:
+        char *start
+        size_t size, capacity
+
+    ctypedef struct MoScalarCall:
+        MoLoop loop
+        void *data
+        bint may_raise
+        intptr_t count
+        intptr_t *registers
+        intptr_t *itemsizes
+
+    ctypedef struct MoWindow:
+        intptr_t buffer, offset, low, high
+
+    ctypedef struct MoLaunch:
+        const MoProgram *program
+        bint is_brief
+        intptr_t work, window_count
+        MoWindow *windows
+
+    ctypedef struct MoControl:
+        MoStep *steps
+        MoScalarCall *calls
+        MoLaunch *launches
+
+    ctypedef struct MoRun:
+        MoWord *registers
+        MoBuffer *buffers
+        MoCall *call
+        intptr_t position
+        int64_t *counts
+        double *seconds
+
+    int mo_run_control(const MoControl *control, MoRun *run)
+    bint mo_reserve(MoBuffer *buffer, size_t size, bint keeps_contents)

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from megaops import primitive
     from megaops.autodiff.custom_vjp import custom_vjp
     from megaops.autodiff.transforms import grad, hessian, jacobian, jvp, stop_gradient, value_and_grad, vjp
+    from megaops.capture.control.wrappers import cond, fori_loop, scan, while_loop
     from megaops.custom.py_func import py_func
     from megaops.files.errors import FormatError
     from megaops.files.saving import load, save
@@ -33,10 +34,12 @@ __all__ = [
     "apply",
     "check",
     "check_grad",
+    "cond",
     "custom_vjp",
     "debug_nans",
     "disabled",
     "explain",
+    "fori_loop",
     "get_num_threads",
     "grad",
     "hessian",
@@ -48,11 +51,13 @@ __all__ = [
     "profile",
     "py_func",
     "save",
+    "scan",
     "set_num_threads",
     "stop_gradient",
     "to_static",
     "value_and_grad",
     "vjp",
+    "while_loop",
 ]
 
 # Many programs need none of these, so they are imported when they are first used.
@@ -60,6 +65,7 @@ _LAZY_MODULES = ("distributed", "primitive")
 _LAZY_NAMES = {
     "autodiff.custom_vjp": ("custom_vjp",),
     "autodiff.transforms": ("grad", "hessian", "jacobian", "jvp", "stop_gradient", "value_and_grad", "vjp"),
+    "capture.control.wrappers": ("cond", "fori_loop", "scan", "while_loop"),
     "custom.py_func": ("py_func",),
     "files.errors": ("FormatError",),
     "files.saving": ("load", "save"),

@@ -166,3 +166,28 @@ class BaseFrame:
     _journal: Any
     def __init__(self, objects: list[Any], journal: Any = None) -> None: ...
     def call(self, function: Any, operands: tuple[Any, ...]) -> tuple[Any, ...]: ...
+
+def control_opcodes() -> list[tuple[str, str]]: ...
+
+class Control:
+    summary: Any
+    profile: tuple[Any, Any] | None
+    def __init__(
+        self,
+        steps: tuple[Any, ...],
+        registers: bytes,
+        buffer_count: int,
+        extents: tuple[tuple[int, int], ...],
+        constants: tuple[Any, ...],
+        calls: tuple[Any, ...],
+        launches: tuple[Any, ...],
+        hosts: tuple[Any, ...],
+        faults: tuple[Any, ...],
+        outputs: tuple[Any, ...],
+        writes: tuple[tuple[int, int], ...],
+        brief: bool,
+        keep: Any,
+        summary: Any,
+    ) -> None: ...
+
+MAX_NOTED: int

@@ -19,6 +19,7 @@ LAYERS = """
 REACHING_UP = {
     ("autodiff/pullback", "distributed"),
     ("compiler/cpu/emit", "compiler/cpu/llvm"),
+    ("graph/control", "files"),
     ("graph/subgraph_op", "files"),
     ("static/entry", "distributed"),
 }

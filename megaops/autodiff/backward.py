@@ -53,12 +53,12 @@ class NotLinear(TypeError):
 @contextlib.contextmanager
 def differentiating(orders: int = 1) -> Iterator[None]:
     """Counts how many times the steps being recorded may yet be differentiated."""
-    state = gradient_state()
-    state.orders += orders
+    recorder = current_recorder()
+    recorder.gradient_orders += orders
     try:
         yield
     finally:
-        state.orders -= orders
+        recorder.gradient_orders -= orders
 
 
 def fresh_variable(x: Any) -> Variable:

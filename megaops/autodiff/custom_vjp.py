@@ -134,7 +134,7 @@ class custom_vjp(Decorator):
             raise TypeError(f"{self._name} has no gradient yet: call its defvjp first")
         args = self._by_position(args, kwargs)
         fwd, bwd = halves
-        if gradient_state().orders:
+        if current_recorder().gradient_orders:
             # The forward half serves one order, so it may call this function again for those that remain.
             with differentiating(-1):
                 return self._marked(bwd, args, self._run(fwd, args))

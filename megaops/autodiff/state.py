@@ -22,8 +22,6 @@ class UserRule(Protocol):
 
 class GradientState:
     def __init__(self) -> None:
-        # How many differentiations are under way.
-        self.orders = 0
         # The rules that hold in this trace only, by the op's id.
         self.user_rules: dict[int, UserRule] = {}
         # The gradients that have reached a hooked function's outputs, by the variable of its token.

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from megaops.capture import text
+from megaops.capture.control.lists import GrowingList
 from megaops.capture.copied_containers import Copied
 from megaops.capture.logged_containers import is_logged
 from megaops.capture.proxies import handler_of, is_proxy, real_of
@@ -21,7 +22,12 @@ from megaops.trace.refusals import refusal
 
 
 def _is_disguised(value: Any) -> bool:
-    return type(value) is Traced or issubclass(type(value), Copied) or is_logged(value)
+    return (
+        type(value) is Traced
+        or issubclass(type(value), Copied)
+        or is_logged(value)
+        or type(value) is GrowingList
+    )
 
 
 def _real_classes(kinds: Any) -> Any:
@@ -71,6 +77,8 @@ def _len(value: Any, /) -> Any:
         return value.shape[0]
     if is_opaque(value) and hasattr(type(value), "__len__") and active_recorder() is not None:
         return handler_of(value).length()
+    if type(value) is GrowingList:
+        return value.length()
     return value._length() if is_logged(value) else len(value)
 
 

@@ -7,9 +7,14 @@ import functools
 import itertools
 import sys
 import types
+import weakref
 
 # How many items each call instruction takes from above the callee, besides the arguments.
 _CALLS = {"CALL": 0, "PRECALL": 0, "CALL_FUNCTION": 0, "CALL_METHOD": 0, "CALL_KW": 1, "CALL_FUNCTION_KW": 1}
+# Rewriting adds a `try` to each side and body. So for such code, these are the lines inside the user's own
+# `try` and `with` blocks, and those inside the ones that may catch an error.
+USERS_BLOCKS: weakref.WeakKeyDictionary[types.CodeType, tuple[frozenset[int], frozenset[int]]]
+USERS_BLOCKS = weakref.WeakKeyDictionary()
 _USE_THE_TOP = ("LOAD_ATTR", "LOAD_METHOD", "COPY", "DUP_TOP")
 
 
@@ -97,7 +102,10 @@ def is_protected(frame: types.FrameType | None, by_except: bool = False) -> bool
     """Whether traced code, in this frame or one that led to it, is inside a `try` or a `with`."""
     while frame is not None:
         code = frame.f_code
-        if type(frame.f_globals) is not dict and (not by_except or catches_errors(code)):
+        if type(frame.f_globals) is not dict and (blocks := USERS_BLOCKS.get(code)) is not None:
+            if frame.f_lineno in blocks[by_except]:
+                return True
+        elif type(frame.f_globals) is not dict and (not by_except or catches_errors(code)):
             if any(start <= frame.f_lasti < end for start, end in _protected_ranges(code)):
                 return True
         frame = frame.f_back
@@ -127,3 +135,11 @@ def formats_with_percent(code: types.CodeType) -> bool:
     return any(type(text) is str and "%" in text for text in code.co_consts) and any(
         each.argrepr == "%" or each.opname == "BINARY_MODULO" for each in _instructions(code)
     )
+
+
+@functools.lru_cache(maxsize=1024)
+def has_loop(code: types.CodeType) -> bool:
+    return any(
+        each.opname == "FOR_ITER" or ("JUMP" in each.opname and each.argval <= each.offset)
+        for each in _instructions(code)
+    ) or any(has_loop(each) for each in code.co_consts if type(each) is types.CodeType)

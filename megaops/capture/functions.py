@@ -10,19 +10,19 @@ import types
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from megaops import locks
 from megaops._native import MISSING
 from megaops.capture.builtins import BUILTINS, WHEN_CALLED
 from megaops.capture.bytecode import (
     catches_errors,
     formats_with_percent,
+    has_loop,
     identity_tests,
     line_storing,
     loads_to_call,
 )
 from megaops.capture.callers import for_caller
-from megaops.capture.hooks import Hooks
 from megaops.capture.proxies import real_of, refuse_write
-from megaops.capture.rewrite import rewritten
 from megaops.python_ops.snapshot import contents_of
 from megaops.trace.active import active_recorder
 from megaops.trace.guards import Source
@@ -70,6 +70,7 @@ class FunctionCopies:
         self._globals: dict[int, Globals] = {}
         # The line of a function with no source to rewrite, which could tell a traced number from a real one.
         self.sees_stand_ins: tuple[str, int] | None = None
+        self.without_source: set[str] = set()
         self.codes: list[types.CodeType] = []
         # What the copies' cells and attributes held at first.
         self._cells: list[tuple[types.CellType, Any, str]] = []
@@ -112,10 +113,16 @@ class FunctionCopies:
         recorder, tests = self._captures.recorder, identity_tests(code)
         if catches_errors(code):
             self._captures.handled_steps.start()
-        if not (tests or recorder.strategy.rewrites_text or formats_with_percent(code)):
+        is_asked_for = recorder.strategy.rewrites_text or recorder.strategy.rewrites_branches
+        if not (tests or is_asked_for or formats_with_percent(code) or has_loop(code)):
             return code
+        with locks.loading:
+            from megaops.capture.hooks import Hooks
+            from megaops.capture.rewrite import rewritten
+
         if (changed := rewritten(code, Hooks)) is not None:
             return changed
+        self.without_source.add(code.co_filename)
         if any(type(test.argval) is bool or test.argval in ("nan", "inf") for test in tests):
             self.sees_stand_ins = self.sees_stand_ins or (code.co_filename, code.co_firstlineno)
         return code

@@ -15,6 +15,7 @@ from megaops.core import Node
 from megaops.core.node import MAP, ROUTINE
 from megaops.graph.subgraph import Step
 from megaops.trace.recorder import Recorder
+from megaops.trace.refusals import refusal
 
 
 def _may_fail(inputs: Sequence[Node], results: Sequence[Node]) -> bool:
@@ -34,6 +35,8 @@ class HandledSteps:
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
         self.found: list[Step] = []
+        # That of an error which a side met while it was traced, and which Python itself might not meet.
+        self.doubted_line: tuple[str, int] | None = None
 
     def start(self) -> None:
         """Most functions catch nothing, and pay nothing."""
@@ -41,6 +44,14 @@ class HandledSteps:
 
     def _observe(self, step: Step, inputs: Sequence[Node], results: Sequence[Node]) -> None:
         recorder = self._recorder
-        if recorder.current_scope is recorder.root and is_protected(sys._getframe(), by_except=True):
-            if _may_fail(inputs, results):
-                self.found.append(step)
+        if (
+            recorder.runs_with_call
+            and is_protected(sys._getframe(), by_except=True)
+            and _may_fail(inputs, results)
+        ):
+            if recorder.region is not None:
+                raise refusal(
+                    "this may fail inside a `try`, which a compiled loop or branch cannot catch; test "
+                    "for the bad case instead"
+                )
+            self.found.append(step)

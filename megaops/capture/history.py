@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
+from typing import Any
 
 
 class History:
@@ -14,6 +15,10 @@ class History:
         # As in a `Strategy`.
         self.logged: frozenset[str] = frozenset()
         self.read_whole: frozenset[str] = frozenset()
+        self.unrolled: frozenset[tuple[Any, str]] = frozenset()
+
+    def unroll(self, locations: Sequence[Any], reason: str) -> None:
+        self.unrolled |= {(location, reason) for location in locations}
 
     def varies(self, place: Hashable, value: object) -> bool:
         text = repr(value)

@@ -9,6 +9,9 @@ from typing import Any
 import numpy as np
 
 from megaops.capture import text
+from megaops.capture.control import branches, loops
+from megaops.capture.control.forms import UNWANTED
+from megaops.capture.control.turns import turns_of
 from megaops.capture.libraries import real_library_value
 from megaops.capture.proxies import real_of
 from megaops.trace.array import Traced
@@ -58,6 +61,18 @@ class Hooks:
     field = text.Field
     join = staticmethod(text.join)
     percent = staticmethod(text.percent)
+    UNWANTED = UNWANTED
+    bound, branch, choose = (
+        staticmethod(branches.bound),
+        staticmethod(branches.branch),
+        staticmethod(branches.choose),
+    )
+    loop, loop_over = staticmethod(loops.loop), staticmethod(loops.loop_over)
+    negate, new_list, turns_of = (
+        staticmethod(branches.negate),
+        staticmethod(loops.new_list),
+        staticmethod(turns_of),
+    )
 
     @staticmethod
     def distinct(a: Any, b: Any) -> bool:

@@ -13,6 +13,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from megaops._native import MISSING
+from megaops.capture.control.lists import GrowingList
 from megaops.capture.values import SINGLETONS, is_exact_value
 from megaops.trace.active import active_recorder
 from megaops.trace.concrete import made_real, stand_ins_in
@@ -75,15 +76,20 @@ for _name in (
 class LoggedList(Logged):
     """For a deque too."""
 
-    def append(self, item: Any) -> None:
-        self._log.append(("append", item))
+    def __init__(self, captures: Captures, source: Source) -> None:
+        self._captures, self._source, self._added = captures, source, GrowingList([], is_outside=True)
+        self.append, self.extend = self._added.append, self._added.extend
 
-    def extend(self, items: Any) -> None:
-        self._log += [("append", item) for item in items]
+    @property
+    def _log(self) -> list[tuple[Any, ...]]:  # type: ignore[override]
+        return [("extend", self._added)] if self._added.first or not self._added.is_plain else []
 
     def __iadd__(self, items: Any) -> LoggedList:
         self.extend(items)
         return self
+
+    def __bool__(self) -> bool:
+        return bool(self._added.first or self._fetched(bool, self._source.name) or self._added)
 
     def _check_is_unbounded(self) -> None:
         if type(self._source.value) is collections.deque:
@@ -92,15 +98,15 @@ class LoggedList(Logged):
     def _length(self) -> Any:
         self._check_is_unbounded()
         self._captures.history.varying.add(name := f"len({self._source.name})")
-        return self._fetched(len, name) + len(self._log)
+        return self._fetched(len, name) + self._added.length()
 
     def __getitem__(self, key: Any) -> Any:
         self._check_is_unbounded()
-        if type(key) is slice:
+        if type(key) is slice or not self._added.is_plain:
             self._read_whole()
-        position, added = operator.index(key), len(self._log)
+        position, added = operator.index(key), len(self._added)
         if -added <= position < 0:
-            return self._log[position][1]
+            return self._added[position]
         position += added * (position < 0)
         if not -len(self._source.value) <= position < len(self._source.value):
             self._read_whole()

@@ -7,7 +7,7 @@
     "%f" % x                hooks.percent("%f", x)
     text.format(x)          hooks.format_method(text)(x)
 
-`hooks` is a constant of the new code, so that this runs with any globals.
+Loops and branches are rewritten after that, by `control`.
 """
 
 from __future__ import annotations
@@ -17,17 +17,14 @@ import functools
 import types
 from typing import Any
 
-from megaops.capture.source import recompiled
-
-_PLACEHOLDER = "\0megaops.hooks"
-
-
-def _hook(name: str) -> ast.expr:
-    return ast.Attribute(ast.Constant(_PLACEHOLDER), name, ast.Load())
+from megaops.capture.bytecode import USERS_BLOCKS
+from megaops.capture.control.statements import ControlConverter
+from megaops.capture.control.syntax import HOOKS, hook
+from megaops.capture.source import codes_in, recompiled
 
 
 def _call(name: str, like: ast.AST, *args: ast.expr) -> ast.Call:
-    return ast.copy_location(ast.Call(ast.copy_location(_hook(name), like), [*args], []), like)
+    return ast.copy_location(ast.Call(ast.copy_location(hook(name), like), [*args], []), like)
 
 
 class _Rewriter(ast.NodeTransformer):
@@ -47,7 +44,7 @@ class _Rewriter(ast.NodeTransformer):
         return (
             node
             if node.value is None
-            else ast.copy_location(ast.MatchValue(_hook(str(node.value).upper())), node)
+            else ast.copy_location(ast.MatchValue(hook(str(node.value).upper())), node)
         )
 
     def visit_MatchClass(self, node: ast.MatchClass) -> ast.AST:
@@ -90,18 +87,40 @@ def _with_hooks(code: types.CodeType, hooks: object) -> types.CodeType:
     def replaced(value: Any) -> Any:
         if type(value) is types.CodeType:
             return _with_hooks(value, hooks)
-        return hooks if type(value) is str and value == _PLACEHOLDER else value
+        return hooks if type(value) is str and value == HOOKS else value
 
     return code.replace(co_consts=tuple(map(replaced, code.co_consts)))
+
+
+def _protected_lines(tree: ast.AST, kinds: tuple[type, ...]) -> frozenset[int]:
+    blocks = [node for node in ast.walk(tree) if isinstance(node, (ast.Try, ast.With))]
+    bodies = [
+        node.body
+        for node in blocks
+        if isinstance(node, kinds) or "suppress" in ast.dump(getattr(node, "items", [ast.Pass()])[0])
+    ]
+    return frozenset(
+        line for body in bodies for line in range(body[0].lineno, (body[-1].end_lineno or 0) + 1)
+    )
 
 
 @functools.lru_cache(maxsize=1024)
 def _rewritten_code(code: types.CodeType, file: str, hooks: object) -> types.CodeType | None:
     """Code compares by value, and its file does not count."""
-    changed = recompiled(code, _Rewriter().visit)
+    lines: list[frozenset[int]] = []
+
+    def change(catches_errors: bool, tree: ast.AST) -> ast.AST:
+        lines[:] = _protected_lines(tree, (ast.Try, ast.With)), _protected_lines(tree, (ast.Try,))
+        return ControlConverter(catches_errors).visit(ast.fix_missing_locations(_Rewriter().visit(tree)))
+
+    changed = recompiled(code, functools.partial(change, True)) or recompiled(
+        code, functools.partial(change, False)
+    )
     if changed is None or changed.co_freevars != code.co_freevars:
         return None
-    return _with_hooks(changed, hooks)
+    changed = _with_hooks(changed, hooks)
+    USERS_BLOCKS.update(dict.fromkeys(codes_in(changed), (lines[0], lines[1])))
+    return changed
 
 
 def rewritten(code: types.CodeType, hooks: object) -> types.CodeType | None:

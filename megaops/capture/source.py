@@ -57,8 +57,17 @@ def _imports_of(module: ast.Module) -> list[ast.stmt]:
     return found
 
 
+def _identity(code: types.CodeType) -> tuple[Any, ...]:
+    return code.co_name, code.co_firstlineno, code.co_varnames[: code.co_argcount]
+
+
+def _has_rewritten_asserts(code: types.CodeType) -> bool:
+    """pytest compiles a test module from a tree of its own, which does what the source says."""
+    return any("@pytest_ar" in inner.co_names for inner in codes_in(code))
+
+
 def recompiled(code: types.CodeType, change: Callable[[ast.AST], Any]) -> types.CodeType | None:
-    """None if there is no source. `change` must not add, remove or reorder functions."""
+    """None if there is no source. `change` must not add or remove functions, or reorder those on one line."""
     module = _parse(_text_of(code))
     if module is None:
         return None
@@ -68,9 +77,17 @@ def recompiled(code: types.CodeType, change: Callable[[ast.AST], Any]) -> types.
     for imports in (_imports_of(module), []):
         try:
             codes = _compile([*imports, *own], code)
-            if code in codes:
-                changed = change(ast.Module(copy.deepcopy(own), []))
-                return _compile([*imports, *changed.body], code)[codes.index(code)]
+            if code in codes or _has_rewritten_asserts(code):
+                changed = _compile([*imports, *change(ast.Module(copy.deepcopy(own), [])).body], code)
+                namesakes = [
+                    [x for x in found if _identity(x) == _identity(code)] for found in (codes, changed)
+                ]
+                if len({*namesakes[0]}) == 1 or (code in codes and len(namesakes[0]) == len(namesakes[1])):
+                    return (
+                        namesakes[1][namesakes[0].index(code) if code in codes else 0]
+                        if namesakes[1]
+                        else None
+                    )
         except (SyntaxError, RecursionError):
             return None
     return None

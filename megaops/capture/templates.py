@@ -17,6 +17,7 @@ from megaops._native import MISSING, BuildCode
 from megaops.capture.callback_only import Withheld
 from megaops.capture.calls.foreign import BoundMethod, ForeignHandler
 from megaops.capture.calls.rules import is_constant_object, is_function
+from megaops.capture.control.lists import unstacked
 from megaops.capture.copied_containers import base_of, is_copied, refill, settings_of
 from megaops.capture.functions import Globals
 from megaops.capture.handlers import OutsideHandler
@@ -27,6 +28,7 @@ from megaops.capture.values import is_immutable, is_plain_array
 from megaops.python_ops.snapshot import contents_of
 from megaops.trace.array import Traced, wrap_known
 from megaops.trace.guards import Source
+from megaops.trace.opaque import is_stacked
 from megaops.trace.trees import attribute_branches, branches, is_made_of_attributes, slots_of
 
 if TYPE_CHECKING:
@@ -143,6 +145,8 @@ class Templates:
 
     def _of_container(self, value: Any) -> Template | None:
         kind = value.__class__
+        if is_stacked(value):
+            return self.built(functools.partial(unstacked, value.kinds), (value.first, *value.stacks))
         if kind is slice:
             return self.built(make_slice, (value.start, value.stop, value.step))
         if kind is frozenset:

@@ -52,7 +52,14 @@ def made_by(function: Callable[..., str], /, *args: Any, **kwargs: Any) -> Any:
     captures = _captures_for((args, kwargs))
     if captures is None:
         return function(*args, **kwargs)
-    return captures.calls.record("text", function, args, kwargs, "__call__", is_open=True)
+    text = captures.calls.record("text", function, args, kwargs, "__call__", is_open=True)
+    captures.calls.texts[id(text)] = (
+        text,
+        function,
+        [tuple(x) if type(x) is Field else x for x in args],
+        kwargs,
+    )
+    return text
 
 
 def real_text(captures: Captures, function: Callable[..., str], x: Any, *args: Any) -> str:
@@ -81,6 +88,7 @@ def _formatted(part: Any) -> str:
     return format(_CONVERSIONS[conversion](value), spec)
 
 
+# Files refer to this function by its module and name, so it stays here for good.
 def joined(*parts: Any) -> str:
     return "".join(map(_formatted, parts))
 

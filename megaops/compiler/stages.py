@@ -14,14 +14,15 @@ import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol, TypeAlias
 
-from megaops import _native, core
+from megaops import _native, core, locks
 from megaops.compiler.lower import Lowered, Request, lower
 from megaops.compiler.options import Options, Signature
 from megaops.compiler.pipeline import Observer, compile_nodes
 from megaops.compiler.remainder import Known, Remainder, Uses
 from megaops.core.node import CONST, append_new
+from megaops.graph.control import Raise
 from megaops.graph.inline import FlatGraph, FlatStep
-from megaops.graph.subgraph import describe_op
+from megaops.graph.subgraph import ControlOp, describe_op
 from megaops.python_ops.library_call import LibraryCall
 from megaops.python_ops.results import comes_from_python_op
 
@@ -50,6 +51,9 @@ class Specialiser:
         observer: StageObserver | None = None,
     ) -> None:
         self.graph, self.level, self.writes, self.observer = graph, level, writes or {}, observer
+        self._has_control = any(isinstance(step.op, (ControlOp, Raise)) for step in graph.steps)
+        # Whether a loop must leave the arguments as they are until the end, in case the call is made again.
+        self.writes_last = False
         self.uses = Uses(graph, self.writes)
         self.remainder = Remainder(0, len(graph.steps), tuple(graph.inputs))
         # By the step that a stage stops at. All specialisations of a stage share them, since a cache for
@@ -62,6 +66,8 @@ class Specialiser:
         return Options.for_level(self.level, _native.get_isa())
 
     def specialise(self, signature: Signature) -> Any:
+        if self._has_control:
+            return self._compile_control(signature)
         lowered = lower(self.graph, self.remainder, signature)
         if lowered.stop < len(self.graph.steps):
             return _stage(self, lowered, signature)
@@ -70,6 +76,17 @@ class Specialiser:
         append_new(outputs, lowered.nodes, "an output")
         writes = {values[argument]: values[value] for argument, value in self.writes.items()}
         return compile_nodes(lowered.nodes, outputs, writes, signature, self.options, self.observer)
+
+    def _compile_control(self, signature: Signature) -> _native.Control:
+        """Control code has no stages: it calls Python itself, and takes lengths as they come."""
+        with locks.loading:
+            from megaops.compiler.control.steps import compile_control
+            from megaops.compiler.control.unit import Unit
+
+        options = self.options
+        compile_segment = functools.partial(compile_nodes, options=options, observer=self.observer)
+        unit = Unit(signature, options.isa, compile_segment, functools.partial(Specialiser, level=self.level))
+        return compile_control(unit, self.graph, self.writes, signature, self.writes_last)
 
     def continuation_at(self, stop: int) -> _Continuation:
         if stop not in self.continuations:

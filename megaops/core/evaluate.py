@@ -23,7 +23,7 @@ _EXACT = frozenset(
 _ON_OPEN_LENGTHS = frozenset({np.add, np.subtract, np.multiply, np.floor_divide})
 
 
-def _positions(node: Node, shape: tuple[int, ...]) -> tuple[Any, ...]:
+def positions_of(node: Node, shape: tuple[int, ...]) -> tuple[Any, ...]:
     grid = np.indices(shape, sparse=True)
     zero = np.zeros(shape, np.intp)
     return tuple(
@@ -62,14 +62,14 @@ def evaluate_node(node: Node, args: Sequence[Array]) -> Array | None:
         if node.kind == MAP:
             result = _map(node, args)
         elif node.kind == VIEW:
-            result = np.broadcast_to(args[0][_positions(node, node.shape)], node.shape)
+            result = np.broadcast_to(args[0][positions_of(node, node.shape)], node.shape)
         elif node.kind == RESHAPE:
             result = args[0].reshape(node.shape)
         elif node.kind == CONCAT:
             result = np.concatenate(args, node.attr)
         elif node.kind == UPDATE:
             result = args[0].astype(np.result_type(*args))
-            result[_positions(node, args[1].shape)] = args[1]
+            result[positions_of(node, args[1].shape)] = args[1]
         elif node.kind == REDUCE and node.dtype.kind in "biu":
             if args[0].dtype != object or node.attr in _ON_OPEN_LENGTHS:
                 axes = tuple(axis for axis, n in enumerate(node.shape) if n == 1)

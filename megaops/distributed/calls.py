@@ -22,7 +22,7 @@ from megaops.distributed.tasks import PartitionTask
 from megaops.distributed.values import Patterns, Value, chunks_of, patterns_of
 from megaops.graph.arrays import WEAK_TYPES, as_array
 from megaops.graph.inline import inline
-from megaops.graph.subgraph import describe_op
+from megaops.graph.subgraph import ControlOp, describe_op
 from megaops.graph.subgraph_op import CompiledOp
 from megaops.lowering.effects import has_effects
 from megaops.trace.refusals import refusal
@@ -59,6 +59,12 @@ class LazyCall:
         self._graph = inline(op, len(specs), output_count)
         self._plan_for = functools.lru_cache(_MAX_PLANS)(self._plan)
         for step in self._graph.steps:
+            if isinstance(step.op, ControlOp):
+                raise refusal(
+                    f"{describe_op(step.op)} cannot be used with Dask arrays; use np.where, or a loop of "
+                    "Python's",
+                    step.source,
+                )
             if has_effects(step.op):
                 way_out = (
                     "call it through map_blocks"

@@ -55,6 +55,7 @@ def encode_library_call(call: LibraryCall, encode: Convert) -> Json:
         record = {name: encode(getattr(call, name)) for name in _FIELDS}
         return {
             **record,
+            **({"raises": True} if call.raises else {}),
             "traits": encode(call.traits._asdict()),
             "call": _encode_template(call.template, encode),
         }
@@ -66,5 +67,5 @@ def decode_library_call(record: Json, decode: Convert, find: Callable[[Any, Any]
     label, method, form, specs, gives_token, errstate = (decode(record[name]) for name in _FIELDS)
     template, traits = _decode_template(record["call"], decode, find), Traits(**decode(record["traits"]))
     call = LibraryCall(label, method, template, form, specs, traits)
-    call.gives_token, call.errstate = gives_token, errstate
+    call.gives_token, call.errstate, call.raises = gives_token, errstate, bool(record.get("raises"))
     return call

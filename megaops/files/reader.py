@@ -15,6 +15,7 @@ from megaops.files.errors import damaged, item, past_limit, reading, typed, unkn
 from megaops.files.names import find_by_import, needs_import
 from megaops.files.python_ops import decode_python_op, decode_signature
 from megaops.files.values import OP_TYPES, Extension, Json, look_up
+from megaops.graph.control import ERRORS, Branch, Loop, Raise
 from megaops.graph.custom_backward import CustomBackward
 from megaops.graph.subgraph import MAX_STEPS, Step, Subgraph
 from megaops.graph.subgraph_op import CompiledOp, SubgraphOp
@@ -49,6 +50,9 @@ class Reader:
             value.flags.writeable = False
         return value
 
+    def _defined_graph(self, number: Json, role: str) -> Subgraph:
+        return typed(item(self._defined, number, "definition"), Subgraph, role)
+
     def _op(self, record: Json) -> OpDef:
         op: OpDef
         if "object" in record:
@@ -56,15 +60,24 @@ class Reader:
         if "class" in record or "layer" in record:
             op = self._python_op(record)
         elif record["op"] in ("SubgraphOp", "CompiledOp"):
-            graph = typed(item(self._defined, record["graph"], "definition"), Subgraph, "an op's graph")
+            graph = self._defined_graph(record["graph"], "an op's graph")
             op = SubgraphOp(graph) if record["op"] == "SubgraphOp" else CompiledOp(graph, record["level"])
         elif record["op"] == "CustomBackward":
-            graph = typed(item(self._defined, record["backward"], "definition"), Subgraph, "a backward graph")
+            graph = self._defined_graph(record["backward"], "a backward graph")
             targets, captured = (
                 [typed(number, int, "a position") for number in typed(record[key], list, f"the {key}")]
                 for key in ("targets", "captured")
             )
             op = CustomBackward(graph, typed(record["count"], int, "a count"), targets, captured)
+        elif record["op"] == "Loop":
+            op = Loop(self._defined_graph(record["body"], "a body"), typed(record["carried"], int, "a count"))
+        elif record["op"] == "Branch":
+            op = Branch(
+                self._defined_graph(record["yes"], "a side"), self._defined_graph(record["no"], "a side")
+            )
+        elif record["op"] == "Raise":
+            args = [values.decode(arg, {}) for arg in typed(record["args"], list, "an error's arguments")]
+            op = Raise(look_up(ERRORS, record["error"], "error"), tuple(args))
         else:
             kind, parameters = look_up(OP_TYPES, record["op"], "op"), record["parameters"]
             if surplus := parameters.keys() - kind._fields:

@@ -15,6 +15,7 @@ from megaops.core.evaluate import Array
 from megaops.files import values
 from megaops.files.python_ops import LAYER_TAGS, encode_attribute, encode_python_op
 from megaops.files.values import OP_TYPES, Convert, Json, as_text
+from megaops.graph.control import Branch, Loop, Raise
 from megaops.graph.custom_backward import CustomBackward
 from megaops.graph.subgraph import Subgraph, describe_op, same_constant
 from megaops.graph.subgraph_op import CompiledOp, SubgraphOp
@@ -88,12 +89,18 @@ class Writer:
             parameters = {name: values.encode(getattr(op, name), other) for name in kind._fields}
             record = {"op": kind.__name__, "parameters": parameters}
         elif type(op) is SubgraphOp or type(op) is CompiledOp:
-            record = {"op": kind.__name__, "graph": self._once("graph", op._graph, self._add_graph)}
+            record = {"op": kind.__name__, "graph": self._graph(op._graph)}
             if isinstance(op, CompiledOp):
                 record["level"] = op.gopt_level
         elif type(op) is CustomBackward:
-            record = {"op": kind.__name__, "backward": self._once("graph", op.backward, self._add_graph)}
+            record = {"op": kind.__name__, "backward": self._graph(op.backward)}
             record.update(count=op.count, targets=op.targets, captured=op.captured)
+        elif isinstance(op, Loop):
+            record = {"op": "Loop", "body": self._graph(op._graphs[0]), "carried": op.carried}
+        elif isinstance(op, Branch):
+            record = {"op": "Branch", "yes": self._graph(op._graphs[0]), "no": self._graph(op._graphs[1])}
+        elif type(op) is Raise:
+            record = {"op": "Raise", "error": op.kind.__name__, "args": [*map(values.encode, op.args)]}
         elif self._for_pickle and kind not in LAYER_TAGS:
             return self._define(self.object(op))
         elif isinstance(op, PyOpBase):
@@ -117,6 +124,9 @@ class Writer:
         if values.is_storable_array(value):
             return self.array(value)
         return {"op": self.op(value)} if isinstance(value, OpDef) else encode_attribute(value, part)
+
+    def _graph(self, graph: Subgraph) -> int:
+        return self._once("graph", graph, self._add_graph)
 
     def _add_graph(self, graph: Subgraph) -> int:
         return self._define(

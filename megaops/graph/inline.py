@@ -34,13 +34,27 @@ class FlatGraph(NamedTuple):
 
 def inline(op: OpDef, input_count: int, output_count: int) -> FlatGraph:
     """The steps of one application of `op`."""
-    fresh = itertools.count(input_count)
-    constants: dict[int, Any] = {}
+    step = Step(op, tuple(range(input_count)), tuple(range(input_count, input_count + output_count)))
+    return _spelt_out([step], input_count, (), None)
+
+
+def flatten(graph: Subgraph, parent: FlatStep | None = None) -> FlatGraph:
+    """For a graph of the loop or the branch at `parent`."""
+    return _spelt_out(graph.steps, graph.input_count, graph.constants, parent, graph.outputs)
+
+
+def _spelt_out(
+    first: Sequence[Step],
+    input_count: int,
+    values: Sequence[Any],
+    around: FlatStep | None,
+    results: Sequence[int] | None = None,
+) -> FlatGraph:
+    constants, outermost = dict(enumerate(values, input_count)), list(range(input_count + len(values)))
+    fresh = itertools.count(len(outermost))
     steps: list[FlatStep] = []
-    outermost = list(range(input_count))
-    first = Step(op, tuple(outermost), tuple(range(output_count)))
     frames: list[tuple[Iterator[Step], list[int], FlatStep | None, Subgraph | None]]
-    frames = [(iter([first]), outermost, None, None)]
+    frames = [(iter(first), outermost, around, None)]
     while frames:
         remaining, variables, parent, graph = frames[-1]
         for step in remaining:
@@ -60,4 +74,5 @@ def inline(op: OpDef, input_count: int, output_count: int) -> FlatGraph:
             frames.pop()
             if graph is not None:
                 frames[-1][1].extend(variables[variable] for variable in graph.outputs)
-    return FlatGraph(range(input_count), constants, steps, outermost[input_count:])
+    chosen = outermost[input_count:] if results is None else [outermost[variable] for variable in results]
+    return FlatGraph(range(input_count), constants, steps, chosen)

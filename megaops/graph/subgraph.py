@@ -8,7 +8,7 @@ from __future__ import annotations
 import copy
 import itertools
 import zlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -106,7 +106,7 @@ class Subgraph:
         self.outputs = tuple(outputs)
         self.has_grad = (True,) * len(self.outputs) if has_grad is None else tuple(has_grad)
         self._hash: int | None = None
-        nested = [graph for step in self.steps if (graph := nested_graph(step.op)) is not None]
+        nested = [graph for step in self.steps for graph in inner_graphs(step.op)]
         self.depth: int = 1 + max((graph.depth for graph in nested), default=0)
         self.size: int = len(self.steps) + sum(graph.size for graph in nested)
         if self.depth > MAX_NESTING:
@@ -163,6 +163,8 @@ class Subgraph:
             lines.append(f"  {names([variable])} = const {text}")
         for step in self.steps:
             lines.append(f"  {names(step.outputs) or '_'} = {step.op!r}({names(step.inputs)})")
+            if isinstance(step.op, ControlOp):
+                lines += [f"    {line}" for graph in step.op._graphs for line in str(graph).splitlines()]
         results = (
             names([variable]) + ("" if has_grad else " (no gradient)")
             for variable, has_grad in zip(self.outputs, self.has_grad, strict=True)
@@ -179,3 +181,25 @@ class GraphHolder(OpDef):
 
 def nested_graph(op: OpDef) -> Subgraph | None:
     return op._graph if isinstance(op, GraphHolder) else None
+
+
+class ControlOp(OpDef):
+    """An op that runs its subgraphs any number of times."""
+
+    __slots__ = ("_graphs",)
+    _graphs: tuple[Subgraph, ...]
+
+    def _with_graphs(self, graphs: Sequence[Subgraph]) -> Any:
+        raise NotImplementedError
+
+
+def inner_graphs(op: OpDef) -> tuple[Subgraph, ...]:
+    return (op._graph,) if isinstance(op, GraphHolder) else op._graphs if isinstance(op, ControlOp) else ()
+
+
+def all_steps_of(graph: Subgraph) -> Iterator[Step]:
+    """Those of the graphs inside it too."""
+    for step in graph.steps:
+        yield step
+        for inner in inner_graphs(step.op):
+            yield from all_steps_of(inner)

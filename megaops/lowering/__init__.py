@@ -5,6 +5,7 @@ There is a module for each family of ops, and importing it registers its rules.
 
 from megaops.lowering import (  # noqa: F401
     batch_norm,
+    control,
     convolution,
     draws,
     elementwise,

@@ -43,7 +43,7 @@ def count_bounds(op: Any) -> int:
     return sum(sum(item[1:]) for item in op.items)
 
 
-def _axes(items: Sequence[tuple[int, ...]], rank: int) -> list[int]:
+def axes_of(items: Sequence[tuple[int, ...]], rank: int) -> list[int]:
     axes: list[int] = []
     for axis, begin, end, step, index in items:
         axis = core.normalize_axis(axis, rank)
@@ -76,7 +76,7 @@ def select(op: Any, context: Context, x: Node, bounds: Sequence[Node]) -> Select
     items, remaining = op.items, iter(bounds)
     view: list[Length | slice] = [_WHOLE] * x.ndim
     indices = {}
-    for axis, item in zip(_axes(items, x.ndim), items, strict=True):
+    for axis, item in zip(axes_of(items, x.ndim), items, strict=True):
         if item[4]:
             indices[axis] = checked_index(next(remaining), single)
         else:
@@ -102,7 +102,7 @@ def _stated_view(op: Subtensor, x: Node) -> list[Length | slice]:
     if len(numbers) != len(items):
         raise ValueError(f"slice_items needs an entry for each of the {len(items)} items, not {len(numbers)}")
     view: list[Length | slice] = [_WHOLE] * x.ndim
-    for axis, item, entry in zip(_axes(items, x.ndim), items, numbers, strict=True):
+    for axis, item, entry in zip(axes_of(items, x.ndim), items, numbers, strict=True):
         parts = zip(item[1:4], entry[:3], _UNUSED, strict=True)
         view[axis] = (
             entry[3] if item[4] else slice(*[n if flag and n != no else None for flag, n, no in parts])

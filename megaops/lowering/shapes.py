@@ -12,12 +12,12 @@ from megaops.lowering.promotion import INT32, promote
 from megaops.lowering.registry import Context, rule
 
 # MegEngine's arrays have at most seven axes, so its ops use 7 for "no axis".
-_NO_AXIS = 7
+NO_AXIS = 7
 
 
 @rule(GetVarShape)
 def measure(op: GetVarShape, context: Context, x: Node) -> Node:
-    lengths = x.shape if op.axis == _NO_AXIS else (x.shape[core.normalize_axis(op.axis, x.ndim)],)
+    lengths = x.shape if op.axis == NO_AXIS else (x.shape[core.normalize_axis(op.axis, x.ndim)],)
     for n in lengths:
         if not isinstance(n, Dim) and n >= 1 << 31:
             raise OverflowError(f"the result is int32, which cannot hold the length {n}")
@@ -35,7 +35,7 @@ def _target_shape(op: Reshape | Broadcast, context: Context, shape: Node | None)
 @rule(Reshape, inputs=(1, 2))
 def reshape(op: Reshape, context: Context, x: Node, shape: Node | None = None) -> Node:
     target = _target_shape(op, context, shape)
-    if op.axis != _NO_AXIS:
+    if op.axis != NO_AXIS:
         axis = core.normalize_axis(op.axis, len(target))
         if not core.may_equal(target[axis], -1):
             raise ValueError(f"axis {op.axis} is to be inferred, so the shape needs -1 there, not {target}")

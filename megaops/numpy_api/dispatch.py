@@ -16,7 +16,7 @@ import numpy as np
 from megaops.core.node import supported_dtype
 from megaops.trace.array import Traced, known_array, mark_may_alias, wrap_known
 from megaops.trace.concrete import can_be_real, made_real, stand_ins_in, traced_in, with_arrays
-from megaops.trace.opaque import is_opaque
+from megaops.trace.opaque import Stacked, is_opaque, is_stacked
 from megaops.trace.recorder import current_recorder
 from megaops.trace.refusals import Reason, TraceError
 
@@ -44,6 +44,8 @@ METHODS: dict[str, Implementation] = {}
 ATTRIBUTES: dict[str, Callable[[Traced], Any]] = {}
 # Functions that are called in place of others, on known values too.
 SUBSTITUTES: dict[Any, Callable[..., Any]] = {}
+# For the functions that join a list of arrays: the same, from those arrays as one.
+OF_STACKS: dict[Any, Callable[..., Any]] = {}
 # "reduce", "outer" and so on. Each takes the ufunc first.
 UFUNC_METHODS: dict[str, Callable[..., Any]] = {}
 
@@ -133,6 +135,10 @@ def dispatch(
     function: Callable[..., Any], found: Implementation | None, name: str, args: Any, kwargs: dict[str, Any]
 ) -> Any:
     recorder = current_recorder()
+    if any(issubclass(type(arg), Stacked) for arg in args):
+        if is_stacked(args[0]) and function in OF_STACKS:
+            return OF_STACKS[function](args[0].as_array(), *args[1:], **kwargs)
+        args = [with_arrays(arg) if issubclass(type(arg), Stacked) else arg for arg in args]
     try:
         if (result := _compiled(function, found, args, kwargs)) is not NotImplemented:
             return result

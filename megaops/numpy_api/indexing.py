@@ -197,7 +197,7 @@ def runtime_view(x: Traced, view: View, layout: int) -> Traced:
     if known_array(x) is not None:
         assert storage.known is not None
         if storage.known.flags.writeable:
-            storage.variable, storage.known = storage.recorder.constant(storage.known), None
+            storage.forget_contents()
         else:
             x, view = Traced(Storage(variable_of(x))), View(view.read)
     return view_of(x, view, np.asarray, layout)

@@ -21,7 +21,7 @@ from megaops.trace.array import Traced, apply, cast, is_python_number, lengths_o
 from megaops.trace.concrete import is_data, real_value
 from megaops.trace.copies import without_gradient
 from megaops.trace.numbers import as_python_number, decide, free_number
-from megaops.trace.opaque import is_opaque
+from megaops.trace.opaque import is_opaque, is_stacked
 from megaops.trace.recorder import current_recorder
 
 # Up to this many items, an array is taken apart as Python would.
@@ -121,10 +121,13 @@ def _extreme(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     """Python keeps the earlier of two unless the later beats it, so a NaN wins only from the first place."""
     if any(map(is_opaque, args)):
         return called(function, *args, **kwargs)
+    if len(args) == 1 and is_stacked(args[0]) and not kwargs and isinstance(args[0].kinds, str):
+        result = _extreme(function, args[0].as_array(may_be_empty=True))
+        return as_python_number(result) if args[0].kinds == "number" else result
     if len(args) == 1 and _is_long_array(x := args[0]) and x.ndim == 1 and x.dtype.kind != "c" and not kwargs:
         if x.dtype.kind != "f":
             return x.min() if function is min else x.max()
-        rest = np.where(np.isnan(x), x[0], x)
+        rest = np.where(np.isnan(x), x[:1], x)
         return rest.min() if function is min else rest.max()
     if kwargs.get("key") is not None or not args:
         return function(*args, **kwargs)
@@ -158,6 +161,10 @@ maximum = functools.partial(_extreme, builtins.max)
 def total(items: Any, /, start: Any = 0) -> Any:
     if is_opaque(items):
         return called(sum, items, start)
+    if is_stacked(items):
+        is_python = is_python_number(start) and items.kinds == "number"
+        result = total(items.as_array(may_be_empty=True), start)
+        return as_python_number(result) if is_python else result
     if not _is_long_array(items) or not (type(start) is Traced or is_scalar(start, "biufc")):
         return sum(items, start)
     dtype = np.result_type(example_of(start), items.dtype)

@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING
 from megaops import _opdef
 from megaops._builder import SubgraphBuilder as SubgraphBuilder
 from megaops._opdef import *  # noqa: F403
+from megaops.graph.control import Branch as Branch
+from megaops.graph.control import Loop as Loop
 from megaops.graph.subgraph_op import CompiledOp as CompiledOp
 from megaops.graph.subgraph_op import SubgraphOp as SubgraphOp
 from megaops.ops._rng_handles import delete_rng_handle as delete_rng_handle
@@ -23,6 +25,8 @@ from megaops.ops._rng_handles import set_global_rng_seed as set_global_rng_seed
 if not TYPE_CHECKING:
     __all__ = ["CompiledOp", "OpDef", "PyOpBase", "SubgraphBuilder", "SubgraphOp", *_opdef.PUBLIC_OPS]  # noqa: F405
     __all__ += [
+        "Branch",
+        "Loop",
         "delete_rng_handle",
         "get_global_rng_seed",
         "get_rng_handle_compnode",

@@ -7,8 +7,10 @@ again, run compiled, or fall back. Each of those finds the outcomes here, and go
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any, NamedTuple
+
+from megaops._native import MAX_NOTED
 
 
 class Traits(NamedTuple):
@@ -51,7 +53,15 @@ class Outcome:
 
 
 class Journal:
+    """A loop that makes very many calls stops noting them.
+
+    The call is then too `incomplete` to be taken up again.
+    """
+
     def __init__(self) -> None:
+        self._is_bounded, self.is_incomplete = True, False
+        # The label and site of each call in a loop or a branch that has given a result of another form.
+        self.surprising: set[Hashable] = set()
         # In the order that they came about.
         self.outcomes: dict[Hashable, Outcome] = {}
         # What the guards would have read of libraries' objects, before any call changed them.
@@ -61,6 +71,19 @@ class Journal:
 
     def __bool__(self) -> bool:
         return bool(self.outcomes or self.results)
+
+    @contextlib.contextmanager
+    def unbounded(self) -> Iterator[None]:
+        """For steps that are sure to be replayed."""
+        self._is_bounded = False
+        try:
+            yield
+        finally:
+            self._is_bounded = True
+
+    def has_room(self) -> bool:
+        self.is_incomplete |= self._is_bounded and len(self.outcomes) + len(self.results) > MAX_NOTED
+        return not self.is_incomplete
 
     @property
     def has_effects(self) -> bool:

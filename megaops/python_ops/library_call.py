@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import copy
 import functools
 import operator
@@ -13,7 +14,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from megaops import _native
-from megaops._native import BaseFrame, Echo, Shortcut, take_apart
+from megaops._native import MAX_NOTED, BaseFrame, Echo, Shortcut, take_apart
 from megaops.graph.input_spec import InputSpec
 from megaops.python_ops.base import InternalPythonOp
 from megaops.python_ops.forms import ARGUMENT, Form, of_error
@@ -23,6 +24,10 @@ from megaops.python_ops.journal import Journal, Outcome, Surprise, Traits
 Site: TypeAlias = tuple[str, int, str, str]
 # Given a call's arguments beforehand, it gives what says afterwards whether the user's state has changed.
 Watcher: TypeAlias = Callable[[Any], Callable[[], Callable[[], None] | None]]
+
+# A call's label and site, and how many such calls the trace has outside its loops and branches, up to this
+# one.
+Key: TypeAlias = tuple[str, Site | None, int]
 
 BINARY_OPERATORS = "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift".split()
 _OTHER_OPERATORS = "lt le gt ge eq ne neg pos abs invert getitem setitem delitem contains index".split()
@@ -85,12 +90,11 @@ class Frame(BaseFrame):
         if self._journal is None:
             self._journal = Journal()
             for invoker, receiver, value in self.made:
-                self._note(invoker.call, receiver).value = value
+                outcome = Outcome(invoker.call.label, receiver, invoker.call.method, invoker.call.traits)
+                outcome.value = value
+                self._journal.outcomes[self.key_of(invoker.call.key, invoker.call.repeats)] = outcome
+            self._journal.is_incomplete = len(self.made) >= MAX_NOTED
         return self._journal
-
-    def _note(self, call: LibraryCall, receiver: Any) -> Outcome:
-        outcome = self.journal.outcomes[call.key] = Outcome(call.label, receiver, call.method, call.traits)
-        return outcome
 
     def settle(
         self, invoker: Invoker, operands: tuple[Any, ...], receiver: Any, value: Any, error: Exception | None
@@ -98,21 +102,42 @@ class Frame(BaseFrame):
         if error is not None and operands and _needs_writable(error):
             invoker.shortcut = None
             invoker.call.copy_operands(len(operands))
-        else:
-            outcome = self._note(invoker.call, receiver)
-            outcome.value, outcome.error = value, error
-        return invoker.call.run(self, operands)
+            return invoker.call.run(self, operands)
+        outcome = Outcome(invoker.call.label, receiver, invoker.call.method, invoker.call.traits)
+        outcome.value, outcome.error = value, error
+        return invoker.call.run(self, operands, outcome)
 
     def call_slowly(self, function: Any, operands: tuple[Any, ...]) -> tuple[Any, ...]:
+        if type(function) is Repeatable:
+            return function(*operands)
         if type(function) is Invoker and function.call.key is not None:
             return function.call.run(self, operands)
         results = self.journal.results
-        if self._position == len(results):
-            results.append(
-                tuple(function(*[np.asarray(x) if isinstance(x, np.generic) else x for x in operands]))
-            )
         self._position += 1
-        return results[self._position - 1]
+        if self._position <= len(results):
+            return results[self._position - 1]
+        found = tuple(function(*[np.asarray(x) if isinstance(x, np.generic) else x for x in operands]))
+        if self.journal.has_room():
+            results.append(found)
+        return found
+
+    def key_of(self, key: Key | None, repeats: bool = False) -> Hashable:
+        """A call is known by how many have come from its line, whether its loop is rolled or not."""
+        if key is None:
+            return None
+        counts = vars(self).setdefault("_counts", collections.Counter())
+        counts[key[:2]] += repeats
+        return *key[:2], key[2] + counts[key[:2]]
+
+
+class Repeatable:
+    """A function with no effects, which therefore needs no place in a journal."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function = function
+
+    def __call__(self, *operands: Any) -> tuple[Any, ...]:
+        return self._function(*operands)
 
 
 class Invoker:
@@ -135,11 +160,15 @@ class LibraryCall(InternalPythonOp):
 
     _never_changes = True
     # Where it stands among the calls of a trace. None where it counts as any other op written in Python.
-    key: Hashable = None
+    key: Key | None = None
     site: Site | None = None
     needs_frame = gives_token = False
+    # It is inside a loop or a branch.
+    repeats = False
     # It prints or logs, and gives nothing.
     is_sink = False
+    # It does nothing but raise an error of the user's.
+    raises = False
     # Whether the user's code has a `try` or a `with` around it.
     is_protected = False
     watcher: Watcher | None = None
@@ -161,21 +190,25 @@ class LibraryCall(InternalPythonOp):
         return f"call({self.label})"
 
     @property
+    def may_surprise(self) -> bool:
+        return not self.is_sink and self.label != "text"
+
+    @property
     def only_reports(self) -> bool:
         """Whether nothing but the screen or a log could tell that it was made, if its result is unused."""
-        return self.is_sink or (self.traits.is_pure and not self.traits.draws)
+        return (self.is_sink and not self.raises) or (self.traits.is_pure and not self.traits.draws)
 
     def infer(self, *specs: InputSpec) -> tuple[InputSpec, ...]:
         return self.specs
 
     def apart_from_its_trace(self) -> LibraryCall:
         """For a graph that is inlined in another trace, which has its own objects and its own keys."""
-        self._check_is_self_contained()
+        self.check_is_self_contained()
         call = copy.copy(self)
         call.key = None
         return call
 
-    def _check_is_self_contained(self) -> None:
+    def check_is_self_contained(self) -> None:
         if self.needs_frame:
             raise TypeError(
                 f"{self.label} works on objects that only a call of its static function has; "
@@ -213,15 +246,14 @@ class LibraryCall(InternalPythonOp):
         self.traits = self.traits._replace(owned=tuple(range(count)))
 
     def forward(self, *operands: Any) -> tuple[Any, ...]:
-        self._check_is_self_contained()
+        self.check_is_self_contained()
         return self.run(Frame([], Journal()), operands)
 
-    def run(self, frame: Frame, operands: tuple[Any, ...]) -> tuple[Any, ...]:
-        outcomes = frame.journal.outcomes
-        outcome = outcomes.get(self.key)
-        if outcome is None:
-            outcome = self._make_call(operands, frame.objects)
-            outcomes[self.key] = outcome
+    def run(self, frame: Frame, operands: tuple[Any, ...], made: Outcome | None = None) -> tuple[Any, ...]:
+        """`made` is the outcome, if the call has just been made."""
+        outcomes, key = frame.journal.outcomes, frame.key_of(self.key, self.repeats)
+        is_new = key not in outcomes
+        outcome = outcomes[key] = made or outcomes.get(key) or self._make_call(operands, frame.objects)
         if outcome.traits.changes_state:
             raise Surprise(f"{self.label} ran code of yours that changed state, which it did not when traced")
         if outcome.error is not None:
@@ -231,19 +263,22 @@ class LibraryCall(InternalPythonOp):
         if outcome.traits.written != self.traits.written or not take_apart(
             self.form, value, arrays, frame.objects
         ):
+            frame.journal.surprising.update([(self.label, self.site)] * self.repeats)
             raise Surprise(
                 f"{self.label} gave a result of another type, shape or value than when it was traced, which "
                 "its op, or a file, cannot adapt to"
             )
-        if not self._must_be_noted:
-            outcomes.pop(self.key, None)
+        if not self._must_be_noted or (is_new and not frame.journal.has_room()):
+            del outcomes[key]
         return (*arrays, np.zeros(())) if self.gives_token else tuple(arrays)
 
     def _after_error(self, error: Exception) -> tuple[Any, ...]:
         if self.form == of_error(error):
             return ()
         # A `for`, `hasattr` or `in` may catch these, with no `try` to be seen.
-        if self.is_protected or isinstance(error, (StopIteration, AttributeError, LookupError)):
+        if not self.raises and (
+            self.is_protected or isinstance(error, (StopIteration, AttributeError, LookupError))
+        ):
             raise Surprise(
                 f"{self.label} raised {error!r} where the traced code may have handled it"
             ) from error

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import dataclasses
+import enum
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -16,6 +17,7 @@ from megaops.core import Node
 from megaops.core.node import Origin
 from megaops.graph.inline import FlatStep
 from megaops.graph.subgraph import describe_op
+from megaops.python_ops.library_call import LibraryCall
 
 
 class Part(NamedTuple):
@@ -36,9 +38,15 @@ class Handover(NamedTuple):
     reason: str
 
 
+class Role(enum.Enum):
+    """What an entry is, unless it is a kernel."""
+
+    PYTHON, CALLED, CONTROL = "Python", "called", "control code"
+
+
 @dataclasses.dataclass
 class KernelReport:
-    """One kernel, or one call of Python. `seconds` is None unless it was profiled."""
+    """One kernel, one call of Python, or the control code around them. Only a profile has `seconds`."""
 
     parts: list[Part]
     passes: int = 0
@@ -47,8 +55,8 @@ class KernelReport:
     seconds: float | None = None
     # How many of the program's kernels this stands for.
     _span: int = dataclasses.field(default=1, repr=False)
-    # Whether it is a call of a library, rather than of an op that the user wrote.
-    _is_called: bool = dataclasses.field(default=False, repr=False)
+    _work: float = dataclasses.field(default=1, repr=False)
+    _role: Role = dataclasses.field(default=Role.PYTHON, repr=False)
 
     @property
     def ops(self) -> list[str]:
@@ -85,6 +93,11 @@ def scope_of(origin: Origin) -> str:
 
 def part_of(origin: Origin, share: float) -> Part:
     return Part(name_of(origin), scope_of(origin), getattr(origin, "source", None), share)
+
+
+def role_of(origin: Origin) -> Role:
+    """For a step that Python runs."""
+    return Role.CALLED if type(getattr(origin, "op", None)) is LibraryCall else Role.PYTHON
 
 
 def _work_by_origin(task: Task) -> Iterator[tuple[Origin, float]]:
@@ -154,7 +167,12 @@ def describe(
 ) -> list[KernelReport]:
     joined = _with_their_endings(kernels)
     kernels = [kernel for kernel, _ in joined]
-    reports = [KernelReport(_parts(k), len(k.tasks), k.tile_count, _span=span) for k, span in joined]
+    reports = [
+        KernelReport(
+            _parts(k), len(k.tasks), k.tile_count, _span=span, _work=1 + sum(x.work for x in k.tasks)
+        )
+        for k, span in joined
+    ]
     writers: dict[Buffer, list[tuple[int, Task]]] = {}
     readers: dict[tuple[int, Buffer], tuple[Task, Task, dict[int, None]]] = {}
     for number, kernel in enumerate(kernels):

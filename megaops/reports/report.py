@@ -8,19 +8,20 @@ import json
 import linecache
 import os
 import textwrap
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from megaops.reports import picture
-from megaops.reports.kernels import KernelReport, Part
+from megaops.reports.control import RegionReport
+from megaops.reports.kernels import KernelReport, Part, Role
 from megaops.reports.walk import Walk, subject_of
 
 _MAX_ROWS = 20
 
 
 def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 'es' if noun.endswith('s') else 's'}"
+    return f"{number:,} {noun}{'' if number == 1 else 'es' if noun.endswith(('s', 'ch')) else 's'}"
 
 
 def _duration(seconds: float) -> str:
@@ -37,25 +38,47 @@ class Explanation:
     `kernels` are in the order that they run. `temporary_bytes` is the most memory held between them.
     """
 
+    # Older pickles have neither.
+    _regions: Sequence[RegionReport] = ()
+    _unrolled: Sequence[tuple[Any, str]] = ()
+
     def __init__(self, walk: Walk) -> None:
         self._name, self._remark, self._entries = walk.subject.name, walk.remark, walk.entries
         self._graph, self._level = walk.subject.specialiser.graph, walk.subject.specialiser.level
+        self._regions, self._unrolled = walk.regions, walk.subject.unrolled
         self.kernels: list[KernelReport] = [entry for entry in walk.entries if entry.passes]
         self.temporary_bytes: int = walk.temporary_bytes
 
     def _titles(self) -> list[str]:
         numbers = itertools.count()
         return [
-            (f"kernel {next(numbers)}" if entry.passes else "called" if entry._is_called else "Python")
+            (f"kernel {next(numbers)}" if entry.passes else entry._role.value)
             + ("" if entry.seconds is None else f" ({_duration(entry.seconds)})")
             for entry in self._entries
         ]
+
+    def _loop_lines(self) -> Iterator[str]:
+        for region in self._regions:
+            counts = {
+                "instruction": region.instructions,
+                "launch": region.launches,
+                "Python call": region.hosts,
+            }
+            place = f" at {_line_label(*region.step.source)}" if region.step.source else ""
+            yield f"{'  ' * region.depth}{region.kind}{place}"
+            yield f"{'  ' * region.depth}  compiled: " + (
+                ", ".join(_count(n, noun) for noun, n in counts.items() if n) or "nothing to do"
+            )
+        for (file, line, _), reason in self._unrolled:
+            yield f"loop at {_line_label(file, line)}"
+            yield f"  unrolled: {reason}"
 
     def _lines(self) -> Iterator[str]:
         yield (
             f"{self._name} at level {self._level}: {_count(len(self.kernels), 'kernel')}, "
             f"{_count(self.temporary_bytes, 'byte')} of temporaries"
         )
+        yield from self._loop_lines()
         for title, entry in zip(self._titles(), self._entries, strict=True):
             shape = (
                 f": {_count(entry.passes, 'pass')} over {_count(entry.tiles, 'tile')}" if entry.passes else ""
@@ -64,14 +87,14 @@ class Explanation:
             yield from textwrap.wrap(
                 picture.listed(entry.ops), 100, initial_indent="  ", subsequent_indent="  "
             )
-            if entry._is_called and (source := entry.parts[0].source):
+            if entry._role is Role.CALLED and (source := entry.parts[0].source):
                 yield f"  at {_line_label(*source)}"
             if entry.scopes:
                 yield f"  in {', '.join(entry.scopes)}"
             for handover in entry.handovers:
                 size = f" ({_count(handover.nbytes, 'byte')})" if handover.nbytes else ""
                 yield f"  stores {handover.description}{size}: {handover.reason}"
-        if any(entry._is_called for entry in self._entries):
+        if any(entry._role is Role.CALLED for entry in self._entries):
             yield "Kernels are compiled (tier 1). What is called runs in its library, on each call (tier 2)."
         if self._remark:
             yield self._remark

@@ -20,8 +20,9 @@ from megaops.graph.subgraph import describe_op, nested_graph, snapshot_op
 from megaops.lowering import rule_for
 from megaops.lowering.errors import BAD_INPUT
 from megaops.python_ops.journal import Journal
-from megaops.python_ops.library_call import Frame, LibraryCall
-from megaops.reports.kernels import Handover, KernelReport, describe, name_of, part_of
+from megaops.python_ops.library_call import Frame
+from megaops.reports.control import RegionReport, entries_of, regions_of
+from megaops.reports.kernels import Handover, KernelReport, Role, describe, name_of, part_of, role_of
 from megaops.runners import specialiser_for
 from megaops.static.execution import Execution
 from megaops.static.function import StaticFunction, to_static
@@ -35,6 +36,8 @@ class Subject(NamedTuple):
     specialiser: Specialiser
     inputs: tuple[Any, ...]
     frame: Frame
+    # The file, line and reason of each loop that stayed unrolled.
+    unrolled: Sequence[tuple[Any, str]] = ()
 
 
 def _sample(leaf: Any) -> Any:
@@ -63,7 +66,8 @@ def subject_of(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Su
     frame = (
         entry.execute.frame_for(inputs, journal) if type(entry.execute) is Execution else Frame([], journal)
     )
-    return Subject(trace.op.name, trace.specialiser, tuple(map(as_input, inputs[: len(trace.inputs)])), frame)
+    values = tuple(map(as_input, inputs[: len(trace.inputs)]))
+    return Subject(trace.op.name, trace.specialiser, values, frame, trace.unrolled)
 
 
 class Walk:
@@ -72,6 +76,7 @@ class Walk:
     def __init__(self, subject: Subject, timed: bool) -> None:
         self.subject, self.timed = subject, timed
         self.entries: list[KernelReport] = []
+        self.regions: list[RegionReport] = []
         self.temporary_bytes = 0
         # Why the list of entries stops short, if it does.
         self.remark = ""
@@ -135,13 +140,15 @@ class Walk:
                     self._cut_by(found, self._note(program))
                 runner, values = found.advance(values, spilled)
                 if found.function is not None:
-                    is_called = type(getattr(found.origin, "op", None)) is LibraryCall
-                    parts = [part_of(found.origin, 1.0)]
-                    self.entries.append(KernelReport(parts, seconds=self._call_seconds, _is_called=is_called))
+                    parts, role = [part_of(found.origin, 1.0)], role_of(found.origin)
+                    self.entries.append(KernelReport(parts, seconds=self._call_seconds, _role=role))
         except BAD_INPUT:
             if not self._guessed:
                 raise
             self.remark = "What follows depends on the values that Python returns; profile shows it."
+            return
+        if isinstance(found, _native.Control):
+            self._follow_control(found, values)
             return
         self._note(found)
         if self.timed:
@@ -150,6 +157,16 @@ class Walk:
                 timings = iter(program.timings)
                 for entry in self._described[program]:
                     entry.seconds = sum(itertools.islice(timings, entry._span))
+
+    def _follow_control(self, control: _native.Control, values: tuple[Any, ...]) -> None:
+        instructions, seconds = control.summary.instructions, None
+        if self.timed:
+            control.profile = np.zeros(len(instructions) + 1, np.int64), np.zeros(len(instructions) + 1)
+            start = time.perf_counter()
+            self._runner.run(values, self.subject.frame)
+            seconds = time.perf_counter() - start
+        self.entries, self.regions = entries_of(control, self._described, seconds), regions_of(control)
+        self.temporary_bytes = max((program.summary.arena_bytes for program in self._described), default=0)
 
     def _cut_by(self, stage: _native.Stage, entries: list[KernelReport]) -> None:
         name = name_of(stage.origin)
@@ -161,7 +178,7 @@ class Walk:
     def _time(self) -> None:
         self._follow()
         # A Python op or a random draw runs once, as in any call. Otherwise the first run only warms up.
-        if any(entry.passes == 0 for entry in self.entries):
+        if any(entry.passes == 0 and entry._role is not Role.CONTROL for entry in self.entries):
             return
         runs: list[list[float]] = []
         deadline = time.perf_counter() + _MAX_SECONDS

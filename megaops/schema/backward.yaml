@@ -683,6 +683,8 @@ Elemwise(LT), Elemwise(LEQ), Elemwise(EQ), Elemwise(NEQ), Elemwise(ISNAN), Elemw
   zero: it gives 0 or 1
 StopGradient:
   zero: that is its purpose
+Unread:
+  zero: no step reads it
 Ufunc(equal), Ufunc(not_equal), Ufunc(less), Ufunc(less_equal), Ufunc(greater), Ufunc(greater_equal):
   no_gradient: it gives bools
 Ufunc(isfinite), Ufunc(isinf), Ufunc(isnan), Ufunc(isnat), Ufunc(signbit), ElemwiseMultiType:

@@ -764,6 +764,12 @@ ops:
     inputs: One array.
     outputs: The same.
 
+  Unread:
+    internal: true
+    doc: Stands for an array that a path through a branch must give, but that no step will read.
+    inputs: One element, and the shape as a 1-d integer array.
+    outputs: One array of that dtype and shape, with any contents.
+
   Where:
     internal: true
     doc: Picks from two arrays, as numpy.where does.

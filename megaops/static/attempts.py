@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from megaops import _native
 from megaops.capture.callback_only import NotSettled
 from megaops.capture.captures import Captures
+from megaops.capture.control.retries import with_less_rolled, with_more_rolled
 from megaops.capture.function_spec import FunctionSpec, Path, describe
 from megaops.capture.history import History
 from megaops.capture.logged_containers import is_logged
@@ -25,6 +26,10 @@ from megaops.trace.restarts import Restart, Strategy
 # The steps that a trace may record: as many as compile in a few seconds or, where the call has no other way
 # to run, as many as are recorded in that time.
 _BUDGET, _LARGE_BUDGET = 40_000, 200_000
+_NO_SOURCE = (
+    "Its loops and branches cannot be compiled as they stand, since its source is not to be had. Put it in a "
+    "file, or use megaops.cond, while_loop, fori_loop and scan."
+)
 
 
 class Call(NamedTuple):
@@ -117,6 +122,8 @@ class Attempt:
             return self.learned()
         if isinstance(error, NoGradient) and error.package is not None:
             return strategy._replace(traced_packages=strategy.traced_packages | {error.package})
+        if (other := with_more_rolled(self._recorder, strategy, error)) is not None:
+            return other
         if isinstance(error, TraceError) and error._reason is Reason.TOO_LONG:
             return None
         if isinstance(error, TypeError):
@@ -131,11 +138,16 @@ class Attempt:
                 given.traced._number is not None for given in captures.inputs
             ):
                 return strategy._replace(symbolic_numbers=False)
-        return strategy.without_speculation() if self._recorder.has_speculated else None
+        if self._recorder.has_speculated:
+            return strategy.without_speculation()
+        return with_less_rolled(self._recorder, strategy, error)
 
     def failure(self, error: Exception) -> Failure | None:
         """None if the error must be the call's."""
         captures, is_refusal = self._captures, isinstance(error, TraceError)
+        if isinstance(error, TraceError) and error._reason in (Reason.NEEDS_VALUE, Reason.TOO_LONG):
+            if captures.functions.without_source:
+                error.args = (f"{error}\n{_NO_SOURCE}",)
         is_misuse = not is_refusal and (not self._has_begun or error is self._recorder.misuse)
         if captures.may_fall_back and not captures.is_lazy and not is_misuse:
             return Failure(error, captures.guards.finish(), None if is_refusal else checkpoint_of(captures))
@@ -148,11 +160,17 @@ class Attempt:
         self._captures.release()
 
 
+def _without_last_resorts(strategy: Strategy) -> Strategy:
+    return strategy._replace(symbolic_numbers=True, opens_results=True)
+
+
 def trace_call(request: Request) -> _native.Entry | Failure:
     history, tried = request.history, set()
-    strategy = Strategy(logged=history.logged, read_whole=history.read_whole)
-    # Tracing a library's own code is a long shot. If it fails, this says more.
+    strategy = Strategy(logged=history.logged, read_whole=history.read_whole, unrolled=history.unrolled)
+    # Tracing a library's own code, or unrolling a long loop, is a long shot. If it fails, the first error
+    # says more.
     no_gradient: NoGradient | None = None
+    before_unrolling: Exception | None = None
     while True:
         if request.journal.has_effects:
             strategy = strategy._replace(reads_are_steps=True)
@@ -169,11 +187,15 @@ def trace_call(request: Request) -> _native.Entry | Failure:
             if isinstance(error, NoGradient):
                 no_gradient = no_gradient if no_gradient and error.package else error
             if (other := attempt.strategy_after(error)) is None or other in tried:
-                if no_gradient is not None and no_gradient is not error:
-                    raise no_gradient from None
-                if (failure := attempt.failure(error)) is None:
+                is_too_long = isinstance(error, TraceError) and error._reason is Reason.TOO_LONG
+                cause = no_gradient or (is_too_long and before_unrolling) or error
+                if no_gradient is None and (failure := attempt.failure(cause)) is not None:
+                    return failure
+                if cause is error:
                     raise
-                return failure
+                raise cause from None
+            if len(other.unrolled) > len(strategy.unrolled):
+                before_unrolling, other = before_unrolling or error, _without_last_resorts(other)
             strategy = other
         finally:
             attempt.release()

@@ -52,6 +52,12 @@ def _call_with_specs(
     return function(*given, **kwargs)
 
 
+def _can_start_again(entry: Entry, journal: Journal) -> bool:
+    """Whether a run that has failed has done nothing that the journal would not replay."""
+    has_written = entry.trace.written and not entry.trace.specialiser.writes_last
+    return not (has_written or journal.results or journal.is_incomplete)
+
+
 class Cache(TidyDispatcher):
     """A function with the attribute `_needs_graph`, such as a gradient, cannot run undecorated."""
 
@@ -102,9 +108,15 @@ class Cache(TidyDispatcher):
                 if error is not None:
                     assert type(found) is Entry
                     error = error.error if type(error) is Stopped else error
-                    if not isinstance(error, Surprise):
+                    if self._unrolls_after(error, found, journal):
+                        self._entries = tuple(other for other in self._entries if other is not found)
+                    elif not isinstance(error, Surprise):
                         return self._after_error(call, journal, found, error)
                     surprised.append(found)
+                    self._history.varying |= journal.surprising
+                    if journal.is_incomplete:
+                        self._entries = tuple(other for other in self._entries if other is not found)
+                        raise error
                 found, error = self._entry_for(call, specs, journal, surprised), None
                 if isinstance(found, Failure):
                     return self._fall_back(call, journal, found)
@@ -133,11 +145,18 @@ class Cache(TidyDispatcher):
         finally:
             error = found = None
 
+    def _unrolls_after(self, error: Exception, entry: Entry, journal: Journal) -> bool:
+        """Whether the call might go through, were its loops not rolled. If so, later traces unroll them."""
+        if type(error) is not OverflowError or not _can_start_again(entry, journal):
+            return False
+        self._history.unroll(entry.trace.rolled_by_choice, "a Python int in it outgrows 64 bits")
+        return bool(entry.trace.rolled_by_choice)
+
     def _after_error(self, call: Call, journal: Journal, entry: Entry, error: Exception) -> Any:
         """Python might have gone on where the program could not: in an `except`, or with a larger int."""
         trace = entry.trace
         may_go_on = trace.handled_line is not None or type(error) is OverflowError
-        if may_go_on and self._may_fall_back and not (trace.written or journal.results):
+        if may_go_on and self._may_fall_back and _can_start_again(entry, journal):
             result = self._run_plainly(call, journal)
             self._warn_once(
                 located(f"the compiled program raised {error!r}", trace.handled_line), "such a call"
@@ -146,6 +165,7 @@ class Cache(TidyDispatcher):
         if (
             self._may_fall_back
             and trace.changed_state
+            and not (journal.is_incomplete or any(x.label == "raise" for x in journal.outcomes.values()))
             and any(x.error is error for x in journal.outcomes.values())
         ):
             return self._run_plainly(call, journal)  # for what the function changes before the library fails

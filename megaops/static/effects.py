@@ -13,7 +13,7 @@ from megaops.capture.reach import Checkpoint, holders_of
 from megaops.capture.templates import Template, constant
 from megaops.graph.lazy import is_dask_array
 from megaops.static.results import Results
-from megaops.trace.array import CONTIGUOUS
+from megaops.trace.array import CONTIGUOUS, variable_of
 from megaops.trace.guards import overlap
 from megaops.trace.refusals import refusal
 from megaops.trace.restarts import Restart, Strategy
@@ -76,6 +76,9 @@ def _store_in_dict(parts: Sequence[Any]) -> None:
 
 def effects_of(captures: Captures, returned: Any) -> Effects:
     captures.finish()
+    for given in captures.inputs:
+        if (storage := given.traced._storage).problem and storage.may_be_written:
+            storage.written = variable_of(given.traced) is not None
     results, changes = Results(captures), captures.containers.settle()
     template = results.of(returned)
     assigned = [(handler, *item) for handler in captures.handlers for item in handler.assigned.items()]

@@ -10,6 +10,7 @@ import numpy as np
 from megaops import _native, locks
 from megaops._opdef import OpDef
 from megaops.capture.captures import Captures
+from megaops.capture.control.sites import Location, Loops
 from megaops.capture.function_spec import Path
 from megaops.capture.inputs import Input
 from megaops.capture.templates import Template
@@ -17,8 +18,8 @@ from megaops.compiler.stages import Specialiser
 from megaops.core.dims import open_as_none
 from megaops.graph.inline import inline
 from megaops.graph.input_spec import InputSpec
-from megaops.graph.slicing import needed_steps
-from megaops.graph.subgraph import Step, Subgraph
+from megaops.graph.slicing import pruned
+from megaops.graph.subgraph import Step, Subgraph, all_steps_of
 from megaops.graph.subgraph_op import CompiledOp
 from megaops.lowering.effects import must_be_recorded
 from megaops.lowering.traced_values import expecting
@@ -55,6 +56,10 @@ class Trace(NamedTuple):
     containers: tuple[str, ...] = ()
     # The line of a step that may fail under an `except` of the user's, if there is one.
     handled_line: tuple[str, int] | None = None
+    # Each loop that stayed unrolled, with the reason.
+    unrolled: tuple[tuple[Location, str], ...] = ()
+    # Those that are rolled, but need not be.
+    rolled_by_choice: tuple[Location, ...] = ()
 
 
 class _Inputs(NamedTuple):
@@ -116,12 +121,13 @@ def make_entry(name: str, captures: Captures, effects: Effects, level: int) -> _
     # A call also computes the results of the handled steps, for their errors' sake.
     kept, count = [number for step in handled for number in step.outputs], len(effects.outputs)
     op = whole = compiled(recorder.steps, [*numbers[:count], *kept, *numbers[count:]])
-    has_calls = any(type(step.op) is LibraryCall for step in recorder.steps)
+    has_calls = any(type(step.op) is LibraryCall for step in all_steps_of(whole._graph))
     if kept or has_calls:
-        op = compiled(needed_steps(recorder.steps, numbers, _belongs_in_the_op), numbers)
+        op = compiled(pruned(recorder.steps, numbers, _belongs_in_the_op), numbers)
     flat, end = inline(whole, len(inputs.given), len(numbers) + len(kept)), count + len(kept)
     writes = dict(zip(map(inputs.given.index, effects.written), flat.outputs[end:], strict=True))
     specialiser = Specialiser(flat._replace(outputs=flat.outputs[:end]), level, writes)
+    specialiser.writes_last = recorder.growth.may_overflow
 
     arrays = [given.source for given in inputs.given if given.is_array] + captures.inputs.constant_arrays
     registers = tuple(given.source.register for given in inputs.given)
@@ -144,7 +150,9 @@ def make_entry(name: str, captures: Captures, effects: Effects, level: int) -> _
         effects.assignments,
         convertible_registers(captures, outputs),
         effects.containers,
-        handled[0].source if handled else None,
+        handled[0].source if handled else captures.handled_steps.doubted_line,
+        tuple(recorder.state(Loops).unrolled.items()),
+        tuple(recorder.state(Loops).finished),
     )
     slots, attributes = captures.calls.slots, attributes_read(captures.handlers)
     execute: Any = Execution(specialiser, tuple(slots.values()), captures.calls.slot_count, attributes)

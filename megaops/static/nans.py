@@ -7,15 +7,18 @@ to all that is computed from its result, until a step discards the NaNs. It must
 from __future__ import annotations
 
 import collections
+import functools
+import itertools
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from megaops import _opdef, core
 from megaops.compiler.stepwise import run_step
 from megaops.graph.arrays import WEAK_TYPES
-from megaops.graph.inline import FlatGraph, FlatStep
+from megaops.graph.control import Branch, Loop
+from megaops.graph.inline import FlatGraph, FlatStep, flatten
 from megaops.graph.subgraph import BackwardLine, describe_op
 from megaops.lowering import Context, lower_op
 from megaops.lowering.effects import has_effects
@@ -48,50 +51,93 @@ def _run(step: FlatStep, operands: Sequence[Any], frame: Frame) -> Sequence[Any]
     return [node.weak(y) if node.weak else y for node, y in zip(nodes, results, strict=True)]
 
 
-def _blame(
-    number: int, op: Any, operands: Sequence[Any], blames: Sequence[int | None], result: Any
-) -> int | None:
-    """The number of the earliest step that is to blame for a result."""
+class _Blame(NamedTuple):
+    """`order` counts the steps that have run. `turns` has that of each loop around, the outermost first."""
+
+    order: int
+    step: FlatStep
+    turns: tuple[int, ...]
+
+
+# A value, and the earliest step that is to blame for it.
+_Value: TypeAlias = tuple[Any, "_Blame | None"]
+
+
+def _blame(own: _Blame, operands: Sequence[_Value], result: Any) -> _Blame | None:
+    values, blames = [x for x, _ in operands], [blame for _, blame in operands]
     if not _has_nan(result):
-        inherited = () if _may_discard(op) else blames
-    elif not any(map(_has_nan, operands)):
-        return number
-    elif type(op) is _opdef.Where:
-        chosen = (np.where(operands[0], operands[1], 0), np.where(operands[0], 0, operands[2]))
-        inherited = [blame for blame, x in zip(blames[1:], chosen, strict=True) if _has_nan(x)]
-    else:
-        inherited = blames
-    return min((blame for blame in inherited if blame is not None), default=None)
+        blames = [] if _may_discard(own.step.op) else blames
+    elif not any(map(_has_nan, values)):
+        return own
+    elif type(own.step.op) is _opdef.Where:
+        chosen = (np.where(values[0], values[1], 0), np.where(values[0], 0, values[2]))
+        blames = [blame for blame, x in zip(blames[1:], chosen, strict=True) if _has_nan(x)]
+    return min(filter(None, blames), default=None, key=lambda blame: blame.order)
 
 
-def _error(name: str, line: tuple[str, int] | None) -> FloatingPointError:
+def _error(name: str, line: tuple[str, int] | None, turns: Sequence[int] = ()) -> FloatingPointError:
     direction = "backward" if type(line) is BackwardLine else "forward"
+    place = "".join(f" of turn {turn}" for turn in reversed(turns)).replace(" of", ", in", 1)
     return FloatingPointError(
-        located(f"{name} made a NaN from values with none, in the {direction} pass", line)
+        located(f"{name} made a NaN from values with none, in the {direction} pass{place}", line)
     )
+
+
+class _Stepper:
+    def __init__(self, frame: Frame) -> None:
+        self._frame, self._order, self._flattened = frame, itertools.count(), functools.cache(flatten)
+
+    def graph(self, graph: FlatGraph, inputs: Sequence[_Value], turns: tuple[int, ...]) -> list[_Value]:
+        values: dict[int, _Value] = {number: (value, None) for number, value in graph.constants.items()}
+        values.update(zip(graph.inputs, inputs, strict=True))
+        readers = collections.Counter(
+            [*(number for step in graph.steps for number in step.inputs), *graph.outputs]
+        )
+        for step in graph.steps:
+            values.update(
+                zip(step.outputs, self._step(step, [values[x] for x in step.inputs], turns), strict=True)
+            )
+            readers.subtract(step.inputs)
+            for variable in {*step.inputs, *step.outputs}:
+                if not readers[variable]:
+                    del values[variable]
+        return [values[number] for number in graph.outputs]
+
+    def _step(self, step: FlatStep, operands: Sequence[_Value], turns: tuple[int, ...]) -> list[_Value]:
+        if type(step.op) is Branch:
+            return self.graph(self._flattened(step.op._graphs[not operands[0][0]]), operands[1:], turns)
+        if type(step.op) is Loop:
+            return self._loop(step.op, operands, turns)
+        own = _Blame(next(self._order), step, turns)
+        return [(y, _blame(own, operands, y)) for y in _run(step, [x for x, _ in operands], self._frame)]
+
+    def _loop(self, op: Loop, operands: Sequence[_Value], turns: tuple[int, ...]) -> list[_Value]:
+        (count, _), (go, _), *inputs = operands
+        body, turn, rows = self._flattened(op._graphs[0]), 0, []
+        while go and turn != count:
+            (go, _), *results = self.graph(body, [(turn, None), *inputs], (*turns, turn))
+            inputs[: op.carried], turn = results[: op.carried], turn + 1
+            rows.append(results[op.carried :])
+        if not turn:
+            return [(y, None) for y in run_step(op, [x for x, _ in operands], len(body.outputs), self._frame)]
+        stacks = [
+            (np.stack([y for y, _ in column]), next((blame for _, blame in column if blame), None))
+            for column in zip(*rows, strict=True)
+        ]
+        return [(turn, None), *inputs[: op.carried], *stacks]
 
 
 def check_for_nans(
     graph: FlatGraph, inputs: Sequence[Any], frame: Frame, written: Iterable[int] = ()
 ) -> None:
     """Steps with effects go into the frame's journal, so that the real run does not repeat them."""
-    values = {**graph.constants, **dict(zip(graph.inputs, inputs, strict=True))}
-    readers = collections.Counter(number for step in graph.steps for number in step.inputs)
-    blames: dict[int, int | None] = {}
-    with switched(is_debugging_nans, False):
-        for number, step in enumerate(graph.steps):
-            operands, inherited = [values[x] for x in step.inputs], [*map(blames.get, step.inputs)]
-            for output, result in zip(step.outputs, _run(step, operands, frame), strict=True):
-                values[output], blames[output] = result, _blame(number, step.op, operands, inherited, result)
-            readers.subtract(step.inputs)
-            for variable in {*step.inputs, *step.outputs}:
-                if not readers[variable]:
-                    del values[variable]
-    if found := [blame for output in (*graph.outputs, *written) if (blame := blames.get(output)) is not None]:
-        step = graph.steps[min(found)]
-        raise _error(
-            step.op.ufunc.__name__ if type(step.op) is _opdef.Ufunc else describe_op(step.op), step.source
-        )
+    graph = graph._replace(outputs=[*graph.outputs, *written])
+    with switched(is_debugging_nans, False), frame.journal.unbounded():
+        outputs = _Stepper(frame).graph(graph, [(x, None) for x in inputs], ())
+    if found := [blame for _, blame in outputs if blame]:
+        _, step, turns = min(found, key=lambda blame: blame.order)
+        name = step.op.ufunc.__name__ if type(step.op) is _opdef.Ufunc else describe_op(step.op)
+        raise _error(name, step.source, turns)
 
 
 def run_checking_for_nans(run: Callable[[], Any]) -> Any:

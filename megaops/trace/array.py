@@ -33,7 +33,8 @@ from megaops.core.node import INT64, DType
 from megaops.graph.arrays import WEAK_TYPES, as_array
 from megaops.trace.active import active_recorder
 from megaops.trace.interface import ArrayInterface
-from megaops.trace.opaque import is_opaque
+from megaops.trace.loans import Loan
+from megaops.trace.opaque import is_opaque, is_stacked
 from megaops.trace.recorder import current_recorder
 from megaops.trace.refusals import escaped, refusal, refuse_lazy
 from megaops.trace.scopes import Variable
@@ -72,6 +73,8 @@ def listed(views: Views | None) -> list[View]:
 class Storage:
     __slots__ = (
         "assumes_layout",
+        "borrowed",
+        "is_listed",
         "known",
         "may_alias",
         "problem",
@@ -92,19 +95,46 @@ class Storage:
         self.refusal_to_write: str | None = None
         # Memories that NumPy may or may not share, in one list for them all that includes this one.
         self.may_alias: list[Storage] | None = None
-        # Why this one can no longer be read.
-        self.problem: str | None = None
+        # Why this one can no longer be read, or the loan by which it must be.
+        self.problem: str | Loan | None = None
+        # If it stands for one of some other memories: that loan, and its position there.
+        self.borrowed: tuple[Loan, int] | None = None
+        # Whether a copy of it stands for it in a growing list.
+        self.is_listed = False
+
+    @property
+    def family(self) -> list[Storage]:
+        """Itself, and those that it may share memory with and that can still be read."""
+        return [x for x in self.may_alias or [self] if x is self or not isinstance(x.problem, str)]
+
+    @property
+    def may_be_written(self) -> bool:
+        return self.written or (
+            self.problem.is_written if isinstance(self.problem, Loan) else bool(self.problem)
+        )
+
+    def forget_contents(self) -> None:
+        """From now on only the graph knows them."""
+        if self.known is not None:
+            recorder, scope = self.recorder, self.scope
+            while not scope.is_open and scope.parent is not None:
+                scope = scope.parent
+            inner, recorder.current_scope = recorder.current_scope, scope
+            self.variable, self.known = recorder.constant(self.known), None
+            recorder.current_scope = inner
 
 
 class Traced(ArrayInterface):
     """`kind` is what the real value's type would be: ndarray, np.generic, or bool, int, float or complex."""
 
-    __slots__ = ("_cached", "_kind", "_known", "_layout", "_number", "_storage", "_views")
+    __slots__ = ("_cached", "_kind", "_known", "_layout", "_number", "_scope", "_storage", "_views")
     __array_priority__ = 1000.0
 
     def __init__(self, storage: Storage, kind: type = np.ndarray, layout: int = CONTIGUOUS) -> None:
         self._storage, self._kind, self._layout = storage, kind, layout
         self._views: Views | None = None
+        # For a view, where it was taken.
+        self._scope = storage.scope
         self._known = storage.known
         # What the contents were last read from, and the variable that this gave.
         self._cached: tuple[Any, Variable] | None = None
@@ -171,7 +201,9 @@ def known_array(x: Traced) -> Array | None:
     if storage.recorder is not active_recorder():
         raise escaped()
     if storage.problem:
-        raise refusal(storage.problem)
+        if isinstance(storage.problem, str):
+            raise refusal(storage.problem)
+        storage.problem.refresh(storage)
     return None if storage.known is None else x._known
 
 
@@ -240,7 +272,7 @@ def apply(op: OpDef, *operands: Any) -> Traced:
 
 def holds_traced(value: Any) -> bool:
     """An opaque object counts, since its array is traced."""
-    if type(value) is Traced or is_opaque(value):
+    if type(value) is Traced or is_opaque(value) or is_stacked(value):
         return True
     return isinstance(value, (list, tuple)) and any(map(holds_traced, value))
 
@@ -249,6 +281,8 @@ def lift(value: Any) -> Traced:
     """As `np.asarray`: a traced array stays itself, and a Python number takes NumPy's default dtype."""
     if is_opaque(value):
         return current_recorder().environment.as_array(value)
+    if is_stacked(value):
+        return value.as_array()
     if type(value) is Traced:
         if value._kind is np.ndarray:
             return value
@@ -300,7 +334,7 @@ def reshaped(x: Any, lengths: Sequence[Any]) -> Traced:
 def view_of(x: Traced, view: View, on_known: Callable[[Array], Array], layout: int) -> Traced:
     """An array that shares the memory of `x`. `on_known` takes the same view of a real array."""
     result = Traced(x._storage, np.ndarray, layout)
-    result._views = Views(x._views, view)
+    result._views, result._scope = Views(x._views, view), x._storage.recorder.current_scope
     known = known_array(x)
     if known is None:
         result._cached = (x._storage.variable, variable_of(view.read(x)))
@@ -321,7 +355,7 @@ def mark_may_alias(result: Traced, source: Traced) -> Traced:
 
 _AMBIGUOUS = (
     "NumPy may or may not share memory between this array and one that is written to, depending on their "
-    "layout; call .copy() on the reshaped array, or index the original"
+    "layout or on a branch; call .copy() on the reshaped or chosen array, or index the original"
 )
 
 
@@ -338,12 +372,16 @@ def note_write(x: Traced) -> None:
         known is not None and not known.flags.writeable
     ):
         raise ValueError("assignment destination is read-only")
-    for other in storage.may_alias or ():
+    if storage.problem:
+        raise refusal("this array may have changed places with another, so write to it by its new name")
+    region = storage.recorder.region
+    for other in storage.family:
+        if region is not None:
+            region.note_change(other)
         if other is not storage:
-            if storage.recorder.environment.owns(other):
+            if storage.recorder.environment.owns(other) or other.is_listed or other.borrowed:
                 raise refusal(_AMBIGUOUS)
             other.problem = _AMBIGUOUS
-    storage.may_alias = None
     storage.written = True
     storage.recorder.needs_layout |= storage.assumes_layout
 
@@ -352,8 +390,7 @@ def assign(x: Traced, contents: Traced) -> None:
     """Replaces all of `x` with `contents`, which has its shape and dtype."""
     note_write(x)
     storage = x._storage
-    if storage.known is not None:
-        storage.variable, storage.known = storage.recorder.constant(storage.known), None
+    storage.forget_contents()
     assert storage.variable is not None
     bases, views = [wrap(storage.variable)], listed(x._views)
     for view in views[:-1]:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from megaops.trace.array import Traced, known_array
-from megaops.trace.opaque import Opaque, is_opaque
+from megaops.trace.opaque import Opaque, Stacked, is_opaque, is_stacked
 from megaops.trace.recorder import current_recorder
 from megaops.trace.refusals import Reason, refusal
 
@@ -16,6 +16,8 @@ def stand_ins_in(value: Any) -> Iterator[Any]:
     kind = type(value)
     if kind is Traced or issubclass(kind, Opaque):
         yield value
+    elif is_stacked(value):
+        yield from value.stacks
     elif isinstance(value, (list, tuple)):
         for item in value:
             yield from stand_ins_in(item)
@@ -72,6 +74,8 @@ def with_arrays(value: Any) -> Any:
     """For where NumPy would convert an operand: opaque objects give way to their arrays."""
     if is_opaque(value):
         return current_recorder().environment.as_array(value)
+    if issubclass(type(value), Stacked):
+        return value.as_array()
     if type(value) in (list, tuple) and any(map(is_opaque, stand_ins_in(value))):
         return type(value)(map(with_arrays, value))
     return value

@@ -1,4 +1,4 @@
-"""The mark of a stand-in for an object that megaops does not look inside, such as a library's."""
+"""The marks of the stand-ins that are not arrays, but that NumPy may make an array of."""
 
 from __future__ import annotations
 
@@ -13,3 +13,13 @@ class Opaque:
 
 def is_opaque(value: Any) -> bool:
     return issubclass(type(value), Opaque)
+
+
+class Stacked:
+    """A list whose length only a run can tell, unless it `is_plain`. `as_array()` gives its items as one."""
+
+    __slots__ = ()
+
+
+def is_stacked(value: Any) -> bool:
+    return issubclass(type(value), Stacked) and not value.is_plain

@@ -12,18 +12,24 @@ from megaops import _native, core
 from megaops._opdef import Broadcast, OpDef, PyOpBase, StopGradient, TypeCvt
 from megaops.core import Node
 from megaops.core.evaluate import Array
+from megaops.graph.control import Loop
 from megaops.graph.custom_backward import CustomBackward
+from megaops.graph.slicing import free_variables, needed_steps
 from megaops.graph.subgraph import (
     MAX_STEPS,
     BackwardLine,
     Step,
     Subgraph,
+    all_steps_of,
     describe_op,
     freeze_constant,
+    inner_graphs,
     nested_graph,
     snapshot_op,
 )
 from megaops.lowering import Context, count_outputs, lower_op
+from megaops.lowering.control import counted_turns
+from megaops.lowering.effects import must_be_recorded
 from megaops.lowering.errors import BAD_INPUT, with_origin
 from megaops.lowering.traced_values import expecting
 from megaops.python_ops.base import InternalPythonOp, passes_through
@@ -31,7 +37,9 @@ from megaops.python_ops.declaration import Declaration, operand_of
 from megaops.python_ops.library_call import LibraryCall
 from megaops.trace.active import activated, active_recorder, paused
 from megaops.trace.environment import Environment
+from megaops.trace.growth import Growth
 from megaops.trace.refusals import Reason, escaped, refusal, refuse_lazy, users_line
+from megaops.trace.regions import Region
 from megaops.trace.restarts import Restart, Strategy, Switch
 from megaops.trace.scopes import Mark, Scope, SomeScope, Variable
 
@@ -49,10 +57,17 @@ class Recorder:
 
     def __init__(self, strategy: Strategy | None = None, budget: int = MAX_STEPS) -> None:
         self.strategy, self._budget = strategy or Strategy(), budget
-        self._spent = self._copied_count = self._copied_bytes = 0
+        self.spent = self._copied_count = self._copied_bytes = 0
         self.variables: list[Variable] = []
         self.constants: dict[int, Any] = {}
         self.root = self.current_scope = Scope(self, None)
+        # The innermost loop or side of a branch that is open.
+        self.region: Region | None = None
+        # By number, what an input of a loop's body is in the first turn.
+        self.first_values: dict[int, Variable | None] = {}
+        self.growth = Growth(self.constants)
+        # How many times the steps being recorded may yet be differentiated.
+        self.gradient_orders = 0
         self.context = Context()
         self.failure: Exception | None = None
         # The last error that came from a wrong use of megaops, which running undecorated might hide.
@@ -91,6 +106,14 @@ class Recorder:
     def steps(self) -> Sequence[Step]:
         return self.root.steps
 
+    @property
+    def runs_with_call(self) -> bool:
+        """Whether the open scope's steps stay in this trace's graph, and do not become one of their own."""
+        scope = self.current_scope
+        while type(scope) is Region and scope.parent is not None:
+            scope = scope.parent
+        return scope is self.root
+
     def mark(self) -> Mark:
         return Mark(self.current_scope, len(self.current_scope.steps))
 
@@ -111,6 +134,10 @@ class Recorder:
         self._finishers[finisher] = None
 
     def finish(self, returned: Any) -> None:
+        if self.region is not None:
+            raise refusal(
+                "an exception has left a compiled loop or branch; catch it inside, or outside the function"
+            )
         for finisher in [*self._finishers]:
             self.root.steps = finisher(tuple(self.steps), returned)
 
@@ -148,9 +175,9 @@ class Recorder:
 
     def spend(self, cost: int) -> None:
         """Counts towards the end of a trace that runs away. A step that the user's code records costs 1."""
-        self._spent += cost
-        if self._spent > self._budget:
-            self._spent = 0  # so that the function can clean up
+        self.spent += cost
+        if self.spent > self._budget:
+            self.spent = 0  # so that the function can clean up
             raise refusal(
                 f"the trace is longer than {self._budget:,} steps, or holds too many arrays, since Python's "
                 "loops are unrolled; compile the body of the loop, not the loop",
@@ -175,12 +202,27 @@ class Recorder:
             count_outputs(op, len(inputs))
             if type(op) is CustomBackward:
                 return self.add_step(op, inputs, [variable.node for variable in inputs[: op.count]])
+            if type(op) is Loop and self.gradient_orders and (results := self._unrolled(op, inputs)):
+                return results
             if graph is not None:
                 return self.inline(graph, inputs, op.scope)
+            for step in (step for inner in inner_graphs(op) for step in all_steps_of(inner)):
+                if type(step.op) is LibraryCall:
+                    step.op.check_is_self_contained()
             results = lower_op(op, self.context, [variable.node for variable in inputs])
         except BAD_INPUT as error:
             raise with_origin(error, describe_op(op)) from None
         return self.add_step(op, inputs, results)
+
+    def _unrolled(self, op: Loop, inputs: Sequence[Variable]) -> Any:
+        """A loop has no gradient, but one with a fixed count can be written out. None for any other."""
+        (body,), (count, go, *operands) = op._graphs, inputs
+        turns = counted_turns(op, self.context, count.node, go.node)
+        if type(turns) is not int or len(body.outputs) > 1 + op.carried:
+            return None
+        for turn in range(turns):
+            operands[: op.carried] = self.inline(body, [self.constant(turn), *operands], op.scope)[1:]
+        return [self.constant(turns), *operands[: op.carried]]
 
     def add_step(self, op: OpDef, inputs: Sequence[Variable], results: Sequence[Node]) -> list[Variable]:
         outputs = [self.new_variable(_typed(node)) for node in results]
@@ -194,6 +236,8 @@ class Recorder:
             raise refusal(f"the trace is longer than {MAX_STEPS} steps", reason=Reason.TOO_LONG)
         if self._line is None and not self._is_inlining:
             self.spend(1)
+        if self.region is not None:
+            self.growth.note(scope.steps[-1], outputs)
         if self.observer is not None:
             self.observer(scope.steps[-1], [variable.node for variable in inputs], results)
         return outputs
@@ -242,10 +286,24 @@ class Recorder:
             for number, has_grad in zip(graph.outputs, graph.has_grad, strict=True)
         ]
 
-    @contextlib.contextmanager
-    def attributed_to(self, step: Step) -> Iterator[None]:
+    def are_constant(self, variables: Sequence[Variable]) -> bool:
+        """Whether no input of the trace, or of a loop around, has a part in them."""
+        steps, scope = list[Step](), self.current_scope
+        while scope is not None:
+            steps, scope = [*scope.steps, *steps], scope.parent  # type: ignore[assignment]
+        numbers = [variable.number for variable in variables]
+        needed = needed_steps(steps, numbers)
+        return not any(must_be_recorded(step.op) for step in needed) and self.constants.keys() >= {
+            *free_variables(needed, numbers)
+        }
+
+    def attributed_to(self, step: Step) -> contextlib.AbstractContextManager[None]:
         """Gives the steps of a gradient the line of the step that they come from."""
-        outer, self._line = self._line, step.source and BackwardLine(step.source)
+        return self.attributed_to_line(step.source and BackwardLine(step.source))
+
+    @contextlib.contextmanager
+    def attributed_to_line(self, line: tuple[str, int] | None) -> Iterator[None]:
+        outer, self._line = self._line, line if type(line) is BackwardLine else self._line or line
         try:
             yield
         finally:

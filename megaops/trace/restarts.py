@@ -37,6 +37,17 @@ class Strategy(NamedTuple):
     read_whole: frozenset[str] = frozenset()
     # The libraries that a gradient must pass through, so that their Python code is traced.
     traced_packages: frozenset[str] = frozenset()
+    # Whether functions with no loop are rewritten too, so that their branches can be compiled.
+    rewrites_branches: bool = False
+    # By location: the short loops that are rolled all the same; those that are not rolled, each with the
+    # reason; and the lists that compiled loops add to.
+    rolled: frozenset[Any] = frozenset()
+    unrolled: frozenset[tuple[Any, str]] = frozenset()
+    growing_lists: frozenset[Any] = frozenset()
+    # Whether the guards see to it that a loop over a count from outside makes a turn.
+    counts_turns: bool = False
+    # Whether a loop that reads no data is run while tracing.
+    folds_loops: bool = True
 
     def without_speculation(self) -> Strategy:
         """What else was concluded may have come from speculating, so it is forgotten."""

@@ -8,7 +8,7 @@ import types
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from megaops.trace.opaque import is_opaque
+from megaops.trace.opaque import is_opaque, is_stacked
 
 Rebuild = Callable[[Sequence[Any]], Any]
 
@@ -38,7 +38,7 @@ def with_attributes(kind: Any, names: Sequence[str], values: Sequence[Any]) -> A
 
 def branches(value: Any) -> tuple[Sequence[Any], Sequence[Any], Rebuild] | None:
     """The keys and children of a container, and how to make another like it. None for a leaf."""
-    if is_opaque(value):
+    if is_opaque(value) or is_stacked(value):
         return None
     kind = value.__class__
     if issubclass(kind, (list, tuple)):

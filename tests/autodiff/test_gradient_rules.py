@@ -104,7 +104,7 @@ def test_every_rule_has_a_sample():
     checked = {find_rule(sample.op) for sample in ELEMENTWISE + STRUCTURAL}
     # Finite differences need the same draw twice, so test_random_ops.py checks these two.
     checked |= {find_rule(ops.Dropout()), find_rule(ops.ShuffleRNG())}
-    assert rules - checked == {find_rule(ops.StopGradient())}
+    assert rules - checked == {find_rule(ops.StopGradient()), find_rule(ops.Unread())}
 
 
 @pytest.mark.parametrize("name", [name for name, case in CASES.items() if case.grad])

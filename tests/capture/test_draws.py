@@ -83,7 +83,7 @@ def test_an_unseeded_generator_is_no_constant(make):
 def test_a_draw_before_falling_back_is_not_lost():
     def function(x, rng):
         y = x + rng.normal(size=4) + np.random.rand() + random.random()
-        return y if y.sum() > 5 else -y
+        return {True: y, False: -y}[y.sum() > 5]
 
     with pytest.warns(FallbackWarning):
         same_story(lambda: (function, X, np.random.default_rng(0)))

@@ -385,7 +385,7 @@ def make_counter():
 
 def swallow(x):
     try:
-        return x if x.sum() > 0 else -x
+        return {True: x, False: -x}[x.sum() > 0]
     except Exception:
         return x
 
@@ -399,7 +399,7 @@ def swallow(x):
         (rebind_in_class, "global", "bias += 1"),
         (rebind_in_function, "attribute of a function", "calls = 1"),
         (make_counter(), "closure", "count += 1"),
-        (swallow, "branching", "x.sum() > 0"),
+        (swallow, "hashing", "x.sum() > 0"),
     ],
 )
 def test_refusals_give_the_users_line(function, match, line):

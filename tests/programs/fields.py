@@ -22,17 +22,12 @@ from scipy import integrate, interpolate, ndimage, optimize, signal, special, st
 from scipy.spatial import Delaunay, distance
 from scipy.spatial.transform import Rotation
 
-COMPILED, STEERED_BY_VALUES = [], []
+COMPILED = []
 logger = logging.getLogger(__name__)
 
 
 def program(make):
     COMPILED.append(make)
-    return make
-
-
-def steered(make):
-    STEERED_BY_VALUES.append(make)
     return make
 
 
@@ -220,7 +215,7 @@ def bicycle_model():
     return drive, np.zeros(3), np.c_[np.arange(30.0), np.sin(np.arange(30) / 5)], 0.5
 
 
-@steered
+@program
 def inverse_kinematics():
     def solve(q, goal):
         q = q.copy()
@@ -348,7 +343,7 @@ def epidemic():
     return simulate, np.log([0.4, 0.1]), np.linspace(0, 60, 61)
 
 
-@steered
+@program
 def conjugate_gradients():
     def solve(A, b):
         x, r, p = np.zeros_like(b), b.copy(), b.copy()
@@ -490,9 +485,10 @@ def dose_response():
     return fit, dose, hill(dose, 1.0, 3.0, 1.2) + 0.02 * data(12)
 
 
-@steered
+@program
 def metropolis():
-    def sample(x, rng, chain):
+    def sample(x, rng):
+        chain = []
         for _ in range(20):
             proposal = x + rng.normal(scale=0.5, size=x.shape)
             if np.log(rng.random()) < (x @ x - proposal @ proposal) / 2:
@@ -500,7 +496,7 @@ def metropolis():
             chain.append(x)
         return np.mean(chain, axis=0)
 
-    return sample, data(2), np.random.default_rng(0), []
+    return sample, data(2), np.random.default_rng(0)
 
 
 # Images and geometry

@@ -16,7 +16,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*encountered in")
 
 
 def test_disabled_runs_the_function_itself_on_this_thread():
-    static = to_static(lambda x: x if x.sum() > 0 else -x, fallback=False)
+    static = to_static(lambda x: {True: x, False: -x}[x.sum() > 0], fallback=False)
     other = to_static(lambda x: x * 2)
     with megaops.disabled():
         assert static(X) is X and static.get_traced_count() == 0
@@ -110,7 +110,7 @@ def test_looking_for_nans_repeats_no_effect():
 
 
 def test_nans_in_a_function_that_fell_back():
-    static = to_static(lambda x: np.sqrt(x) if x.sum() > 0 else x)
+    static = to_static(lambda x: {True: np.sqrt(x), False: x}[x.sum() > 0])
     with (
         megaops.debug_nans(),
         pytest.warns(FallbackWarning),

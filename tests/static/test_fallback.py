@@ -26,7 +26,7 @@ COUNT = 0
 
 
 def rectify(x):
-    return x if x.sum() > 0 else -x
+    return {True: x, False: -x}[x.sum() > 0]
 
 
 def test_the_warning_has_the_line_the_reason_and_the_way_out():
@@ -35,14 +35,14 @@ def test_the_warning_has_the_line_the_reason_and_the_way_out():
         agrees(static, X)
     (warning,) = caught
     assert issubclass(FallbackWarning, RuntimeWarning) and warning.filename.endswith("static.py")
-    for part in (__file__, "x if x.sum() > 0", "branching", "np.where"):
+    for part in (__file__, "[x.sum() > 0]", "hashing", "np.where"):
         assert part in str(warning.message)
     for x in (-X, X[:2], X.astype("f4"), *(np.ones(n) for n in range(4, 20))):
         agrees(static, x)
 
 
 def test_the_decision_is_remembered():
-    static = falls_back(rectify, X, match="branching")
+    static = falls_back(rectify, X, match="hashing")
     static._trace = None
     agrees(static, -X)
 
@@ -55,7 +55,7 @@ def test_where_the_warning_is_an_error_each_call_raises_it():
 
 
 def test_other_kinds_of_call_are_still_compiled():
-    static = falls_back(lambda x, mode: rectify(x) if mode == "slow" else x * 2, X, "slow", match="branching")
+    static = falls_back(lambda x, mode: rectify(x) if mode == "slow" else x * 2, X, "slow", match="hashing")
     agrees(static, X, "fast")
     agrees(static, X, "slow")
     assert static.get_traced_count() == 1
@@ -75,8 +75,8 @@ def test_other_kinds_of_call_are_still_compiled():
     ],
 )
 def test_what_needs_a_graph_raises(use):
-    with pytest.raises(TraceError, match="branching"):
-        use(falls_back(rectify, X, match="branching"))
+    with pytest.raises(TraceError, match="hashing"):
+        use(falls_back(rectify, X, match="hashing"))
 
 
 def test_methods_and_specs():
@@ -148,7 +148,7 @@ def under_a_lock(lock, waiting):
     ],
 )
 def test_nothing_happens_twice_in_the_call_that_falls_back(make):
-    with pytest.warns(FallbackWarning, match="branching"):
+    with pytest.warns(FallbackWarning, match="hashing"):
         same_story(lambda: (make(), X))
 
 
@@ -220,7 +220,7 @@ def test_traces_that_are_used_often_pay_for_themselves():
 
 def test_a_loop_that_is_too_long_to_unroll():
     def function(x):
-        for _ in range(50_000):
+        for _ in [None] * 50_000:
             x = x + 1
         return x
 

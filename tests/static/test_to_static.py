@@ -220,7 +220,7 @@ def test_a_written_argument_in_another_byte_order():
 def test_a_call_that_fails_while_tracing_writes_nothing():
     def f(x):
         x += 1
-        return x if x[0] > 0 else -x
+        return {True: x, False: -x}[x[0] > 0]
 
     refused(f, x := ramp(3), match="np.where", line="x[0] > 0")
     assert_same(x, ramp(3))

@@ -19,7 +19,7 @@ HALVE = Halve()
 
 def chain(step):
     def function(x, n):
-        for i in range(n):
+        for i in iter(range(n)):  # an iterator keeps it unrolled
             x = step(x, i)
         return x.sum()
 

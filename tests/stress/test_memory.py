@@ -49,7 +49,7 @@ FAILING = {
     "python_raises": lambda: static(lambda x, op=Refuse(): op(x + 1)),  # noqa: B008
     "bad_shapes": lambda: lambda x: ops.Elemwise("add")(x, x[:2]),
     "bad_dtype": lambda: lambda x: ops.Elemwise("add")(x, "text"),
-    "untraceable": lambda: megaops.to_static(lambda x: x if x.sum() else -x, fallback=False),
+    "untraceable": lambda: megaops.to_static(lambda x: {x.sum(): x}, fallback=False),
 }
 
 

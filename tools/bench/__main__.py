@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import itertools
 import json
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -14,12 +15,12 @@ from tools.bench.suites import load_suite, suite_names
 
 def run_suite(suite: str, engines: Sequence[str], cases: Sequence[str], rounds: int) -> Results:
     results: Results = {case: {} for case in cases}
+    batches = [[case] for case in cases] if getattr(load_suite(suite), "ISOLATED", False) else [cases]
     # Engines take turns, so that a slow spell of the machine does not fall on one alone.
-    for _ in range(rounds):
-        for engine in engines:
-            for case, timing in measure_in_fresh_process(suite, engine, cases).items():
-                best = results[case].get(engine, timing)
-                results[case][engine] = {key: min(best[key], timing[key]) for key in timing}
+    for _, batch, engine in itertools.product(range(rounds), batches, engines):
+        for case, timing in measure_in_fresh_process(suite, engine, batch).items():
+            best = results[case].get(engine, timing)
+            results[case][engine] = {key: min(best[key], timing[key]) for key in timing}
     return results
 
 

@@ -51,7 +51,7 @@ class CallArguments(Templates):
         is_code = (
             isinstance(source.value, (type, types.FunctionType, types.ModuleType)) and not source.from_call
         )
-        if is_code or (recorder.current_scope is not recorder.root and not source.is_derived):
+        if is_code or (not recorder.runs_with_call and not source.is_derived):
             self.captures.guards.expect_is(source.register, source.value)
             return constant(source.value)
         self.needs_frame = True

@@ -11,8 +11,10 @@ import numpy as np
 from megaops.capture.inputs import Inputs
 from megaops.compiler.stepwise import run_step
 from megaops.core import Dim
+from megaops.graph.control import Loop
 from megaops.graph.subgraph import Step
 from megaops.lowering.effects import has_effects
+from megaops.lowering.errors import BAD_INPUT
 from megaops.python_ops.library_call import Frame, LibraryCall
 from megaops.trace.active import paused
 from megaops.trace.recorder import Recorder
@@ -46,7 +48,23 @@ class Evaluator:
 
     def values_of(self, variables: Iterable[Variable]) -> list[Any]:
         self._catch_up()
-        return [self._value_of(variable.number) for variable in variables]
+        return [
+            self._trial_value(x.number) if self._recorder.region else self._value_of(x.number)
+            for x in variables
+        ]
+
+    def _trial_value(self, number: int) -> Any:
+        """What it would be in a first turn. A run may never get here, so an error means nothing."""
+        failure = self._recorder.failure
+        try:
+            return self._value_of(number)
+        except (*BAD_INPUT, ArithmeticError):
+            self._recorder.failure = failure
+            return self._ones(number)
+
+    def _ones(self, number: int) -> Any:
+        node = self._recorder.variables[number].node
+        return np.ones([1 if isinstance(n, Dim) else n for n in node.shape], node.dtype)
 
     def run_effects(self, including_sinks: bool) -> None:
         """Runs the steps with effects so far. A sink may wait, unless one that is not comes after it."""
@@ -77,11 +95,12 @@ class Evaluator:
         for values in (self._given, self._cached, self._recorder.constants):
             if number in values:
                 return values[number]
-        step = self._makers.get(number)
-        if step is not None and not has_effects(step.op):
-            return None
-        node = self._recorder.variables[number].node
-        return np.ones([1 if isinstance(n, Dim) else n for n in node.shape], node.dtype)
+        variable, step = self._recorder.variables[number], self._makers.get(number)
+        if (first := self._recorder.first_values.get(number)) is not None:
+            return np.asarray(self._value_of(first.number), variable.node.dtype)
+        # A loop that the call does not reach might never end.
+        is_safe = step is not None and (type(step.op) is not Loop or variable.scope is self._recorder.root)
+        return None if step is not None and is_safe and not has_effects(step.op) else self._ones(number)
 
     def _value_of(self, number: int) -> Any:
         pending = [number]
@@ -113,7 +132,7 @@ class Evaluator:
             value, weak = self._value_of(number), self._recorder.variables[number].node.weak
             operands.append(weak(value) if weak else value)
         try:
-            with paused():
+            with paused(), self._frame.journal.unbounded():
                 return run_step(step.op, operands, len(step.outputs), self._frame)
         except Exception as error:
             # It is an earlier line's error, which a `try` around this one must not catch.

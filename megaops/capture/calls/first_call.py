@@ -113,7 +113,7 @@ class FirstCall:
         self._built = _native.build_value(arguments.template, (*self.given, objects))
         receiver, args, kwargs = self._built
         handlers = arguments.handlers
-        self.objects = [arguments.captures.calls.object_of(handler) for handler in handlers]
+        self.objects = [arguments.captures.calls.object_of(handler, objects) for handler in handlers]
         self.users_values = [*arguments.users_values, *(x for h in handlers for x in h.users_values)]
         roots = [receiver, *args, *kwargs.values(), *self.users_values]
         self.reach = Reach(roots, arguments.captures.is_users, self.objects)

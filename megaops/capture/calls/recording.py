@@ -25,6 +25,7 @@ from megaops.capture.calls.first_call import FirstCall, shares_with
 from megaops.capture.calls.foreign import ForeignHandler
 from megaops.capture.calls.results import CallResults
 from megaops.capture.calls.sharing import Sharing
+from megaops.capture.control.sites import Loops
 from megaops.capture.proxies import handler_of, is_proxy, real_of
 from megaops.capture.reach import Reach, watch_for_changes
 from megaops.core import placeholder
@@ -32,7 +33,7 @@ from megaops.core.dims import is_concrete, may_fit, none_as_open
 from megaops.graph.input_spec import InputSpec
 from megaops.python_ops import forms
 from megaops.python_ops.journal import Journal, Outcome, Traits
-from megaops.python_ops.library_call import Frame, LibraryCall, Site, bound
+from megaops.python_ops.library_call import Frame, Key, LibraryCall, Site, bound
 from megaops.python_ops.snapshot import Snapshot
 from megaops.trace.active import paused
 from megaops.trace.array import Traced, known_array, lengths_of, mark_may_alias, variable_of
@@ -76,6 +77,8 @@ class LibraryCalls:
         self._tokens_of_packages: dict[str, Variable] = {}
         self._embedded: set[ForeignHandler] = set()
         self._has_fetched = False
+        # By id: each text that a run is to make, with the function and the arguments that make it.
+        self.texts: dict[int, tuple[Any, ...]] = {}
         # Whether a length, an int or a string that a call gave has been left open.
         self.has_open_results = False
         self._errstate = np.geterr()
@@ -93,11 +96,11 @@ class LibraryCalls:
             self.slots[source.register] = self.new_slot(source.value)
         return self.slots[source.register]
 
-    def object_of(self, handler: ForeignHandler) -> Any:
+    def object_of(self, handler: ForeignHandler, objects: Sequence[Any]) -> Any:
         slot = handler.slot if handler.source is None else self.slots.get(handler.source.register)
-        return handler.value if slot is None else self._frame.objects[slot]
+        return handler.value if slot is None else objects[slot]
 
-    def _next_key(self, label: str, site: Site | None) -> Hashable:
+    def _next_key(self, label: str, site: Site | None) -> Key:
         self._counts[label, site] += 1
         return label, site, self._counts[label, site]
 
@@ -169,21 +172,32 @@ class LibraryCalls:
         op = self._new_op(label, method, arguments, site, self._key_for(label, site))
         op.is_sink = True
         self._add_step(op, arguments, [])
-        outcome = self._frame.journal.outcomes.get(op.key)
+        outcome = None if op.repeats else self._frame.journal.outcomes.get(self._frame.key_of(op.key))
         if outcome is not None and outcome.error is not None:
             op.form = forms.of_error(outcome.error)
             raise outcome.error
 
-    def _key_for(self, label: str, site: Site | None) -> Hashable:
-        return self._next_key(label, site) if self._recorder.current_scope is self._recorder.root else None
+    def record_raise(self, function: Any, args: Sequence[Any], line: tuple[str, int] | None) -> None:
+        """`function` raises an error of the user's, if a run gets this far."""
+        site = line and (*line, "", "<compiled>")
+        arguments = CallArguments(self._captures, "raise", function, args, {})
+        op = self._new_op("raise", "__call__", arguments, site, self._key_for("raise", site))
+        op.is_sink = op.raises = True
+        self._add_step(op, arguments, [])
+
+    def _key_for(self, label: str, site: Site | None) -> Key | None:
+        if self._recorder.current_scope is self._recorder.root:
+            return self._next_key(label, site)
+        return (label, site, self._counts[label, site]) if self._recorder.runs_with_call else None
 
     def _new_op(
-        self, label: str, method: str, arguments: CallArguments, site: Site | None, key: Hashable
+        self, label: str, method: str, arguments: CallArguments, site: Site | None, key: Key | None
     ) -> LibraryCall:
         if arguments.needs_frame and key is None:
             raise refusal(f"{label} cannot be given a library's object from the forward pass here; use grad")
         op = LibraryCall(label, method, arguments.template, (forms.IGNORED, None, ()), (), Traits())
         op.key, op.site, op.needs_frame = key, site, arguments.needs_frame
+        op.repeats = key is not None and self._recorder.region is not None
         op.is_protected = is_protected(sys._getframe())
         op.package = rules.package_to_trace(real_of(arguments.receiver))
         if np.geterr() != self._errstate:
@@ -217,6 +231,8 @@ class LibraryCalls:
 
     def _objects_to_call(self, arguments: CallArguments, label: str, method: str) -> list[Any]:
         objects = self._frame.objects
+        if self._recorder.region is not None and method != "__getattr__":
+            return self._copies_for_trial(arguments, label)
         for handler in arguments.handlers if self._is_dry and method != "__getattr__" else ():
             slot = handler.source and self.slots.get(handler.source.register)
             if slot is not None and objects[slot] is handler.value:
@@ -226,6 +242,21 @@ class LibraryCalls:
                     raise refusal(
                         f"only a real call can tell what {label} gives; call the function first"
                     ) from None
+        return objects
+
+    def _copies_for_trial(self, arguments: CallArguments, label: str) -> list[Any]:
+        """A run may never get to a call in a region, so the one that finds its form must leave no mark."""
+        objects = list(self._frame.objects)
+        for handler in arguments.handlers:
+            slot = self.slots.get(handler.source.register) if handler.source else handler.slot
+            try:
+                if slot is not None:
+                    objects[slot] = copy.deepcopy(objects[slot])
+            except Exception:
+                raise refusal(
+                    f"{label} works on an object that cannot be copied, so it cannot be in a compiled "
+                    "loop or branch"
+                ) from None
         return objects
 
     def _record(self, label: str, method: str, arguments: CallArguments, pinned: bool, is_open: bool) -> Any:
@@ -248,6 +279,9 @@ class LibraryCalls:
             raise refusal(
                 f"only a real call can make {label}, which may write files; call the function first"
             )
+        may_change = arguments.operands or any(handler.source is None for handler in arguments.handlers)
+        if (pinned or not recorder.strategy.opens_results) and may_change and recorder.state(Loops).chosen:
+            raise refusal("Python needs a value that may differ in each turn, such as the text of the index")
         if not may_fold:
             self._check_can_call(label, is_contained)
             is_silent = is_draw or rules.only_looks(label, receiver, method)
@@ -258,17 +292,31 @@ class LibraryCalls:
         self.sharing.before_call(
             label, first.reach, arguments.handlers, may_write=not is_draw and method != "__getattr__"
         )
-        outcome = journal.outcomes.get(key) or (journal.fetched.get(key) if journal.has_effects else None)
+        repeats = key is not None and recorder.region is not None
+        noted_as = None if repeats else self._frame.key_of(key)
+        outcome = journal.outcomes.get(noted_as) or (
+            journal.fetched.get(key) if journal.has_effects and not repeats else None
+        )
         is_new = outcome is None
         if outcome is None:
             outcome = first.make(site)
+        if repeats and outcome.error is not None and not may_fold:
+            raise refusal(
+                f"{label} raised {outcome.error!r} on trial values, so its result's type is not known"
+            )
         is_open = is_open or not all(map(is_concrete, shapes))
+        is_open = is_open or (repeats and (label, site) in self._captures.history.varying)
         results = CallResults(
             self._captures, place, is_open, is_contained and not method.startswith("__get"), pinned
         )
         given = (arguments.receiver, *arguments.args)
 
-        may_draw = may_fold and outcome.traits.is_pure and self._embedded.isdisjoint(folded)
+        may_draw = (
+            may_fold
+            and outcome.traits.is_pure
+            and recorder.region is None
+            and self._embedded.isdisjoint(folded)
+        )
         if is_new and folded and first.changed_objects and not may_draw:
             if outcome.undo is not None:
                 outcome.undo()
@@ -282,8 +330,8 @@ class LibraryCalls:
         if may_fold:
             self._check_can_call(label, is_contained)
         self._embedded.update(folded)
-        if key is not None:
-            journal.outcomes[key] = outcome
+        if noted_as is not None:
+            journal.outcomes[noted_as] = outcome
         elif outcome.undo is not None:
             outcome.undo()
         self._check_outcome(label, outcome)
@@ -305,6 +353,10 @@ class LibraryCalls:
                 "cannot be used with Dask arrays; call it through map_blocks, and pass the result in"
             )
         if not is_contained:
+            if self._recorder.region is not None:
+                raise refusal(
+                    f"{label} may have effects, so it cannot be tried out for a compiled loop or branch"
+                )
             if self._recorder.current_scope.is_speculative:
                 raise refusal(f"{label} may have effects, in code that this call does not run")
             self._stop_fetching()
@@ -339,7 +391,7 @@ class LibraryCalls:
         arrays = [arguments.operands[position] for position in outcome.traits.written]
         lists = [arguments.args[position] for position in outcome.traits.changed_lists]
         for target in arrays:
-            family = target._storage.may_alias or [target._storage]
+            family = target._storage.family
             if any(x is not target and x._storage in family for x in arguments.operands):
                 raise refusal(
                     f"{outcome.label} writes to an array that overlaps another of its own; pass a copy"
@@ -368,7 +420,7 @@ class LibraryCalls:
         is_draw: bool,
     ) -> Any:
         value = (outcome.value, *outcome.contents) if outcome.contents else outcome.value
-        op.form = results.form_of_call(outcome, is_draw)
+        op.form = results.form_of_call(outcome, is_draw, op.repeats)
         op.needs_frame |= results.has_objects
         tokens = self._tokens_for(op, arguments)
         takes_floats = bool(tokens) or any(x.dtype.kind in "fc" for x in arguments.operands)

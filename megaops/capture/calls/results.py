@@ -54,7 +54,7 @@ class CallResults:
         self._captures, self._place = captures, place
         self._is_open, self._is_fresh, self._pinned = is_open, is_fresh, pinned
         self.specs: list[InputSpec] = []
-        self.has_objects = self._is_draw = False
+        self.has_objects = self._is_draw = self._is_in_region = False
         # Each array with what stands for it, and the handlers of the objects.
         self.arrays: list[tuple[Any, Traced]] = []
         self.handlers: list[ForeignHandler] = []
@@ -69,9 +69,9 @@ class CallResults:
         self.specs.append(InputSpec(shape, dtype))
         return kind, detail, ()
 
-    def form_of_call(self, outcome: Outcome, is_draw: bool) -> Form:
-        """A draw's ints and strings change, but not its shape."""
-        self._is_draw = is_draw
+    def form_of_call(self, outcome: Outcome, is_draw: bool, is_in_region: bool) -> Form:
+        """A draw's ints and strings change, but not its shape. In a loop, even a bool must be left open."""
+        self._is_draw, self._is_in_region = is_draw or is_in_region, is_in_region
         result = self.form_of(outcome.value, ())
         if not outcome.contents:
             return result
@@ -91,7 +91,7 @@ class CallResults:
             return self._output(forms.ARRAY, (value.dtype, shape), shape, value.dtype)
         if isinstance(value, np.generic) and is_exact_value(value) and is_plain_array(np.asarray(value)):
             return self._output(forms.SCALAR, kind, (), value.dtype)
-        if kind in (float, complex) and not self._pinned:
+        if (kind in (float, complex) or (kind is bool and self._is_in_region)) and not self._pinned:
             return self._output(forms.NUMBER, kind, (), kind)
         if kind in (int, str, bytes):
             if not self._is_left_open(path, value, self._is_open or self._is_draw):

@@ -121,7 +121,7 @@ class _Emitter:
         return kernel.tile_count, parallel, self.may_raise, tasks, streams
 
 
-def _extent(shape: Sequence[int], strides: Sequence[int], itemsize: int) -> tuple[int, int]:
+def extent_of(shape: Sequence[int], strides: Sequence[int], itemsize: int) -> tuple[int, int]:
     reaches = [(n - 1) * stride * itemsize for n, stride in zip(shape, strides, strict=True)]
     return sum(reach for reach in reaches if reach < 0), sum(
         reach for reach in reaches if reach > 0
@@ -142,7 +142,7 @@ def emit(
     tasks = [task for kernel in kernels for task in kernel.tasks]
     return _native.Program(
         described,
-        [_extent(shape, strides, dtype.itemsize) for dtype, _, shape, strides in signature],
+        [extent_of(shape, strides, dtype.itemsize) for dtype, _, shape, strides in signature],
         [(node.shape, node.dtype, size_of(node.shape) * node.dtype.itemsize) for node in outputs],
         arena_bytes,
         emitter.scratch_bytes,

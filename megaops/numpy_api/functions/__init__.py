@@ -19,5 +19,6 @@ from megaops.numpy_api.functions import (  # noqa: F401
     reductions,
     selection,
     shapes,
+    stacks,
     statistics,
 )

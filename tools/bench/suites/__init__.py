@@ -2,6 +2,7 @@
 
 `CASES` maps names to `Case`s. An engine whose name starts with "megaops" is ours, and the rest are peers.
 A suite imports a peer only while preparing a call on it, to keep it out of the other processes.
+With `ISOLATED`, each case has a process of its own, so that its first call pays for all imports.
 """
 
 from __future__ import annotations

@@ -50,7 +50,7 @@ def _prepare_call(name: str, size: int, engine: str) -> Call:
 
 
 def _steered(x: Any) -> Any:
-    return x if x[0] > 0 else -x
+    return {True: x, False: x}[x[0] > 0]
 
 
 def _prepare_fallback(engine: str) -> Call:

@@ -1,0 +1,196 @@
+# Runs control code: it gives a call its memory, makes the calls of Python, and hands over the results.
+#
+# A value that goes to or comes from Python is described as (buffer, dtype, weak type or None, length registers).
+# It fills its buffer, in C order.
+
+
+@cython.final
+cdef class Allocation:
+    """The base of a result that has kept its buffer's memory."""
+
+    cdef char *start
+
+    def __dealloc__(self):
+        if self.start != NULL:
+            mo_buffer_free(self.start)
+
+
+cdef MoBuffer *buffer_at(MoRun *run, Py_ssize_t count, Py_ssize_t number) except NULL:
+    require(0 <= number < count, "a buffer's number")
+    return &run.buffers[number]
+
+
+@cython.final
+cdef class Control:
+    """Runs for one signature, as a Program does.
+
+    Its first buffers are the inputs, each from the lowest byte of its extent. A constant is (buffer, array), a
+    call of the host (function, operands, results, origin), and a write (input, the buffer with its contents).
+    """
+
+    cdef ControlLayout layout
+    cdef bytes registers
+    cdef tuple extents, constants, hosts, faults, outputs, writes
+    cdef bint brief
+    cdef object keep
+    cdef readonly object summary
+    # If set, to two arrays with an element for each step, runs add their counts and seconds.
+    cdef public tuple profile
+
+    def __cinit__(
+        self, tuple steps not None, bytes registers not None, Py_ssize_t buffer_count, tuple extents not None,
+        tuple constants not None, tuple calls not None, tuple launches not None, tuple hosts not None,
+        tuple faults not None, tuple outputs not None, tuple writes not None, bint brief, keep, summary,
+    ):
+        cdef ControlLayout layout = ControlLayout()
+        self.layout, self.registers, self.extents, self.constants = layout, registers, extents, constants
+        self.hosts, self.faults, self.outputs, self.writes = hosts, faults, outputs, writes
+        self.keep, self.summary = keep, summary
+        layout.register_count, layout.buffer_count = len(registers) // sizeof(MoWord), buffer_count
+        require(len(extents) <= buffer_count < 1 << 31, "its buffers")
+        for _, constant in constants:
+            require(cnp.PyArray_IS_C_CONTIGUOUS(<cnp.ndarray?>constant), "a constant's layout")
+        layout.read_calls(calls)
+        layout.read_launches(launches)
+        layout.read_steps(steps, {"f": len(faults), "c": len(calls), "l": len(launches), "h": len(hosts)})
+        self.brief = brief and all([(<Program>program).brief for program in layout.programs])
+
+    cdef tuple run(self, const uintptr_t *addresses, frame):
+        cdef ControlLayout layout = self.layout
+        cdef MoCall call
+        cdef MoRun run
+        cdef Py_ssize_t i
+        call.threads = usable_threads() if layout.parallel else 1
+        if layout.workers_may_raise and scipy_reports_errors():
+            call.threads = 1
+        call.host, call.host_state, call.polls, call.next_poll = &python_host, NULL, not self.brief, 0
+
+        cdef size_t working_bytes = layout.arena_bytes + call.threads * layout.scratch_bytes
+        cdef size_t slot_bytes = (MO_SLOT_FIRST_ARRAY + layout.slot_count) * sizeof(uintptr_t)
+        cdef size_t buffer_bytes = layout.buffer_count * sizeof(MoBuffer)
+        cdef char *memory = <char *>mo_buffer_alloc(working_bytes + slot_bytes + buffer_bytes + len(self.registers))
+        if memory == NULL:
+            raise MemoryError(f"cannot allocate {working_bytes} bytes for temporaries")
+        call.scratch, call.slots = memory + layout.arena_bytes, <uintptr_t *>(memory + working_bytes)
+        call.slots[<int>MO_SLOT_ADDRESS], call.slots[<int>MO_SLOT_ARENA] = 0, <uintptr_t>memory
+        run.buffers = <MoBuffer *>memset(memory + working_bytes + slot_bytes, 0, buffer_bytes)
+        run.registers = <MoWord *>(memory + working_bytes + slot_bytes + buffer_bytes)
+        memcpy(run.registers, <char *>self.registers, len(self.registers))
+        run.call, run.position, run.counts, run.seconds = &call, 0, NULL, NULL
+        try:
+            self.lend_buffers(&run, addresses)
+            self.interpret(&run, frame)
+            results = tuple([self.array_of(&run, described, True) for described in self.outputs])
+            self.write_back(&run, addresses)
+            return results
+        finally:
+            for i in range(layout.buffer_count):
+                if run.buffers[i].capacity:
+                    mo_buffer_free(run.buffers[i].start)
+            mo_buffer_free(memory)
+
+    cdef int lend_buffers(self, MoRun *run, const uintptr_t *addresses) except -1:
+        cdef MoBuffer *buffer = run.buffers
+        cdef intptr_t low, high
+        for low, high in self.extents:
+            buffer.start, buffer.size = <char *>addresses[buffer - run.buffers] + low, high - low
+            buffer += 1
+        for number, constant in self.constants:
+            buffer = buffer_at(run, self.layout.buffer_count, number)
+            buffer.start, buffer.size = <char *>cnp.PyArray_DATA(constant), cnp.PyArray_NBYTES(constant)
+        return 0
+
+    cdef int interpret(self, MoRun *run, frame) except -1:
+        cdef const MoControl *control = &self.layout.control
+        cdef int64_t[::1] counts
+        cdef double[::1] seconds
+        cdef int status
+        if self.profile is not None:
+            counts, seconds = self.profile
+            require(len(counts) == len(seconds) == self.layout.step_count, "its profile")
+            run.counts, run.seconds = &counts[0], &seconds[0]
+        while True:
+            if self.brief:
+                status = mo_run_control(control, run)
+            else:
+                with nogil:
+                    status = mo_run_control(control, run)
+            if status != MO_WANTS_HOST:
+                return 0 if status == MO_OK else self.raise_failure(status, run)
+            start = perf_counter() if run.seconds else None
+            self.call_host(run, self.hosts[control.steps[run.position].operands[0]], frame)
+            if run.seconds:
+                run.seconds[run.position] += perf_counter() - start
+            run.position += 1
+
+    cdef int raise_failure(self, int status, MoRun *run) except -1:
+        cdef const MoStep *step = &self.layout.control.steps[run.position]
+        if status == MO_NO_MEMORY:
+            raise MemoryError(f"cannot allocate {run.registers[step.operands[1]].i} bytes for an array")
+        require(status != MO_OUT_OF_BUFFER, "an access")
+        if step.opcode == MO_DO_LAUNCH:
+            raise_failure((<Program>self.layout.programs[step.operands[0]]).faults, status, run.call)
+        return raise_failure(self.faults, status, run.call)
+
+    cdef object array_of(self, MoRun *run, described, bint may_take):
+        """With `may_take`, the run has no more use for the buffer."""
+        cdef intptr_t shape[MO_MAX_DIMS]
+        cdef Output output
+        cdef Py_ssize_t register
+        number, dtype, weak, lengths = described
+        cdef MoBuffer *buffer = buffer_at(run, self.layout.buffer_count, number)
+        output.dtype, output.rank, output.shape, output.pooled = <PyObject *>dtype, 0, shape, False
+        size = supported_dtype(dtype).itemsize
+        for register in lengths:
+            require(0 <= register < self.layout.register_count and output.rank < MO_MAX_DIMS, "a length")
+            shape[output.rank] = run.registers[register].i
+            size *= shape[output.rank]
+            output.rank += 1
+        require(0 <= size <= buffer.size, "an array's size")
+        if not (may_take and buffer.capacity and size >= POOLED_OUTPUT_BYTES and size >= buffer.capacity // 2):
+            array = new_output(&output)
+            if size:
+                memcpy(cnp.PyArray_DATA(array), buffer.start, size)
+            return array if weak is None else weak(array)
+        cdef Allocation allocation = Allocation()
+        allocation.start, buffer.capacity = buffer.start, 0
+        array = cnp.PyArray_SimpleNewFromData(
+            output.rank, <cnp.npy_intp *>shape, (<cnp.dtype>dtype).type_num, buffer.start
+        )
+        cnp.set_array_base(array, allocation)
+        return array
+
+    cdef int call_host(self, MoRun *run, host, frame) except -1:
+        cdef MoBuffer *buffer
+        cdef cnp.ndarray array
+        cdef Py_ssize_t register
+        function, operands, results, origin = host
+        operands = tuple([self.array_of(run, described, False) for described in operands])
+        found = function(*operands) if frame is None else (<BaseFrame?>frame).call(function, operands)
+        require(len(found) == len(results), "the results of a call")
+        for value, (number, dtype, _, lengths) in zip(found, results):
+            array = np.asarray(value, dtype, order="C")
+            require(cnp.PyArray_NDIM(array) == len(lengths), "the rank of a result")
+            buffer = buffer_at(run, self.layout.buffer_count, number)
+            if not mo_reserve(buffer, cnp.PyArray_NBYTES(array), False):
+                raise MemoryError(f"{origin}: cannot allocate {cnp.PyArray_NBYTES(array)} bytes for a result")
+            memcpy(buffer.start, cnp.PyArray_DATA(array), buffer.size)
+            for axis, register in enumerate(lengths):
+                require(0 <= register < self.layout.register_count, "a length")
+                run.registers[register].i = cnp.PyArray_DIM(array, axis)
+        return 0
+
+    cdef int write_back(self, MoRun *run, const uintptr_t *addresses) except -1:
+        """Contents that were updated where they lie need no copy. Others may lie in another input by now."""
+        cdef MoBuffer *buffer
+        cdef Py_ssize_t position
+        for position, number in self.writes:
+            buffer = buffer_at(run, self.layout.buffer_count, number)
+            require(0 <= position < len(self.extents) and self.extents[position] == (0, buffer.size), "a write")
+            if <uintptr_t>buffer.start != addresses[position] and not mo_reserve(buffer, buffer.size, True):
+                raise MemoryError(f"cannot allocate {buffer.size} bytes for an array")
+        for position, number in self.writes:
+            buffer = buffer_at(run, self.layout.buffer_count, number)
+            if <uintptr_t>buffer.start != addresses[position]:
+                memcpy(<char *>addresses[position], buffer.start, buffer.size)
+        return 0

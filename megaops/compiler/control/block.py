@@ -1,0 +1,210 @@
+"""The state of one graph whose code is being written: what each variable is, and whose each buffer is.
+
+Values in a graph never change, but memory should. A block may overwrite a buffer that it owns, once it has
+copied out whatever else is still wanted from it.
+"""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Collection, Iterable, Sequence
+
+from megaops import core
+from megaops._opdef import AddAxis, Dimshuffle, RemoveAxis, Reshape, Subtensor
+from megaops.compiler.control.affine import is_fixed
+from megaops.compiler.control.elements import Elements
+from megaops.compiler.control.segment import Segment
+from megaops.compiler.control.unit import Transfer, Unit
+from megaops.compiler.control.values import (
+    Memory,
+    Pending,
+    Small,
+    Value,
+    buffers_of,
+    covers_buffer,
+    is_large,
+    is_same_place,
+    is_small,
+)
+from megaops.compiler.passes.copy_insertion import chain_of
+from megaops.core import Node
+from megaops.core.node import VIEW, overwrites
+from megaops.graph.inline import FlatGraph
+from megaops.graph.slicing import needed_steps, without_repeats
+from megaops.lowering.effects import has_effects
+
+_VIEWS = (Subtensor, Reshape, Dimshuffle, AddAxis, RemoveAxis)
+
+
+class Block:
+    def __init__(
+        self, unit: Unit, graph: FlatGraph, inputs: Sequence[Value], owned: Iterable[int], depth: int
+    ) -> None:
+        graph = graph._replace(steps=needed_steps(graph.steps, graph.outputs, has_effects))
+        # A write through a view takes that view again, and must be seen to go back where it came from.
+        graph = without_repeats(graph, lambda op: isinstance(op, _VIEWS))
+        self.unit, self.code, self.graph, self.owned, self.depth = unit, unit.code, graph, set(owned), depth
+        self.elements = Elements(unit.code, self._take_buffer)
+        self.segment = Segment(unit, self.elements, self.constant)
+        # That of the step in hand.
+        self.position = 0
+        self.readers: dict[int, list[int]] = collections.defaultdict(list)
+        for position, step in enumerate(graph.steps):
+            for variable in step.inputs:
+                self.readers[variable].append(position)
+        for variable in graph.outputs:
+            self.readers[variable].append(len(graph.steps))
+        # Those that are still wanted.
+        self.values: dict[int, Value] = {
+            variable: value
+            for variable, value in zip(graph.inputs, inputs, strict=True)
+            if self.readers[variable]
+        }
+        # The buffers that the step in hand has taken.
+        self.held: set[int] = set()
+
+    def constant(self, node: Node) -> Value:
+        if is_small(node.shape):
+            return self.elements.constant(node.array, node.weak)
+        memory = self.elements.whole(self.unit.buffer_of(node.array), node.shape, node.dtype)
+        memory.constant = node.array
+        return memory
+
+    def __getitem__(self, variable: int) -> Value:
+        """It may be pending."""
+        if variable not in self.values:
+            self.values[variable] = self.constant(core.const(self.graph.constants[variable]))
+        return self.values[variable]
+
+    def as_view(self, variable: int) -> Value:
+        """It is pending only if it takes a launch to compute."""
+        if type(value := self[variable]) is Pending:
+            self.values[variable] = self.segment.without_launch(value.node) or value
+        return self.values[variable]
+
+    def at_hand(self, variables: Sequence[int]) -> list[Value]:
+        """None of them is pending."""
+        if Pending in [type(self.as_view(variable)) for variable in variables]:
+            self.flush()
+        return [self.values[variable] for variable in variables]
+
+    def outlives_step(self, variable: int) -> bool:
+        return bool(self.readers[variable]) and self.readers[variable][-1] > self.position
+
+    def end_step(self, results: Sequence[Value]) -> None:
+        step = self.graph.steps[self.position]
+        self.values.update(zip(step.outputs, results, strict=True))
+        for variable in (*step.inputs, *step.outputs):
+            if not self.outlives_step(variable):
+                self.values.pop(variable, None)
+        self.position += 1
+        self.held.clear()
+
+    # Buffers
+
+    def free_buffers(self) -> set[int]:
+        in_use = (*self.values.values(), *self.segment.inputs.values())
+        return self.owned.difference(self.held, *map(buffers_of, in_use))
+
+    def _take_buffer(self) -> int:
+        buffer = min(self.free_buffers(), default=None)
+        return self.keep(self.code.new_buffer() if buffer is None else buffer)
+
+    def keep(self, buffer: int) -> int:
+        self.owned.add(buffer)
+        self.held.add(buffer)
+        return buffer
+
+    def hold(self, values: Iterable[Value]) -> None:
+        self.held.update(*map(buffers_of, values))
+
+    def later_readers(self, buffer: int, ignored: Collection[int] = ()) -> list[int]:
+        """The variables that are wanted after this step, and lie in the buffer or are computed from it."""
+        return [
+            variable
+            for variable, value in self.values.items()
+            if self.outlives_step(variable) and variable not in ignored and buffer in buffers_of(value)
+        ]
+
+    def take_over(self, value: Value, ignored: Collection[int] = ()) -> bool:
+        """Whether the step may overwrite the value's buffer. If so, nothing later will notice."""
+        if type(value) is not Memory or value.buffer not in self.owned:
+            return False
+        self.hold([value])
+        if self.segment.readers_of(value.buffer):
+            self.flush()
+        others = self.later_readers(value.buffer, ignored)
+        if any(covers_buffer(self.values[variable]) for variable in others):
+            return False
+        for variable in others:
+            other = self.values[variable]
+            self.values[variable] = (
+                self.elements.small(other) if is_small(other.shape) else self.copied(other)
+            )
+        return True
+
+    # Launches
+
+    def flush(self, wanted: Sequence[Node] = (), writes: dict[Node, Node] | None = None) -> list[Value]:
+        """Launches the segment, so that nothing is pending. Gives the values of the `wanted` nodes."""
+        segment, writes = self.segment, dict(writes or {})
+        self.hold(segment.inputs.values())
+        pending = {variable: value.node for variable, value in self.values.items() if type(value) is Pending}
+        nodes, found = dict.fromkeys([*pending.values(), *wanted]), {}
+        for node in nodes:
+            if (
+                overwrites(node)
+                and (root := chain_of(node)[-1]) not in writes
+                and self._is_spare(root, nodes)
+            ):
+                writes[root], found[node] = node, segment.inputs[root]
+        changed = {getattr(segment.inputs[node], "buffer", None) for node in writes}
+        for node in nodes:
+            if node not in found and (value := segment.without_launch(node)) is not None:
+                if changed.isdisjoint(buffers_of(value)):
+                    found[node] = value
+        found.update(segment.launch([node for node in nodes if node not in found], writes))
+        for node, value in found.items():
+            if not node.shape:
+                found[node] = Small.of([self.elements.element(value)], (), node.dtype, node.weak)
+        self.values.update((variable, found[node]) for variable, node in pending.items())
+        return [found[node] for node in wanted]
+
+    def _is_spare(self, node: Node, results: Collection[Node]) -> bool:
+        """Whether it is an input of the segment whose memory nothing else wants."""
+        value = self.segment.inputs.get(node)
+        return (
+            type(value) is Memory
+            and value.is_whole
+            and value.buffer in self.owned
+            and node not in results
+            and not any(result.kind == VIEW and result.args[0] is node for result in results)
+            and self.segment.readers_of(value.buffer) == [node]
+            and not any(value.buffer in buffers_of(other) for other in self.values.values())
+        )
+
+    def copied(self, value: Value) -> Memory:
+        """In a buffer of its own."""
+        if not is_large(value.shape):
+            return self.elements.copied(value)
+        self.hold([value])
+        return self.flush([self.segment.copy_of(value)])[0]
+
+    def assign(self, target: Memory, value: Value) -> None:
+        """The value has the target's shape and dtype. Nothing later wants the target's old contents."""
+        if is_same_place(target, value):
+            return
+        self.hold([target, value])
+        if is_large(target.shape) and is_fixed(target.strides) and type(value) in (Pending, Memory):
+            source, place = self.segment.node_for(value), self.segment.node_for(target)
+            self.segment.add([source])
+            if self.segment.readers_of(target.buffer) != [place]:
+                self.assign(target, self.copied(value))
+            else:
+                self.flush(writes={place: source})
+        else:
+            self.elements.fill(target, self.flush([value.node])[0] if type(value) is Pending else value)
+
+    def transfer(self, value: Value) -> Transfer:
+        memory = value if type(value) is Memory and value.is_whole else self.copied(value)
+        return Transfer(memory.buffer, value.dtype, value.weak, tuple(map(self.code.register, value.shape)))

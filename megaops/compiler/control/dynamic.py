@@ -1,0 +1,232 @@
+"""The ops that become loops over elements where a length is known only as the code runs.
+
+Each function here gets the op, a node with its result's dtype, and its operands. The op's rule has checked
+all that it can without the lengths. A result of None leaves the op to a call of Python.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from megaops import _opdef, core
+from megaops.compiler.control import folds
+from megaops.compiler.control.affine import Int
+from megaops.compiler.control.block import Block
+from megaops.compiler.control.small_nodes import write_out
+from megaops.compiler.control.values import Formula, Memory, Positions, Small, Value
+from megaops.core import Node
+from megaops.core.node import FLOAT32, Fault, append_new
+from megaops.lowering import Context, lower_op
+from megaops.lowering.shapes import NO_AXIS
+
+Handler = Callable[..., Any]
+HANDLERS: dict[type, Handler] = {}
+
+
+def _handles(*kinds: type) -> Callable[[Handler], Handler]:
+    def register(handler: Handler) -> Handler:
+        HANDLERS.update(dict.fromkeys(kinds, handler))
+        return handler
+
+    return register
+
+
+def _require_equal(block: Block, found: Int, wanted: Int, message: str) -> None:
+    block.code.check(block.code.equal(found, wanted), Fault(ValueError, message), found, wanted)
+
+
+@_handles(_opdef.Identity, _opdef.Copy, _opdef.StopGradient)
+def _same(block: Block, op: Any, result: Node, x: Value) -> Value:
+    return x
+
+
+@_handles(_opdef.CustomGradient)
+def _results(block: Block, op: Any, result: Node, *operands: Value) -> list[Value]:
+    return [*operands[: op.count]]
+
+
+@_handles(_opdef.Expect)
+def _expect(block: Block, op: Any, result: Node, x: Value) -> Value:
+    for found, wanted in zip(x.shape, op.shape, strict=True):
+        if wanted != -1:
+            _require_equal(block, found, wanted, "an axis has {value} elements, where {limit} were traced")
+    return x
+
+
+@_handles(_opdef.Ufunc, _opdef.Elemwise, _opdef.ElemwiseMultiType, _opdef.TypeCvt, _opdef.Where)
+@_handles(_opdef.ComplexPart, _opdef.Require, _opdef.RequireInRange)
+def _elementwise(block: Block, op: Any, result: Node, *operands: Value) -> list[Value]:
+    """The rule is run on one element of each operand."""
+    elements, inputs, arrays = block.elements, [], {}
+    for x in operands:
+        if not x.shape and (known := elements.known(x)) is not None:
+            inputs.append(core.const(x.weak(known) if x.weak else known))
+        else:
+            inputs.append(core.placeholder((), x.dtype, x.weak))
+            arrays[inputs[-1]] = x
+    shape = elements.common_shape([x.shape for x in operands])
+    args = [elements.broadcast(elements.lazy(x), shape) for x in arrays.values()]
+    results = lower_op(op, Context(), inputs)
+    nodes: list[Node] = []
+    append_new(results, nodes, block.code.origin)
+
+    def formula(node: Node) -> Formula:
+        def compute(scalars: Sequence[Any]) -> Any:
+            given = {key: np.array(scalar, object) for key, scalar in zip(arrays, scalars, strict=True)}
+            return write_out(block.code, nodes, given)[node][()]
+
+        return Formula(compute, args, shape, node.dtype, block.code.origin)
+
+    return [*map(formula, results)]
+
+
+@_handles(_opdef.GetVarShape)
+def _measure(block: Block, op: Any, result: Node, x: Value) -> Value:
+    code, registers = block.code, []
+    for n in x.shape if op.axis == NO_AXIS else [x.shape[op.axis]]:
+        code.check(
+            code.less(n, 1 << 31), Fault(OverflowError, "the result is int32, which cannot hold {value}"), n
+        )
+        registers.append(code.narrowed(code.minimum(code.maximum(n, 0), (1 << 31) - 1), result.dtype))
+    return Small.of(registers, result.shape, result.dtype)
+
+
+@_handles(_opdef.AddAxis, _opdef.RemoveAxis, _opdef.Dimshuffle)
+def _rearrange(block: Block, op: Any, result: Node, x: Value) -> Value:
+    axes: list[int | None] = [*range(len(x.shape))]
+    if type(op) is _opdef.Dimshuffle:
+        axes = [None if axis == -1 else axis for axis in op.pattern]
+    for axis in getattr(op, "axis", ()):
+        axes.insert(axis % (len(axes) + 1), None) if type(op) is _opdef.AddAxis else axes.pop(axis)
+    for axis, n in enumerate(x.shape):
+        if axis not in axes:
+            _require_equal(block, n, 1, "an axis of length {value} cannot be removed")
+    return block.elements.rearranged(x, axes)
+
+
+def _lengths(block: Block, op: Any, shape: Value | None) -> list[Int]:
+    return [*op.shape] if shape is None else block.elements.integers(shape)
+
+
+def _not_negative(block: Block, n: Int) -> Int:
+    block.code.check(block.code.less_equal(0, n), Fault(ValueError, "negative dimensions are not allowed"))
+    return block.code.maximum(n, 0)
+
+
+@_handles(_opdef.Broadcast)
+def _broadcast(block: Block, op: Any, result: Node, x: Value, shape: Value | None = None) -> Value:
+    lengths = tuple(_not_negative(block, n) for n in _lengths(block, op, shape))
+    return block.elements.broadcast(block.elements.lazy(x), lengths)
+
+
+@_handles(_opdef.Unread)
+def _unread(block: Block, op: Any, result: Node, x: Value, shape: Value) -> Value:
+    return block.elements.empty(tuple(_not_negative(block, n) for n in _lengths(block, op, shape)), x.dtype)
+
+
+@_handles(_opdef.Reshape)
+def _reshape(block: Block, op: Any, result: Node, x: Value, shape: Value | None = None) -> Value:
+    code, elements, lengths = block.code, block.elements, _lengths(block, op, shape)
+    size, long_axes = elements.size_of(x.shape), [axis for axis, n in enumerate(x.shape) if n != 1]
+    free = op.axis if op.axis != NO_AXIS else lengths.index(-1) if -1 in lengths else None
+    if free is not None:
+        lengths[free] = 1
+    lengths = [_not_negative(block, n) for n in lengths]
+    if free is not None:
+        lengths[free] = code.floor_divide(size, elements.size_of(tuple(lengths)))
+    too_big, wanted = Fault(ValueError, "the array is too big"), 1
+    for n in lengths:
+        wanted = code.exactly("MULTIPLY", wanted, n, too_big)
+    _require_equal(block, size, wanted, "cannot reshape an array of size {value} to one of size {limit}")
+    own = [n for n in lengths if n != 1]
+    if own == [x.shape[axis] for axis in long_axes] or len(own) == len(long_axes) == 1:
+        remaining = iter(long_axes)
+        return elements.rearranged(elements.lazy(x), [None if n == 1 else next(remaining) for n in lengths])
+    whole = x if type(x) is Memory and x.is_whole else block.copied(x)
+    return elements.whole(whole.buffer, tuple(lengths), x.dtype)
+
+
+@_handles(_opdef.Concat)
+def _concat(block: Block, op: Any, result: Node, *pieces: Value) -> Value:
+    """What is added to the end of an array goes in its own buffer, so that a list grows in linear time."""
+    elements, first, axis = block.elements, pieces[0], op.axis % len(pieces[0].shape)
+    for piece in pieces[1:]:
+        for other, pair in enumerate(zip(first.shape, piece.shape, strict=True)):
+            if other != axis:
+                _require_equal(
+                    block, *pair, "the pieces must match in their other axes, but have {value} and {limit}"
+                )
+    shape = (*first.shape[:axis], sum(piece.shape[axis] for piece in pieces), *first.shape[axis + 1 :])
+    variable = block.graph.steps[block.position].inputs[0]
+    may_grow = axis == 0 and getattr(first, "is_whole", False) and first.dtype == result.dtype
+    if may_grow and not block.outlives_step(variable) and block.take_over(first):
+        target = elements.grown(first.buffer, shape, result.dtype)
+    else:
+        target = elements.empty(shape, result.dtype)
+    start = 0
+    for piece in pieces:
+        place = elements.stretch(target, axis, start, piece.shape[axis])
+        block.assign(dataclasses.replace(place, shape=piece.shape), elements.cast(piece, result.dtype))
+        start += piece.shape[axis]
+    return target
+
+
+@_handles(_opdef.Arange)
+def _arange(block: Block, op: Any, result: Node, stop: Value) -> Value:
+    return Positions(0, [1], (block.code.maximum(block.elements.integers(stop)[0], 0),))
+
+
+@_handles(_opdef.Nonzero)
+def _nonzero(block: Block, op: Any, result: Node, x: Value) -> Value:
+    return folds.true_positions(block.elements, x)
+
+
+@_handles(_opdef.Fold)
+def _fold(block: Block, op: Any, result: Node, x: Value) -> Value:
+    return folds.fold(block.elements, op.ufunc, x, sorted({axis % len(x.shape) for axis in op.axes}))
+
+
+@_handles(_opdef.Scan)
+def _scan(block: Block, op: Any, result: Node, x: Value) -> Value:
+    return folds.scan(block.elements, op.ufunc, x, op.axis % len(x.shape))
+
+
+@_handles(_opdef.ArgExtreme)
+def _arg_extreme(block: Block, op: Any, result: Node, x: Value) -> Value:
+    return (
+        None
+        if x.dtype.kind == "c"
+        else folds.arg_extreme(block.elements, x, op.axis % len(x.shape), op.largest)
+    )
+
+
+@_handles(_opdef.MatrixMul, _opdef.BatchedMatrixMul, _opdef.Dot)
+def _product(block: Block, op: Any, result: Node, a: Value, b: Value) -> Value:
+    code, elements = block.code, block.elements
+    if max(len(a.shape), len(b.shape)) > 2:
+        return None
+    dtype = FLOAT32 if result.dtype == np.float16 else result.dtype
+    # Both get the axes (rows, columns, terms).
+    left: Any = [None, None, 0] if len(a.shape) == 1 else [1, None, 0] if op.transposeA else [0, None, 1]
+    right: Any = [None, None, 0] if len(b.shape) == 1 else [None, 0, 1] if op.transposeB else [None, 1, 0]
+    _require_equal(
+        block, a.shape[left[2]], b.shape[right[2]], "cannot multiply {value} columns by {limit} rows"
+    )
+    if len(a.shape) + len(b.shape) > 2:
+        a, b = (elements.copied(x) if type(x) is Formula else x for x in (a, b))
+    a, b = elements.rearranged(elements.lazy(a), left), elements.rearranged(elements.lazy(b), right)
+    shape = (a.shape[0], b.shape[1], a.shape[2])
+    maps = [
+        [(0, ((axis, 1),) if axes[axis] is not None else ()) for axis in range(3)] for axes in (left, right)
+    ]
+    args = [
+        elements.cast(elements.view(x, shape, index_map), dtype)
+        for x, index_map in zip((a, b), maps, strict=True)
+    ]
+    terms = Formula(lambda pair: code.combine(np.multiply, dtype, *pair), args, shape, dtype, code.origin)
+    kept = [axis for axis, axes in enumerate((left, right)) if axes[axis] is not None]
+    return elements.cast(elements.rearranged(folds.fold(elements, np.add, terms, [2]), kept), result.dtype)

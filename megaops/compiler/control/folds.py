@@ -1,0 +1,123 @@
+"""Loops that carry something from one element to the next. Each goes strictly in order."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from megaops.compiler.control.code import ZERO
+from megaops.compiler.control.elements import Elements
+from megaops.compiler.control.integers import LONGEST
+from megaops.compiler.control.scalars import COMPLEX128, Scalar, registers_of
+from megaops.compiler.control.values import Memory, Positions, Small, Value
+from megaops.core.node import BOOL, FLOAT32, FLOAT64, INT64, DType, Fault
+
+
+def _set(elements: Elements, variable: Scalar, scalar: Scalar) -> None:
+    elements.code.move_all(zip(registers_of(variable), registers_of(scalar), strict=True))
+
+
+def _running_dtype(ufunc: np.ufunc, dtype: DType) -> DType:
+    if ufunc is np.add and dtype.kind in "fc":
+        return FLOAT64 if dtype.kind == "f" else COMPLEX128
+    return FLOAT32 if ufunc is np.multiply and dtype == np.float16 else dtype
+
+
+@contextlib.contextmanager
+def _each_line(
+    elements: Elements, x: Value, axes: Sequence[int], result: Small | Memory
+) -> Iterator[tuple[Value, list[Scalar]]]:
+    """Gives what is folded into one element, and a list to put that element in."""
+    kept, found = [axis for axis, n in enumerate(x.shape) if axis not in axes and n != 1], list[Scalar]()
+    lines = elements.rearranged(elements.lazy(x), [*kept, *axes])
+    if isinstance(result, Small):
+        yield lines, found
+        result.scalars.flat[0] = found[0]
+        return
+    with elements.each([lines, elements.rearranged(result, kept)], len(kept)) as (line, place):
+        yield line, found
+        elements.set_element(place, found[0])
+
+
+def _result_for(elements: Elements, x: Value, axes: Sequence[int], dtype: DType) -> Small | Memory:
+    shape = tuple(1 if axis in axes else n for axis, n in enumerate(x.shape))
+    return Small.of([ZERO], shape, dtype) if set(shape) <= {1} else elements.empty(shape, dtype)
+
+
+def _require_elements(elements: Elements, x: Value, axes: Sequence[int], message: str) -> None:
+    for axis in axes:
+        elements.code.check(elements.code.less(0, x.shape[axis]), Fault(ValueError, message))
+
+
+def fold(elements: Elements, ufunc: np.ufunc, x: Value, axes: Sequence[int]) -> Value:
+    """The axes stay, with length 1."""
+    code, dtype = elements.code, _running_dtype(ufunc, x.dtype)
+    if ufunc.identity is None:
+        message = f"zero-size array to reduction operation {ufunc.__name__} which has no identity"
+        _require_elements(elements, x, axes, message)
+    result = _result_for(elements, x, axes, x.dtype)
+    with _each_line(elements, elements.cast(elements.lazy(x), dtype), axes, result) as (line, found):
+        total = code.variable(dtype)
+        # Those with no identity, such as the maximum, can take the first element twice.
+        start = (
+            elements.element(line)
+            if ufunc.identity is None
+            else code.constant(np.array(ufunc.identity).astype(dtype), dtype)
+        )
+        _set(elements, total, start)
+        with elements.each([line], len(axes)) as (item,), code.scope():
+            _set(elements, total, code.combine(ufunc, dtype, total, elements.element(item)))
+        found.append(code.cast(total, dtype, x.dtype))
+    return result
+
+
+def arg_extreme(elements: Elements, x: Value, axis: int, largest: bool) -> Value:
+    """The first NaN wins, as in NumPy."""
+    code = elements.code
+    _require_elements(
+        elements, x, [axis], f"attempt to get arg{'max' if largest else 'min'} of an empty sequence"
+    )
+    result = _result_for(elements, x, [axis], INT64)
+    with _each_line(elements, x, [axis], result) as (line, found):
+        best, place = code.variable(x.dtype), code.fresh()
+        code.move_all([(best, elements.element(line)), (place, ZERO)])
+        with elements.each([line, Positions(0, [1], line.shape)], 1) as (item, position), code.scope():
+            scalar = elements.element(item)
+            holds = code.test(np.less_equal if largest else np.greater_equal, x.dtype, scalar, best)
+            if x.dtype.kind == "f":
+                holds = code.either(holds, code.test(np.isnan, x.dtype, best))
+            with code.only_if(code.register(code.equal(holds, 0))):
+                code.move_all([(best, scalar), (place, elements.element(position))])
+        found.append(code.register(code.within(place, 0, max(code.range_of(x.shape[axis])[1] - 1, 0))))
+    return result
+
+
+def scan(elements: Elements, ufunc: np.ufunc, x: Value, axis: int) -> Value:
+    code, result = elements.code, elements.copied(x)
+    lines = elements.rearranged(result, [*(other for other in range(len(x.shape)) if other != axis), axis])
+    count = code.maximum(x.shape[axis] - 1, 0)
+    pairs = [elements.stretch(lines, len(x.shape) - 1, start, count) for start in (0, 1)]
+    with elements.each(pairs, len(x.shape)) as (before, place):
+        elements.set_element(
+            place, code.combine(ufunc, x.dtype, elements.element(before), elements.element(place))
+        )
+    return result
+
+
+def true_positions(elements: Elements, x: Value) -> Value:
+    """Each position is stored, and the next one overwrites it unless its element is true."""
+    code, size = elements.code, elements.size_of(x.shape)
+    flat = Positions(0, [elements.size_of(x.shape[axis + 1 :]) for axis in range(len(x.shape))], x.shape)
+    found, register = elements.empty((size,), INT64), code.fresh()
+    code.move(register, ZERO)
+    count = code.within(register, 0, min(code.range_of(size)[1], LONGEST))
+    with (
+        elements.each([elements.cast(elements.lazy(x), BOOL), flat], len(x.shape)) as (flag, position),
+        code.scope(),
+    ):
+        elements.set_element(elements.at(found, count), elements.element(position))
+        code.move(register, code.compute("ADD_I8", register, elements.element(flag)))
+    return dataclasses.replace(found, shape=(count,), is_whole=False)

@@ -1,0 +1,245 @@
+"""Loops and branches. A value that paths hand to each other has a *home*: registers, or a buffer.
+
+An array gets to its home by an exchange of buffers, so one that is updated in place is never copied.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Collection, Iterator, Sequence
+from typing import Any
+
+from megaops.compiler.control.affine import Int
+from megaops.compiler.control.block import Block
+from megaops.compiler.control.code import ZERO, Label
+from megaops.compiler.control.hosts import emit_raise
+from megaops.compiler.control.integers import LONGEST
+from megaops.compiler.control.scalars import registers_of
+from megaops.compiler.control.values import Formula, Memory, Small, Value, buffers_of, is_small
+from megaops.core.node import BOOL, INT64, Fault
+from megaops.graph.inline import FlatStep, flatten
+from megaops.graph.subgraph import Subgraph
+from megaops.lowering.control import Pattern, check_condition, check_count, join_all
+
+# Writes the code of a block's steps, and gives its outputs.
+CompileBlock = Callable[[Block], list[Value]]
+
+
+class _Widened(Exception):
+    """The homes must have these patterns."""
+
+    def __init__(self, patterns: list[Pattern]) -> None:
+        self.patterns = patterns
+
+
+def _pattern_of(value: Value) -> Pattern:
+    return Pattern(value.dtype, value.weak, tuple(n if type(n) is int else None for n in value.shape))
+
+
+class _Home:
+    def __init__(self, block: Block, pattern: Pattern) -> None:
+        code, self.pattern = block.code, pattern
+        self.shape = tuple(code.within(code.fresh(), 0, LONGEST) if n is None else n for n in pattern.shape)
+        self.registers: Small | None = None
+        if is_small(self.shape):
+            scalars = [code.variable(pattern.dtype) for _ in range(block.elements.size_of(self.shape))]
+            self.registers = Small.of(scalars, self.shape, pattern.dtype, pattern.weak)
+        else:
+            self.buffer = block.keep(code.new_buffer())
+
+    def value(self, block: Block) -> Value:
+        return self.registers or block.elements.whole(self.buffer, self.shape, self.pattern.dtype)
+
+
+def _go_home(block: Block, homes: Sequence[_Home], values: Sequence[Value], spare: Collection[int]) -> None:
+    """The `spare` buffers are wanted for nothing else."""
+    code, elements = block.code, block.elements
+    moves: list[tuple[int, int]] = []
+    # By home, the buffer that has its contents.
+    sources: dict[int, int] = {}
+    for home, value in zip(homes, values, strict=True):
+        value = elements.cast(value, home.pattern.dtype)
+        if home.registers is not None:
+            for target, source in zip(
+                home.registers.scalars.flat, elements.small(value).scalars.flat, strict=True
+            ):
+                moves += zip(registers_of(target), registers_of(source), strict=True)
+            continue
+        if (
+            not (type(value) is Memory and value.is_whole and value.buffer in spare)
+            or value.buffer in sources.values()
+        ):
+            value = block.copied(value)
+        sources[home.buffer] = value.buffer
+        lengths = zip(home.shape, value.shape, strict=True)
+        moves += [
+            (code.register(target), code.register(n)) for target, n in lengths if type(target) is not int
+        ]
+    while sources:
+        target, source = sources.popitem()
+        if target != source:
+            code.emit("SWAP", target, source)
+            sources = {other: source if place == target else place for other, place in sources.items()}
+    code.move_all(moves)
+
+
+def _truth(block: Block, value: Value) -> Int:
+    code, size = block.code, block.elements.size_of(value.shape)
+    check_condition(_pattern_of(value))
+    code.check(code.equal(size, 1), Fault(ValueError, "a condition must have one element, not {value}"), size)
+    return code.integer(code.cast(block.elements.element(value), value.dtype, BOOL))
+
+
+def _operands(block: Block, step: FlatStep) -> list[Value]:
+    block.flush()
+    values = [block.copied(x) if type(x) is Formula else x for x in block.at_hand(step.inputs)]
+    block.hold(values)
+    block.unit.regions[id(step.op)] = step, block.depth
+    return values
+
+
+def _handed_over(block: Block, variables: Sequence[int], values: Sequence[Value]) -> set[int]:
+    """The buffers of these that the step may do as it likes with."""
+    return {
+        value.buffer
+        for variable, value in zip(variables, values, strict=True)
+        if getattr(value, "is_whole", False) and not block.outlives_step(variable) and block.take_over(value)
+    }
+
+
+@contextlib.contextmanager
+def _inner(
+    block: Block,
+    graph: Subgraph,
+    inputs: Sequence[Value],
+    owned: Collection[int],
+    compile_block: CompileBlock,
+) -> Iterator[tuple[Block, list[Value] | None]]:
+    """The outputs are None if the graph cannot run on these shapes, an error only if it is reached."""
+    code, origin = block.code, block.code.origin
+    inner = Block(
+        block.unit,
+        flatten(graph, block.graph.steps[block.position]),
+        inputs,
+        {*owned, *block.free_buffers()},
+        block.depth + 1,
+    )
+    with code.scope():
+        outputs: list[Value] | None = None
+        try:
+            with code.attempt():
+                outputs = compile_block(inner)
+        except (ValueError, IndexError) as error:
+            emit_raise(inner, type(error), error.args, None)
+        code.origin = origin
+        yield inner, outputs
+    block.owned |= inner.owned
+
+
+def _until_types_settle(
+    block: Block, step: FlatStep, patterns: Any, emit: Callable[[Any], list[Value]]
+) -> list[Value]:
+    key = id(step.op), *(block[variable].dtype for variable in step.inputs)
+    earlier = block.unit.patterns.get(key)
+    with contextlib.suppress(TypeError):
+        patterns = (patterns and earlier and join_all(patterns, earlier, "")) or patterns
+    while True:
+        try:
+            with block.code.attempt():
+                return emit(patterns)
+        except _Widened as widened:
+            patterns = block.unit.patterns[key] = widened.patterns
+
+
+def _require_patterns(patterns: list[Pattern], values: Sequence[Value], subject: str) -> None:
+    if (joined := join_all(patterns, [*map(_pattern_of, values)], subject)) != patterns:
+        raise _Widened(joined)
+
+
+def compile_branch(block: Block, step: FlatStep, compile_block: CompileBlock) -> list[Value]:
+    code, (condition, *operands) = block.code, _operands(block, step)
+    flag, owned = code.register(_truth(block, condition)), _handed_over(block, step.inputs[1:], operands)
+
+    def emit(patterns: list[Pattern] | None) -> list[Value]:
+        homes, other, end = None, Label(), Label()
+        code.emit("JUMP_UNLESS", other, flag)
+        for graph, label in zip(step.op._graphs, (other, end), strict=True):  # type: ignore[attr-defined]
+            with _inner(block, graph, operands, owned, compile_block) as (side, outputs):
+                if outputs is not None:
+                    patterns = [*map(_pattern_of, outputs)] if patterns is None else patterns
+                    _require_patterns(patterns, outputs, "result")
+                    homes = [_Home(block, pattern) for pattern in patterns] if homes is None else homes
+                    _go_home(side, homes, outputs, side.owned)
+            if label is other:
+                code.emit("JUMP", end)
+            code.place(label)
+        if homes is None:
+            raise ValueError("neither side can run on operands of these shapes")
+        return [home.value(block) for home in homes]
+
+    return _until_types_settle(block, step, None, emit)
+
+
+def compile_loop(block: Block, step: FlatStep, compile_block: CompileBlock) -> list[Value]:
+    op: Any = step.op
+    code, elements, (limit, go, *operands) = block.code, block.elements, _operands(block, step)
+    check_count(_pattern_of(limit))
+    carried, shared, (body,) = operands[: op.carried], operands[op.carried :], op._graphs
+    count = code.as_index(elements.element(limit), limit.dtype)
+    starts = code.register(code.both(_truth(block, go), code.not_equal(count, 0)))
+    spare = _handed_over(block, step.inputs[2:][: op.carried], carried).difference(*map(buffers_of, shared))
+
+    def emit(patterns: list[Pattern]) -> list[Value]:
+        homes = [_Home(block, pattern) for pattern in patterns]
+        _go_home(block, homes, carried, spare)
+        stacks = [block.keep(code.new_buffer()) for _ in body.outputs[1 + op.carried :]]
+        for buffer in stacks:
+            code.emit("RESERVE", buffer, ZERO)
+        turn, last, top, early, end = code.counter_for(count), code.register(count), Label(), Label(), Label()
+        counter, stacked = code.register(turn), []
+        code.emit("JUMP_UNLESS", end, starts)
+        code.place(top)
+        with code.scope():
+            inputs = [Small.of([counter], (), INT64, int), *(home.value(block) for home in homes), *shared]
+            owned = [home.buffer for home in homes if home.registers is None]
+            with _inner(block, body, inputs, owned, compile_block) as (inner, outputs):
+                goes_on = 1
+                if outputs is not None:
+                    results, stacked = outputs[1 : 1 + op.carried], outputs[1 + op.carried :]
+                    _require_patterns(patterns, results, "carried value")
+                    _push(inner, stacks, stacked, turn)
+                    if (goes_on := _truth(inner, outputs[0])) != 1:
+                        code.move(flag := code.fresh(), code.register(goes_on))
+                    _go_home(inner, homes, results, inner.owned)
+                    if goes_on != 1:
+                        code.emit("JUMP_UNLESS", early, flag)
+        if len(stacked) < len(stacks):
+            raise ValueError("the body cannot run on operands of these shapes")
+        code.emit("NEXT", top, counter, last)
+        if goes_on != 1:
+            code.emit("JUMP", end)
+            code.place(early)
+            code.emit("ADD_I8", counter, counter, code.word(1), is_essential=False)
+        code.place(end)
+        code.move(taken := code.fresh(), counter)
+        is_counted = goes_on == 1 and _truth(block, go) == 1 and code.range_of(count)[0] >= 0
+        turns = count if is_counted else code.within(taken, 0, code.range_of(turn)[1] + 1)
+        wholes = [
+            elements.whole(buffer, (turns, *y.shape), y.dtype)
+            for buffer, y in zip(stacks, stacked, strict=True)
+        ]
+        return [
+            Small.of([code.register(turns)], (), INT64, int),
+            *(home.value(block) for home in homes),
+            *wholes,
+        ]
+
+    return _until_types_settle(block, step, [*map(_pattern_of, carried)], emit)
+
+
+def _push(block: Block, stacks: Sequence[int], values: Sequence[Value], turn: Int) -> None:
+    for buffer, value in zip(stacks, values, strict=True):
+        if None in _pattern_of(value).shape:
+            raise TypeError("a stacked result must have lengths that are the same in each turn")
+        stack = block.elements.grown(buffer, (turn + 1, *value.shape), value.dtype)
+        block.assign(block.elements.at(stack, turn), value)

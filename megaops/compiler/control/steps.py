@@ -1,0 +1,204 @@
+"""Chooses how each step is compiled, and compiles a whole graph."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from megaops import _native, core
+from megaops._opdef import GetVarShape, PythonArithmetic, Unread
+from megaops.compiler.control.affine import is_fixed
+from megaops.compiler.control.block import Block
+from megaops.compiler.control.dynamic import HANDLERS
+from megaops.compiler.control.hosts import call_host
+from megaops.compiler.control.indexing import READS, WRITES, compile_indexing
+from megaops.compiler.control.regions import compile_branch, compile_loop
+from megaops.compiler.control.small_nodes import can_write_out, write_out
+from megaops.compiler.control.unit import Transfer, Unit
+from megaops.compiler.control.values import Formula, Memory, Pending, Small, Value, is_small, parts_of
+from megaops.compiler.options import Signature
+from megaops.core import Dim, Length, Node
+from megaops.core.dims import contiguous_strides
+from megaops.core.node import INT64, Fault, append_new
+from megaops.graph.control import Branch, Loop
+from megaops.graph.inline import FlatGraph, FlatStep
+from megaops.graph.subgraph import all_steps_of, inner_graphs
+from megaops.lowering import Context, lower_op
+from megaops.lowering.effects import has_effects
+from megaops.lowering.errors import BAD_INPUT, with_origin
+from megaops.python_ops.base import passes_through
+from megaops.python_ops.library_call import LibraryCall
+
+_EXACT = {np.add: "ADD", np.subtract: "SUBTRACT", np.multiply: "MULTIPLY"}
+_OVERFLOW = Fault(OverflowError, "a Python integer is out of bounds for int64")
+# A small step joins a segment that has this much work, so as not to cut it in two.
+_WORTH_FUSING = 4096
+_MAX_FORMULA_PARTS = 40
+
+
+class _DependsOnData(Exception):
+    pass
+
+
+class _FixedShapes(Context):
+    def _depends_on_data(self, x: Node) -> tuple[Length, ...]:
+        raise _DependsOnData
+
+
+def _type_of(block: Block, value: Value, dims: dict[Any, Dim]) -> Node:
+    if (known := block.elements.known(value)) is not None:
+        return core.const(value.weak(known) if value.weak else known)
+    shape = tuple(n if type(n) is int else dims.setdefault(n, Dim()) for n in value.shape)
+    return core.placeholder(shape, value.dtype, value.weak)
+
+
+def _inferred(block: Block, step: FlatStep) -> Sequence[Node]:
+    context, dims = Context(), dict[Any, Dim]()
+    context.output_count = len(step.outputs)
+    return lower_op(step.op, context, [_type_of(block, block[variable], dims) for variable in step.inputs])
+
+
+def _on_python_ints(block: Block, step: FlatStep) -> list[Value] | None:
+    """The rule's own check for overflow would hide the range of an index."""
+    values, code = [block[variable] for variable in step.inputs], block.code
+    if not all(type(x) is Small and x.dtype.kind == "i" and not x.shape for x in values):
+        return None
+    numbers, ufunc = [block.elements.integers(x)[0] for x in values], step.op.ufunc  # type: ignore[attr-defined]
+    if ufunc is np.negative:
+        ufunc, numbers = np.subtract, [0, *numbers]
+    if ufunc not in _EXACT:
+        return None
+    return [
+        Small.of(
+            [code.register(code.exactly(_EXACT[ufunc], numbers[0], numbers[1], _OVERFLOW))], (), INT64, int
+        )
+    ]
+
+
+def _by_nodes(block: Block, step: FlatStep) -> list[Value]:
+    """For fixed shapes. The op's rule gives nodes, which are written out or join the segment."""
+    elements, segment, context = block.elements, block.segment, _FixedShapes()
+    values = [block[variable] for variable in step.inputs]
+    is_fused = Pending in map(type, values) and segment.work >= _WORTH_FUSING
+    if is_fused or not all(is_small(x.shape) for x in values):
+        results = lower_op(step.op, context, [*map(segment.node_for, values)])
+        known = [context.known(node) if is_small(node.shape) else None for node in results]
+        if all(array is not None for array in known):
+            return [elements.constant(array, node.weak) for array, node in zip(known, results, strict=True)]
+        return [*segment.add(results)]
+    smalls = [*map(elements.small, block.at_hand(step.inputs))]
+    inputs = [_type_of(block, x, {}) for x in smalls]
+    results = lower_op(step.op, context, inputs)
+    nodes: list[Node] = []
+    append_new(results, nodes, step)
+    given = {node: x for node, x in zip(inputs, smalls, strict=True) if not node.args and node.attr is None}
+    if not (can_write_out(nodes) and all(is_small(node.shape) for node in results)):
+        segment.adopt(nodes, given)
+        return [*map(Pending, results)]
+    known = [context.known(node) for node in results] if not given else [None]
+    if all(array is not None for array in known):
+        return [elements.constant(array, node.weak) for array, node in zip(known, results, strict=True)]
+    found = write_out(block.code, nodes, {node: x.scalars for node, x in given.items()})
+    return [Small(found[node], node.dtype, node.weak) for node in results]
+
+
+def _results_of(block: Block, step: FlatStep) -> Sequence[Value]:
+    op, kind = step.op, type(step.op)
+    if kind in (Loop, Branch):
+        return (compile_loop if kind is Loop else compile_branch)(block, step, compile_block)
+    if passes_through(op):
+        return [block[variable] for variable in step.inputs]
+    if has_effects(op):
+        return call_host(block, step, _inferred(block, step), has_effects=True)
+    if kind is PythonArithmetic and (found := _on_python_ints(block, step)):
+        return found
+    is_indexing = kind in READS or kind in WRITES
+    if is_indexing:
+        _inferred(block, step)
+        if found := compile_indexing(block, step, may_decline=True):
+            return found
+    if kind is not Unread and all(is_fixed(block[variable].shape) for variable in step.inputs):
+        try:
+            return _by_nodes(block, step)
+        except _DependsOnData:
+            pass
+    if is_indexing and not getattr(op, "slice_items", None):
+        return compile_indexing(block, step, may_decline=False) or ()
+    inferred = _inferred(block, step)
+    if kind in HANDLERS:
+        block.hold(operands := block.at_hand(step.inputs))
+        if (found := HANDLERS[kind](block, op, inferred[0], *operands)) is not None:
+            return found if type(found) is list else [found]
+    return call_host(block, step, inferred, has_effects=False)
+
+
+def _kept(block: Block, variable: int, value: Value) -> Value:
+    """A formula is worked out now if it would otherwise be worked out twice."""
+    if type(value) is Small or type(value) is Pending or not block.outlives_step(variable):
+        return value
+    if not value.shape or (type(value) is not Memory and is_small(value.shape)):
+        return block.elements.small(value)
+    if type(value) is Formula and value.args:
+        steps = block.graph.steps
+        readers = [
+            n for n in block.readers[variable] if n == len(steps) or type(steps[n].op) is not GetVarShape
+        ]
+        if len(readers) > 1 or sum(1 for _ in parts_of(value)) > _MAX_FORMULA_PARTS:
+            return block.elements.copied(value)
+    return value
+
+
+def compile_block(block: Block) -> list[Value]:
+    for step in block.graph.steps:
+        block.code.origin = step
+        try:
+            results = _results_of(block, step)
+            block.hold(results)
+            block.end_step([_kept(block, *pair) for pair in zip(step.outputs, results, strict=True)])
+        except BAD_INPUT as error:
+            raise with_origin(error, step) from None
+    block.flush()
+    return block.at_hand(block.graph.outputs)
+
+
+def _may_be_made_again(step: FlatStep) -> bool:
+    """After a library's result of another form, a call starts again, on its arguments as they were."""
+    ops = [step.op, *(inner.op for graph in inner_graphs(step.op) for inner in all_steps_of(graph))]
+    return any(type(op) is LibraryCall and op.may_surprise for op in ops)
+
+
+def compile_control(
+    unit: Unit, graph: FlatGraph, writes: Mapping[int, int], signature: Signature, writes_last: bool
+) -> _native.Control:
+    """`writes` maps an input's variable to the one whose value the call leaves in that input."""
+    code, count = unit.code, len(graph.outputs)
+    graph = graph._replace(outputs=[*graph.outputs, *writes.values()])
+    places, inputs = [], []
+    for buffer, (dtype, weak, shape, strides) in enumerate(signature):
+        is_whole = tuple(strides) == contiguous_strides(shape)
+        steps = [stride * dtype.itemsize for stride in strides]
+        places.append(Memory(-unit.extents[buffer][0], steps, shape, dtype, buffer, is_whole))
+        inputs.append(places[-1] if shape else Small.of([code.load(buffer, 0, dtype)], (), dtype, weak))
+    written = [list(graph.inputs).index(variable) for variable in writes]
+    in_place = [] if writes_last or any(map(_may_be_made_again, graph.steps)) else written
+    block = Block(unit, graph, inputs, [buffer for buffer in in_place if places[buffer].is_whole], 0)
+    results = compile_block(block)
+
+    # Each gets a buffer of its own before any argument changes.
+    transfers: list[Transfer] = []
+    for value in results:
+        taken = [*(other.buffer for other in transfers), *(set(written) - block.owned)]
+        is_shared = type(value) is Memory and value.buffer in taken
+        transfers.append(block.transfer(block.copied(value) if is_shared else value)._replace(weak=None))
+    swaps = []
+    for position, transfer in zip(written, transfers[count:], strict=True):
+        place = places[position]
+        if 0 in place.shape:
+            continue
+        if place.is_whole:
+            swaps.append((position, transfer.buffer))
+        else:
+            block.assign(place, block.elements.whole(transfer.buffer, place.shape, place.dtype))
+    return unit.finish(transfers[:count], swaps)

@@ -1,0 +1,168 @@
+"""The ops that decide which steps run, and how often. Their subgraphs are not inlined."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from typing import Any, SupportsIndex
+
+from megaops import locks
+from megaops._opdef import OpDef
+from megaops.graph.subgraph import ControlOp, GraphHolder, Subgraph
+from megaops.graph.subgraph_op import SubgraphOp
+
+# Those that are made of nothing but their arguments.
+ERRORS: dict[str, type[Exception]] = {
+    kind.__name__: kind
+    for kind in (
+        *(ArithmeticError, AssertionError, Exception, FloatingPointError, IndexError, KeyError, LookupError),
+        *(NotImplementedError, OverflowError, RuntimeError, TypeError, UnboundLocalError, ValueError),
+        ZeroDivisionError,
+    )
+}
+
+
+def _graph_of(body: Any, role: str) -> Subgraph:
+    if isinstance(body, GraphHolder):
+        return body._graph
+    if not isinstance(body, Subgraph):
+        raise TypeError(
+            f"{role} must come from SubgraphBuilder.get() or compile(), not be a {type(body).__name__}"
+        )
+    return body
+
+
+class _ByValue(OpDef):
+    """`_parts()` are the arguments of its constructor."""
+
+    __slots__ = ()
+
+    def _parts(self) -> tuple[Any, ...]:
+        raise NotImplementedError
+
+    def __eq__(self, other: Any) -> bool:
+        return self._parts() == other._parts() if type(other) is type(self) else NotImplemented
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    def __hash__(self) -> int:
+        return hash((type(self), self._parts()))
+
+    def __copy__(self) -> Any:
+        clone = type(self)(*self._parts())
+        clone.scope = self.scope
+        return clone
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Any, ...]:
+        with locks.loading:
+            from megaops.files.pickles import reduce
+
+        return reduce(self, operator.index(protocol))
+
+
+class _Control(_ByValue, ControlOp):
+    __slots__ = ()
+
+    def _hold(self, graphs: tuple[Subgraph, ...], scope: str) -> None:
+        if hasattr(self, "_graphs"):
+            raise TypeError(f"a {type(self).__name__} cannot be changed")
+        self._graphs, self.scope = graphs, scope
+
+    def _with_graphs(self, graphs: Sequence[Subgraph]) -> Any:
+        kind: Any = type(self)
+        return kind(*graphs, *self._parts()[len(graphs) :], scope=self.scope)
+
+    def __str__(self) -> str:
+        return "\n".join([repr(self), *map(str, self._graphs)])
+
+
+class Loop(_Control):
+    """Runs `body` up to `count` times, while `go` holds. A negative count is no limit.
+
+    The op takes `(count, go, *carried, *shared)`, and gives `(turns, *carried, *stacked)`.
+    The body takes `(turn, *carried, *shared)`, and gives `(go, *carried, *stacked)`.
+    A carried value keeps its dtype and rank. A stacked one has the body's result for each turn, along a new
+    axis.
+    """
+
+    __slots__ = ("_carried",)
+    __module__ = "megaops.ops"
+
+    def __init__(self, body: Any, carried: int = 0, *, scope: str = "") -> None:
+        graph, carried = _graph_of(body, "the body"), operator.index(carried)
+        if not 0 <= carried < min(graph.input_count, len(graph.outputs)):
+            raise ValueError(
+                f"a body that carries {carried} values takes the turn and gives a condition besides, but "
+                f"{graph.name!r} has {graph.input_count} inputs and {len(graph.outputs)} outputs"
+            )
+        self._hold((graph,), scope)
+        self._carried = carried
+
+    @property
+    def body(self) -> SubgraphOp:
+        return SubgraphOp(self._graphs[0])
+
+    @property
+    def carried(self) -> int:
+        return self._carried
+
+    def _parts(self) -> tuple[Any, ...]:
+        return self._graphs[0], self._carried
+
+    def __repr__(self) -> str:
+        return f"Loop({self._graphs[0].name!r}, carried={self._carried})"
+
+
+class Branch(_Control):
+    """Takes `(condition, *operands)`, and runs `yes` or `no` on the operands.
+
+    The results of the two agree in number, dtype and rank.
+    """
+
+    __slots__ = ()
+    __module__ = "megaops.ops"
+
+    def __init__(self, yes: Any, no: Any, *, scope: str = "") -> None:
+        graphs = _graph_of(yes, "each side"), _graph_of(no, "each side")
+        counts = [f"{graph.input_count} inputs and {len(graph.outputs)} outputs" for graph in graphs]
+        if counts[0] != counts[1]:
+            raise ValueError(
+                "the sides of a branch must match, but one has {} and the other {}".format(*counts)
+            )
+        self._hold(graphs, scope)
+
+    @property
+    def yes(self) -> SubgraphOp:
+        return SubgraphOp(self._graphs[0])
+
+    @property
+    def no(self) -> SubgraphOp:
+        return SubgraphOp(self._graphs[1])
+
+    def _parts(self) -> tuple[Any, ...]:
+        return self._graphs
+
+    def __repr__(self) -> str:
+        return "Branch({!r}, {!r})".format(*(graph.name for graph in self._graphs))
+
+
+class Raise(_ByValue):
+    """Raises `kind(*args)`, for one of `ERRORS`."""
+
+    __slots__ = ("args", "kind")
+
+    def __init__(self, kind: type[Exception], args: tuple[Any, ...]) -> None:
+        if not Raise.can_hold(kind, args):
+            raise TypeError("an error's arguments must be strings or numbers")
+        self.kind, self.args = kind, args
+
+    @staticmethod
+    def can_hold(kind: type, args: tuple[Any, ...]) -> bool:
+        return ERRORS.get(kind.__name__) is kind and all(type(arg) in (str, int, float) for arg in args)
+
+    def _parts(self) -> tuple[Any, ...]:
+        return self.kind, self.args
+
+    def __repr__(self) -> str:
+        return f"Raise({self.kind(*self.args)!r})"

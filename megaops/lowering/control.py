@@ -1,0 +1,123 @@
+"""The types that loops and branches give. They have a compiler of their own, so these rules only infer."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from megaops import core
+from megaops._opdef import Unread
+from megaops.core import Dim, Node, Shape
+from megaops.core.node import INT64, DType
+from megaops.graph.control import Branch, Loop, Raise
+from megaops.graph.inline import flatten
+from megaops.graph.subgraph import Subgraph
+from megaops.lowering.errors import BAD_INPUT, with_origin
+from megaops.lowering.registry import Context, lower_op, rule
+
+
+class Pattern(NamedTuple):
+    """The type of a value where paths meet. A length is None if they may differ in it."""
+
+    dtype: DType
+    weak: type | None
+    shape: Shape
+
+    @staticmethod
+    def of(node: Node) -> Pattern:
+        return Pattern(node.dtype, node.weak, node.shape)
+
+    def placeholder(self) -> Node:
+        return core.placeholder(tuple(Dim() if n is None else n for n in self.shape), self.dtype, self.weak)
+
+    def __str__(self) -> str:
+        return f"a Python {self.weak.__name__}" if self.weak else f"{self.dtype}{list(self.shape)}"
+
+    def joined(self, other: Pattern, subject: str) -> Pattern:
+        """A Python number takes the type of what it meets, if that can hold its kind."""
+        dtype = core.result_type(self.placeholder(), other.placeholder())
+        if len(self.shape) != len(other.shape) or any(x.dtype != dtype and not x.weak for x in (self, other)):
+            raise TypeError(f"{subject} must have one dtype and rank, but is {self} and then {other}")
+        weak = self.weak and other.weak and type(self.weak() + other.weak())
+        return Pattern(
+            dtype, weak, tuple(m if m == n else None for m, n in zip(self.shape, other.shape, strict=True))
+        )
+
+
+def join_all(first: Sequence[Pattern], second: Sequence[Pattern], subject: str) -> list[Pattern]:
+    pairs = enumerate(zip(first, second, strict=True))
+    return [a.joined(b, f"{subject} {position}") for position, (a, b) in pairs]
+
+
+def check_condition(condition: Pattern) -> None:
+    if not all(n is None or core.may_equal(n, 1) for n in condition.shape):
+        raise ValueError(f"a condition must have one element, not shape {condition.shape}")
+
+
+def check_count(count: Pattern) -> None:
+    if count.dtype.kind not in "iu" or not all(n is None or core.may_equal(n, 1) for n in count.shape):
+        raise TypeError(f"the count must be one integer, not {count}")
+
+
+def infer(graph: Subgraph, inputs: Sequence[Node]) -> list[Pattern]:
+    flat, context = flatten(graph), Context()
+    nodes = {variable: core.const(value) for variable, value in flat.constants.items()}
+    nodes.update(zip(flat.inputs, inputs, strict=True))
+    for step in flat.steps:
+        context.output_count = len(step.outputs)
+        try:
+            results = lower_op(step.op, context, [nodes[variable] for variable in step.inputs])
+        except BAD_INPUT as error:
+            raise with_origin(error, step) from None
+        nodes.update(zip(step.outputs, results, strict=True))
+    return [Pattern.of(nodes[variable]) for variable in flat.outputs]
+
+
+@rule(Loop, inputs=lambda op: op._graphs[0].input_count + 1, outputs=lambda op, _: len(op._graphs[0].outputs))
+def loop(op: Loop, context: Context, count: Node, go: Node, *operands: Node) -> list[Node]:
+    check_count(Pattern.of(count))
+    check_condition(Pattern.of(go))
+    patterns, shared = [*map(Pattern.of, operands[: op.carried])], operands[op.carried :]
+    turn = core.placeholder((), INT64, int)
+    while True:
+        carried = [pattern.placeholder() for pattern in patterns]
+        go_on, *results = infer(op._graphs[0], [turn, *carried, *shared])
+        check_condition(go_on)
+        before, patterns = patterns, join_all(patterns, results[: op.carried], "carried value")
+        if patterns == before:
+            break
+    turns = counted_turns(op, context, count, go)
+    stacked = [y._replace(shape=(turns, *y.shape), weak=None).placeholder() for y in results[op.carried :]]
+    return [turn, *carried, *stacked]
+
+
+def counted_turns(op: Loop, context: Context, count: Node, go: Node) -> core.Length | None:
+    """How many it makes, if that is known beforehand."""
+    counts, starts = context.known_integers(count), context.known(go)
+    if counts is None or starts is None or not starts.all() or not _always_goes_on(op._graphs[0]):
+        return None
+    return counts[0] if isinstance(counts[0], Dim) or counts[0] >= 0 else None
+
+
+def _always_goes_on(body: Subgraph) -> bool:
+    position = body.outputs[0] - body.input_count
+    return 0 <= position < len(body.constants) and bool(body.constants[position])
+
+
+@rule(
+    Branch, inputs=lambda op: op._graphs[0].input_count + 1, outputs=lambda op, _: len(op._graphs[0].outputs)
+)
+def branch(op: Branch, context: Context, condition: Node, *operands: Node) -> list[Node]:
+    check_condition(Pattern.of(condition))
+    yes, no = (infer(graph, operands) for graph in op._graphs)
+    return [pattern.placeholder() for pattern in join_all(yes, no, "result")]
+
+
+@rule(Raise, inputs=0, outputs=0, effects=True)
+def fail(op: Raise, context: Context) -> Sequence[Node]:
+    return ()
+
+
+@rule(Unread, inputs=2)
+def unread(op: Unread, context: Context, x: Node, shape: Node) -> Node:
+    return core.broadcast_to(x, context.integers(shape))

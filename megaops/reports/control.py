@@ -1,0 +1,88 @@
+"""Describes control code: its loops and branches, and where a run of it spends its time."""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from megaops import _native
+from megaops.compiler.control.code import Instruction
+from megaops.graph.control import Branch, Raise
+from megaops.graph.inline import FlatStep
+from megaops.graph.subgraph import ControlOp
+from megaops.reports.kernels import KernelReport, Role, part_of, role_of
+
+# In steps that have an opcode.
+_COST_OF_A_CALL = 8
+
+
+class RegionReport(NamedTuple):
+    """A loop or a branch, with the counts of all that is inside it."""
+
+    step: FlatStep
+    depth: int
+    instructions: int
+    launches: int
+    hosts: int
+
+    @property
+    def kind(self) -> str:
+        return "branch" if type(self.step.op) is Branch else "loop"
+
+
+def _around(step: Any) -> Iterator[int]:
+    while isinstance(step, FlatStep):
+        yield id(step.op)
+        step = step.parent
+
+
+def _name(instruction: Instruction) -> str:
+    """To raise an error is not to call Python in a turn."""
+    op = getattr(instruction.origin, "op", None)
+    is_error = type(op) is Raise or isinstance(op, ControlOp) or getattr(op, "raises", False)
+    return "RAISE" if instruction.name == "HOST" and is_error else instruction.name
+
+
+def regions_of(control: _native.Control) -> list[RegionReport]:
+    instructions, regions = control.summary
+    names = collections.Counter((key, _name(x)) for x in instructions for key in _around(x.origin))
+    totals = collections.Counter(key for x in instructions for key in _around(x.origin))
+    return [
+        RegionReport(
+            step, depth, totals[id(step.op)], names[id(step.op), "LAUNCH"], names[id(step.op), "HOST"]
+        )
+        for step, depth in regions
+    ]
+
+
+def _in_registers(
+    instructions: Sequence[Instruction], counts: Sequence[int], seconds: float | None
+) -> KernelReport:
+    origins, work = {}, collections.Counter[int]()
+    for instruction, count in zip(instructions, counts, strict=False):
+        if instruction.name not in ("LAUNCH", "HOST") and instruction.origin is not None:
+            origins[id(instruction.origin)] = instruction.origin
+            work[id(instruction.origin)] += count * (_COST_OF_A_CALL if instruction.name == "CALL" else 1)
+    total = work.total() or 1
+    parts = [part_of(origin, work[key] / total) for key, origin in origins.items()]
+    return KernelReport(parts, seconds=seconds, _role=Role.CONTROL)
+
+
+def entries_of(
+    control: _native.Control, described: Mapping[_native.Program, list[KernelReport]], total: float | None
+) -> list[KernelReport]:
+    """`total` is the time of the run that has filled the profile, if there was one."""
+    instructions, entries = control.summary.instructions, []
+    counts, seconds = control.profile or ([1] * len(instructions), [0.0] * len(instructions))
+    for instruction, spent in zip(instructions, seconds, strict=False):
+        own = []
+        if instruction.name == "LAUNCH":
+            own = described[instruction.operands[0].program]
+        elif _name(instruction) == "HOST":
+            own = [KernelReport([part_of(instruction.origin, 1.0)], _role=role_of(instruction.origin))]
+        for entry in own if total is not None else ():
+            entry.seconds = float(spent) * entry._work / sum(other._work for other in own)
+        entries += own
+    rest = None if total is None else max(total - float(sum(seconds)), 0.0)
+    return [_in_registers(instructions, counts, rest), *entries]

@@ -1,0 +1,53 @@
+"""Random programs give the plain function's results, rolled and unrolled, at zero, one and many turns."""
+
+import copy
+import os
+from unittest import mock
+
+import numpy as np
+import pytest
+
+from megaops import TraceError, to_static
+from megaops.capture.control import loops
+from tests.support.random_loops import PRELUDE, Program
+
+FIRST = int(os.environ.get("MEGAOPS_TEST_FIRST_SEED", 0))
+COUNT = int(os.environ.get("MEGAOPS_TEST_LOOP_PROGRAMS", 60))
+BATCH = 10
+# The most turns that are unrolled, and the numbers of turns to try. A count from data is rolled either way.
+WAYS = {"rolled": (-1, (0, 1, 40, 2, 7)), "unrolled": (1000, (0, 1, 3))}
+
+
+def outcome(function, arguments):
+    """After an error, a compiled function may not have made all its writes."""
+    arguments = copy.deepcopy(arguments)
+    try:
+        return [np.asarray(x).tolist() for x in (*function(*arguments), *arguments)]
+    except TraceError:
+        raise
+    except Exception as error:
+        return type(error).__name__, error.args
+
+
+def check_program(program, path):
+    path.write_text(PRELUDE + program.source)
+    namespace = {"__name__": "random_loop_program"}
+    exec(compile(path.read_text(), str(path), "exec"), namespace)
+    function = namespace["function"]
+    for way, (limit, counts) in WAYS.items():
+        static = to_static(function, fallback=False)
+        with mock.patch.object(loops, "MAX_UNROLLED_TURNS", limit):
+            for turns in counts:
+                arguments = program.arguments(turns)
+                assert outcome(static, arguments) == outcome(function, arguments), f"{way}, {turns} turns"
+
+
+@pytest.mark.parametrize("first", range(FIRST, FIRST + COUNT, BATCH))
+def test_no_difference_from_the_plain_function(first, tmp_path):
+    for seed in range(first, first + BATCH):
+        program = Program(seed, is_tangled=seed % 3 == 0)
+        try:
+            check_program(program, tmp_path / f"program_{seed}.py")
+        except Exception as error:
+            if not (type(error) is TraceError and seed % 3 == 0):
+                raise AssertionError(f"seed {seed}:\n{program.source}") from error

@@ -1,0 +1,62 @@
+"""The runtime checks control code itself, so that a fault of the compiler's is an error and not a crash."""
+
+import numpy as np
+import pytest
+
+from megaops import _native
+
+OPCODES = {name: number for number, (name, _) in enumerate(_native.control_opcodes())}
+FLOAT = np.dtype("f8")
+
+
+class Owner:
+    def __init__(self, control):
+        self.control = control
+
+    def specialise(self, signature):
+        return self.control
+
+
+def run(*steps, words=(0, 8, 16), outputs=(), writes=()):
+    """On one input of two floats, with a second buffer."""
+    encoded = tuple((OPCODES.get(name, name), *operands) for name, *operands in steps)
+    registers = np.array(words, np.int64).tobytes()
+    control = _native.Control(
+        encoded, registers, 2, ((0, 16),), (), (), (), (), (), outputs, writes, True, None, None
+    )
+    return _native.Runner(Owner(control)).run((np.array([1.0, 2.0]),))
+
+
+def test_sound_code_runs():
+    steps = ("LOAD_8", 2, 0, 1, 0), ("RESERVE", 1, 1), ("STORE_8", 2, 1, 0, 0)
+    assert run(*steps, outputs=((1, FLOAT, None, ()),)) == (2.0,)
+
+
+@pytest.mark.parametrize(
+    ("steps", "options"),
+    [
+        ([(999,)], {}),
+        ([("MOVE", 3, 0)], {}),
+        ([("MOVE", 0, -1)], {}),
+        ([("MOVE", 0)], {}),
+        ([("JUMP", 2)], {}),
+        ([("SWAP", 0, 2)], {}),
+        ([("CHECK", 0, 0, 0, 0)], {}),
+        ([("LAUNCH", 0)], {}),
+        ([("LOAD_8", 1, 0, 2, 0)], {}),
+        ([("LOAD_8", 1, 0, 1, 0)], {"words": (0, 9)}),
+        ([("STORE_1", 0, 0, 1, 0)], {"words": (0, -1)}),
+        ([("STORE_8", 0, 1, 0, 0)], {}),
+        ([], {"outputs": ((0, FLOAT, None, (1,)),)}),
+        ([], {"outputs": ((0, FLOAT, None, (7,)),)}),
+        ([], {"writes": ((0, 1),)}),
+    ],
+)
+def test_unsound_code_is_refused(steps, options):
+    with pytest.raises((ValueError, RuntimeError, SystemError), match="program"):
+        run(*steps, **options)
+
+
+def test_a_buffer_that_is_too_large():
+    with pytest.raises(MemoryError):
+        run(("RESERVE", 1, 1), words=(0, -1))
