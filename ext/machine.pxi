@@ -50,6 +50,19 @@ def get_threads():
     return usable_threads()
 
 
+cdef extern from "routines.h":
+    long long mo_gradient_budget
+
+
+def get_gradient_budget():
+    return mo_gradient_budget
+
+
+def set_gradient_budget(long long nbytes):
+    global mo_gradient_budget
+    mo_gradient_budget = nbytes
+
+
 def set_threads(int count):
     global thread_count
     if not 1 <= count <= MO_MAX_THREADS:

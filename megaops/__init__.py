@@ -9,7 +9,7 @@ from megaops._version import __version__ as __version__
 from megaops.graph.input_spec import InputSpec
 from megaops.modes import debug_nans, disabled
 from megaops.runners import runner_for
-from megaops.settings import get_num_threads, set_num_threads
+from megaops.settings import get_gradient_memory, get_num_threads, set_gradient_memory, set_num_threads
 from megaops.trace.refusals import FallbackWarning, TraceError
 
 if TYPE_CHECKING:
@@ -40,6 +40,7 @@ __all__ = [
     "disabled",
     "explain",
     "fori_loop",
+    "get_gradient_memory",
     "get_num_threads",
     "grad",
     "hessian",
@@ -52,6 +53,7 @@ __all__ = [
     "py_func",
     "save",
     "scan",
+    "set_gradient_memory",
     "set_num_threads",
     "stop_gradient",
     "to_static",

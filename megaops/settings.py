@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 import os
+import sys
 
 from megaops import _native
 
@@ -22,6 +23,23 @@ def set_num_threads(n: int) -> None:
     if not 1 <= operator.index(n) <= _native.MAX_THREADS:
         raise ValueError(f"the number of threads must be from 1 to {_native.MAX_THREADS}, not {n}")
     _native.set_threads(operator.index(n))
+
+
+def get_gradient_memory() -> int:
+    """The bytes that a gradient may keep for its loops."""
+    return _native.get_gradient_budget()
+
+
+def set_gradient_memory(nbytes: int) -> None:
+    """Sets the bytes that a gradient may keep for its loops. Past that it recomputes.
+
+    Results do not depend on it.
+    """
+    if isinstance(nbytes, bool) or not hasattr(nbytes, "__index__"):
+        raise TypeError(f"the budget must be an int, in bytes, not {type(nbytes).__name__}")
+    if operator.index(nbytes) < 0:
+        raise ValueError(f"the budget must not be negative, but is {nbytes}")
+    _native.set_gradient_budget(min(operator.index(nbytes), sys.maxsize))
 
 
 def read_environment() -> None:

@@ -16,6 +16,7 @@ static const struct {
     {"argsort", mo_argsort},
     {"top_k", mo_top_k},
     {"plain_product", mo_plain_product},
+    {"plan_stretch", mo_plan_stretch},
 };
 
 #ifdef __x86_64__

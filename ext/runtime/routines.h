@@ -23,6 +23,9 @@ MO_ROUTINE(mo_sort);
 MO_ROUTINE(mo_argsort);
 MO_ROUTINE(mo_top_k);
 MO_ROUTINE(mo_plain_product);
+/* For control code alone. */
+MO_ROUTINE(mo_plan_stretch);
+extern atomic_llong mo_gradient_budget;
 
 /* A product's scratch memory: a block of B's panels, and then a block of A. */
 #define MO_PRODUCT_PANEL_BYTES (24 << 10)

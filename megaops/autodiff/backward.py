@@ -8,34 +8,49 @@ respect to that is the forward derivative.
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-import numpy as np
-
 from megaops._opdef import (
+    Concat,
     Elemwise,
     Identity,
     IndexingSetMultiAxisVec,
-    PyOpBase,
+    OpDef,
     PythonArithmetic,
     SetSubtensor,
+    Split,
     StopGradient,
+    Subtensor,
     TypeCvt,
     Ufunc,
     Where,
 )
-from megaops.autodiff.cotangents import Masked, dense, fitted, total, zeros_like
+from megaops.autodiff.control.first_order import rule_of
+from megaops.autodiff.control.replays import add_replayable
+from megaops.autodiff.control.tangents import GradientRule
+from megaops.autodiff.cotangents import (
+    Cleared,
+    InView,
+    Masked,
+    Part,
+    add_part,
+    dense,
+    fitted,
+    fresh_variable,
+    is_sparse,
+    retyped,
+    total,
+    zeros_like,
+)
 from megaops.autodiff.rules import find_rule
 from megaops.autodiff.state import gradient_state
-from megaops.autodiff.user_rules.library_calls import no_gradient
-from megaops.autodiff.user_rules.python_ops import PythonRule
-from megaops.autodiff.user_rules.to_graph import GraphRule
-from megaops.graph.custom_backward import CustomBackward
-from megaops.graph.slicing import dependent_steps
-from megaops.graph.subgraph import Step, describe_op
+from megaops.autodiff.user_rules.choice import rule_for_gradient
+from megaops.graph.control import Branch, ControlGradient, Loop
+from megaops.graph.slicing import VIEWS, dependent_steps
+from megaops.graph.subgraph import Step, all_steps_of, describe_op, inner_graphs
 from megaops.python_ops.library_call import LibraryCall
-from megaops.trace.array import Traced, lengths_of, reshaped, variable_of, wrap
+from megaops.trace.array import Traced, apply, lengths_of, reshaped, variable_of, wrap
 from megaops.trace.recorder import current_recorder
 from megaops.trace.refusals import NoGradient
 from megaops.trace.scopes import Scope, Variable
@@ -44,6 +59,8 @@ from megaops.trace.scopes import Scope, Variable
 _ELEMENTWISE = (Ufunc, Elemwise, PythonArithmetic, TypeCvt, Identity, Where)
 # The gradient of the first input of these is the incoming one, with a part cleared.
 _OVERWRITING = (SetSubtensor, IndexingSetMultiAxisVec)
+# The gradients that these give have the lengths of their inputs.
+_REARRANGING = (Concat, Split)
 
 
 class NotLinear(TypeError):
@@ -55,22 +72,29 @@ def differentiating(orders: int = 1) -> Iterator[None]:
     """Counts how many times the steps being recorded may yet be differentiated."""
     recorder = current_recorder()
     recorder.gradient_orders += orders
+    recorder.add_replayable = add_replayable
     try:
         yield
     finally:
         recorder.gradient_orders -= orders
 
 
-def fresh_variable(x: Any) -> Variable:
-    """The same value as a variable of its own, so that other uses of `x` are not differentiated."""
-    variable = variable_of(x)
-    op = PythonArithmetic(np.positive) if variable.node.weak else Identity()
-    return current_recorder().emit(op, [variable])[0]
-
-
 def _fail(step: Step, reason: str) -> TypeError:
     place = " at {}:{}".format(*step.source) if step.source else ""
     return NoGradient(f"cannot differentiate {describe_op(step.op)}{place}: {reason}")
+
+
+def _ops_in(op: OpDef) -> list[OpDef]:
+    return [op, *(step.op for graph in inner_graphs(op) for step in all_steps_of(graph))]
+
+
+def _in_view(op: Any, x: Traced, bounds: Sequence[Traced], parts: Sequence[Part]) -> InView:
+    def write(whole: Traced, view: Traced) -> Traced:
+        if type(op) is Subtensor:
+            return apply(SetSubtensor(op.items), whole, view, *bounds)
+        return find_rule(op)(op, [x, *bounds], [view], [view], [True, *[False] * len(bounds)])[0]
+
+    return InView(lambda whole: apply(op, whole, *bounds), write, parts)
 
 
 class Tape:
@@ -85,16 +109,33 @@ class Tape:
             variable.number for variable in self._inputs
         } | gradient_state().always_active
         self._complex: set[int] = set()
-        self._steps = []
+        self._steps, replays = [], gradient_state().replays
         for step in steps:
+            step = replays[id(step.op)][1] if id(step.op) in replays else step
             if not active.isdisjoint(step.inputs) and type(step.op) is not StopGradient:
                 self._steps.append(step)
-                for number in step.outputs:
+                is_control = isinstance(step.op, (Loop, Branch))
+                for number in rule_of(step, Tape).active_outputs(active) if is_control else step.outputs:
                     kind = recorder.variables[number].node.dtype.kind
                     if kind in "fc":
                         active.add(number)
                     if kind == "c":
                         self._complex.add(number)
+
+    def is_active(self, variable: Variable) -> bool:
+        return variable.number in self._active
+
+    def reached_from(self, outputs: Iterable[Variable]) -> set[int]:
+        """The variables that a gradient of these would get to."""
+        reached = {variable.number for variable in outputs} & self._active
+        for step in reversed(self._steps):
+            if not reached.isdisjoint(step.outputs):
+                is_control = isinstance(step.op, (Loop, Branch))
+                inputs = (
+                    rule_of(step, Tape).reached_inputs(self._active, reached) if is_control else step.inputs
+                )
+                reached.update(self._active.intersection(inputs))
+        return reached
 
     def pull(self, gradients: Sequence[Any]) -> list[Traced]:
         """The gradient of each input, given that of each output, or None for zeros."""
@@ -122,15 +163,22 @@ class Tape:
 
     def _pull_step(self, step: Step, parts: dict[int, list[Any]]) -> None:
         op, variables = step.op, self._recorder.variables
-        if type(op) is LibraryCall:
-            raise no_gradient(op)
-        if self._complex and not self._complex.isdisjoint(step.inputs):
+        if self._complex and not self._complex.isdisjoint(step.inputs) and type(op) is not LibraryCall:
             raise _fail(step, "there are no rules for complex numbers")
-        if isinstance(op, PyOpBase):
-            self._user_rules.setdefault(id(op), PythonRule(op))
-        elif type(op) is CustomBackward:
-            self._user_rules.setdefault(id(op), GraphRule(op))
-        rule = self._user_rules.get(id(op)) or find_rule(op)
+        if isinstance(op, (Loop, Branch)):
+            rule_of(step, Tape).pull(self._active, parts)
+            return
+        if (
+            isinstance(op, VIEWS)
+            and is_sparse(parts[step.outputs[0]])
+            and not getattr(op, "slice_items", None)
+        ):
+            x, *bounds = (wrap(variables[number]) for number in step.inputs)
+            add_part(
+                parts.setdefault(step.inputs[0], []), _in_view(op, x, bounds, parts.pop(step.outputs[0]))
+            )
+            return
+        rule: Any = GradientRule(Tape) if type(op) is ControlGradient else rule_for_gradient(op)
         if isinstance(rule, str):
             raise _fail(step, rule)
         inputs = [wrap(variables[number]) for number in step.inputs]
@@ -151,7 +199,10 @@ class Tape:
         if isinstance(op, _OVERWRITING) and wanted[0]:
             # That part is read first, so that it can be cleared in place and not in a copy of the whole.
             gradients = rule(op, inputs, outputs, arriving, [False, *wanted[1:]])
-            gradients[0] = rule(op, inputs, outputs, arriving, [True] + [False] * (len(wanted) - 1))[0]
+            if type(op) is SetSubtensor:
+                gradients[0] = Cleared(op, arriving[0], (*inputs[2:],))
+            else:
+                gradients[0] = rule(op, inputs, outputs, arriving, [True] + [False] * (len(wanted) - 1))[0]
         else:
             gradients = rule(op, inputs, outputs, arriving, wanted)
         for number, x, gradient, is_wanted in zip(step.inputs, inputs, gradients, wanted, strict=True):
@@ -159,15 +210,17 @@ class Tape:
                 if mask is not None:
                     own = type(gradient) is Masked
                     gradient = Masked(gradient.value, gradient.mask & mask) if own else Masked(gradient, mask)
-                parts.setdefault(number, []).append(fitted(gradient, x))
+                elif isinstance(op, _REARRANGING):
+                    gradient = retyped(gradient, x)
+                add_part(parts.setdefault(number, []), fitted(gradient, x))
 
     def transposed(self) -> Tape:
         """The tape whose `pull` takes the tangents of this one's inputs to those of its outputs."""
         probes = [wrap(fresh_variable(zeros_like(wrap(output)))) for output in self._outputs]
         with self._recorder.scope(Scope) as scope, differentiating():
             pulled = self.pull(probes)
-        for step in self._steps if self._user_rules else ():
-            if (rule := self._user_rules.get(id(step.op))) is not None and not rule.is_linear:
+        for op in (op for step in self._steps for op in _ops_in(step.op)) if self._user_rules else ():
+            if (rule := self._user_rules.get(id(op))) is not None and not rule.is_linear:
                 # Unused steps do no harm, unless they call Python on the probes.
                 scope.keep(dependent_steps(scope.steps, [variable_of(x).number for x in probes])[1])
                 raise NotLinear(

@@ -2,13 +2,28 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+import functools
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from megaops._opdef import Broadcast, OpDef, Reduce, Where
+from megaops._opdef import (
+    Broadcast,
+    Identity,
+    IncrSubtensor,
+    OpDef,
+    PythonArithmetic,
+    Reduce,
+    SetSubtensor,
+    Where,
+)
+from megaops.core import placeholder
 from megaops.core.dims import is_concrete
 from megaops.trace.array import Traced, apply, cast, lengths_of, lift, shape_operand, variable_of, wrap
+from megaops.trace.recorder import current_recorder
+from megaops.trace.scopes import Variable
 
 
 class Masked(NamedTuple):
@@ -29,6 +44,40 @@ class Added(NamedTuple):
 
     op: OpDef
     operands: tuple[Any, ...]
+
+
+class Cleared(NamedTuple):
+    """The gradient `whole`, but for the selection that `op` writes to.
+
+    What is added there takes its place.
+    """
+
+    op: SetSubtensor
+    whole: Traced
+    bounds: tuple[Traced, ...]
+
+    def is_filled_by(self, part: Any) -> bool:
+        if type(part) is not Added or type(part.op) is not IncrSubtensor or part.op.items != self.op.items:
+            return False
+        return [*map(variable_of, part.operands[1:])] == [*map(variable_of, self.bounds)]
+
+
+class InView(NamedTuple):
+    """Parts that are added to a view. They go through it, so they too cost only what they touch."""
+
+    read: Callable[[Traced], Traced]
+    write: Callable[[Traced, Traced], Traced]
+    parts: Sequence[Any]
+
+
+Part: TypeAlias = Traced | Masked | Added | Cleared | InView
+
+
+def fresh_variable(x: Any) -> Variable:
+    """The same value as a variable of its own, so that other uses of `x` are not differentiated."""
+    variable = variable_of(x)
+    op = PythonArithmetic(np.positive) if variable.node.weak else Identity()
+    return current_recorder().emit(op, [variable])[0]
 
 
 def filled_like(x: Traced, value: float, dtype: Any = None) -> Traced:
@@ -54,9 +103,9 @@ def _sum_like(gradient: Traced, x: Traced) -> Traced:
     return apply(Reduce("sum"), gradient, shape_operand(x.shape))
 
 
-def fitted(gradient: Any, x: Traced) -> Traced | Masked | Added:
+def fitted(gradient: Any, x: Traced) -> Part:
     """What a rule gave for `x`, in the shape and dtype of `x`."""
-    if type(gradient) is Added:
+    if type(gradient) in (Added, Cleared, InView):
         return gradient
     if type(gradient) is not Masked:
         return cast(_sum_like(gradient if type(gradient) is Traced else lift(gradient), x), x.dtype)
@@ -68,21 +117,56 @@ def fitted(gradient: Any, x: Traced) -> Traced | Masked | Added:
     return Masked(cast(_sum_like(gradient.dense(), x), x.dtype), reached)
 
 
-def total(parts: list[Traced | Masked | Added], x: Traced) -> Traced | Masked:
-    if len(parts) == 1 and type(parts[0]) is not Added:
-        return parts[0]  # type: ignore[return-value]
-    result: Any = None
-    mask: Any = None
-    for part in parts:
-        if type(part) is Masked:
-            mask = part.mask if mask is None or mask is part.mask else mask | part.mask
-        if type(part) is not Added:
-            term = part.dense() if type(part) is Masked else part
-            result = term if result is None else result + term
-    for part in parts:
+def retyped(gradient: Traced, x: Traced) -> Traced:
+    """For a gradient that is sure to have the lengths of `x`, even where those are open."""
+    if lengths_of(gradient) == lengths_of(x):
+        return gradient
+    node = placeholder(lengths_of(x), gradient.dtype)
+    return wrap(current_recorder().add_step(Identity(), [variable_of(gradient)], [node])[0])
+
+
+def is_sparse(parts: Sequence[Part]) -> bool:
+    return all(type(part) in (Added, InView) for part in parts)
+
+
+def add_part(parts: list[Part], part: Any) -> None:
+    for position, other in enumerate(parts):
+        if type(other) is Cleared and other.is_filled_by(part):
+            parts[position] = apply(other.op, other.whole, *part.operands)
+            return
+    parts.append(part)
+
+
+def _with_sparse(result: Traced, parts: Sequence[Part]) -> Traced:
+    # Views of views nest deeper than Python lets a function call itself.
+    outer: list[tuple[InView, Traced, Iterator[Part]]] = []
+    rest = iter(parts)
+    while (part := next(rest, None)) is not None or outer:
         if type(part) is Added:
-            result = apply(part.op, zeros_like(x) if result is None else result, *part.operands)
-    return Masked(result, mask) if all(type(part) is Masked for part in parts) else result
+            result = apply(part.op, result, *part.operands)
+        elif type(part) is InView:
+            outer.append((part, result, rest))
+            result, rest = part.read(result), iter(part.parts)
+        elif part is None:
+            view, whole, rest = outer.pop()
+            result = view.write(whole, result)
+    return result
+
+
+def total(parts: Sequence[Part], x: Traced) -> Traced | Masked:
+    terms: list[Any] = [
+        apply(part.op, part.whole, 0, *part.bounds) if type(part) is Cleared else part
+        for part in parts
+        if not is_sparse([part])
+    ]
+    if len(parts) == len(terms) == 1:
+        return terms[0]
+    summed = functools.reduce(operator.add, map(dense, terms)) if terms else zeros_like(x)
+    if any(type(part) is not Masked for part in parts):
+        return _with_sparse(summed, parts)
+    return Masked(
+        summed, functools.reduce(lambda a, b: a if a is b else a | b, [term.mask for term in terms])
+    )
 
 
 def dense(gradient: Any) -> Any:

@@ -6,7 +6,8 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-from megaops.autodiff.backward import Tape, differentiating, fresh_variable
+from megaops.autodiff.backward import Tape, differentiating
+from megaops.autodiff.cotangents import fresh_variable
 from megaops.autodiff.nesting import Nesting, float_leaves, refill, type_of
 from megaops.trace.array import Storage, Traced, assign, is_python_number, lift, wrap
 from megaops.trace.numbers import GuardedNumber

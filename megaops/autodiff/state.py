@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, Protocol
 
+from megaops.graph.subgraph import Step
 from megaops.trace.array import Traced
 from megaops.trace.recorder import current_recorder
 
@@ -13,7 +14,9 @@ class UserRule(Protocol):
     """A gradient that the user wrote. `is_linear` is false once it has been seen not to be."""
 
     name: str
-    is_linear: bool
+
+    @property
+    def is_linear(self) -> bool: ...
 
     def __call__(
         self, op: Any, inputs: list[Traced], outputs: list[Traced], gradients: list[Any], wanted: list[bool]
@@ -28,6 +31,11 @@ class GradientState:
         self.arriving: dict[int, Sequence[Traced]] = {}
         # The variables that get a gradient even if they depend on nothing that is differentiated.
         self.always_active: set[int] = set()
+        # By the id of a loop or a branch with effects: that op, and a step that repeats its work without
+        # them.
+        self.replays: dict[int, tuple[Any, Step]] = {}
+        # By the id of a loop or a branch and its inputs, its graphs with their types.
+        self.bodies: dict[Any, Any] = {}
 
 
 def gradient_state() -> GradientState:

@@ -16,7 +16,7 @@ from megaops.capture.proxies import handler_of, is_proxy, real_of
 from megaops.numpy_api import scalars
 from megaops.numpy_api.functions.attributes import example_of
 from megaops.trace.active import active_recorder
-from megaops.trace.array import Traced
+from megaops.trace.array import Traced, check_has_identity
 from megaops.trace.opaque import is_opaque
 from megaops.trace.refusals import refusal
 
@@ -68,6 +68,7 @@ def _dir(*values: Any) -> list[str]:
 
 def _id(value: Any, /) -> int:
     recorder = active_recorder()
+    check_has_identity(value)
     return id(value) if recorder is None else recorder.environment.identity_of(value)
 
 

@@ -10,11 +10,12 @@ import numpy as np
 
 from megaops.capture import text
 from megaops.capture.control import branches, loops
+from megaops.capture.control.comprehensions import searched
 from megaops.capture.control.forms import UNWANTED
 from megaops.capture.control.turns import turns_of
 from megaops.capture.libraries import real_library_value
 from megaops.capture.proxies import real_of
-from megaops.trace.array import Traced
+from megaops.trace.array import Traced, check_has_identity
 from megaops.trace.concrete import real_value
 from megaops.trace.numbers import GuardedNumber
 from megaops.trace.recorder import current_recorder
@@ -26,6 +27,9 @@ def _guarded(x: Any) -> GuardedNumber | None:
 
 def same(a: Any, b: Any) -> Any:
     """A traced number is another object than the real one, which may be `True`, `np.nan` or a default."""
+    if a is not b and a.__class__ is b.__class__ is np.ndarray:
+        check_has_identity(a)
+        check_has_identity(b)
     traced = [x for x in (a, b) if type(x) is Traced and x._kind is not np.ndarray]
     if a is b or not traced or a.__class__ is not b.__class__:
         return a is b or real_library_value(real_of(a)) is real_library_value(real_of(b))
@@ -62,6 +66,7 @@ class Hooks:
     join = staticmethod(text.join)
     percent = staticmethod(text.percent)
     UNWANTED = UNWANTED
+    searched = staticmethod(searched)
     bound, branch, choose = (
         staticmethod(branches.bound),
         staticmethod(branches.branch),

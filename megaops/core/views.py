@@ -6,6 +6,7 @@ through a view is an update of the base, so it touches only the elements assigne
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -100,6 +101,12 @@ def squeeze(x: Node, axes: Iterable[int]) -> Node:
     return reshape(x, shape) if is_concrete(x.shape) else placeholder(shape, x.dtype)
 
 
+@functools.lru_cache(maxsize=4096)
+def _count(*bounds: Length | None) -> Dim:
+    """Equal slices of equal axes have equal lengths."""
+    return Dim()
+
+
 def _region(shape: Shape, items: Sequence[Length | slice]) -> tuple[Shape, IndexMap]:
     if len(items) > len(shape):
         raise IndexError(f"too many indices: the array has rank {len(shape)}, but {len(items)} were given")
@@ -116,7 +123,13 @@ def _region(shape: Shape, items: Sequence[Length | slice]) -> tuple[Shape, Index
                 start, step, length = picked.start if picked else 0, picked.step, len(picked)
             else:
                 whole = item.start in (None, 0) and item.stop is None and item.step in (None, 1)
-                start, step, length = 0, 0, n if whole or item == slice(None, None, -1) else Dim()
+                start, step, length = (
+                    0,
+                    0,
+                    n
+                    if whole or item == slice(None, None, -1)
+                    else _count(n, item.start, item.stop, item.step),
+                )
             index_map.append(_along(len(lengths), length, start, step))
             lengths.append(length)
         elif not is_concrete((n, item)):

@@ -7,7 +7,9 @@ import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from megaops._opdef import OpDef, apply
+import numpy as np
+
+from megaops._opdef import OpDef, PythonArithmetic, apply
 from megaops.autodiff.forward_pass import stand_in_for
 from megaops.autodiff.nesting import holds_floats, refill
 from megaops.autodiff.state import gradient_state
@@ -139,6 +141,9 @@ def _call_hooked(function: Callable[..., Any], hook: Any, cell_id: str, args: An
     recorder = current_recorder()
     # The hook runs even if only what the function reads from elsewhere, such as weights, is differentiated.
     token = recorder.new_constant(0.0)
+    if recorder.region is not None:  # a body would keep a constant to itself
+        inner, recorder.current_scope = recorder.current_scope, recorder.root
+        (token,), recorder.current_scope = recorder.emit(PythonArithmetic(np.positive), [token]), inner
     gradient_state().always_active.add(token.number)
     (args, kwargs), token = _marked(_Entry(hook, cell_id), (args, kwargs), token)
     for leaf in leaves((args, kwargs)):

@@ -15,11 +15,15 @@ from megaops.files.errors import damaged, item, past_limit, reading, typed, unkn
 from megaops.files.names import find_by_import, needs_import
 from megaops.files.python_ops import decode_python_op, decode_signature
 from megaops.files.values import OP_TYPES, Extension, Json, look_up
-from megaops.graph.control import ERRORS, Branch, Loop, Raise
+from megaops.graph.control import ERRORS, Branch, ControlGradient, Loop, Raise
 from megaops.graph.custom_backward import CustomBackward
 from megaops.graph.subgraph import MAX_STEPS, Step, Subgraph
 from megaops.graph.subgraph_op import CompiledOp, SubgraphOp
 from megaops.lowering.verify import check_graph
+
+
+def _positions(record: Json) -> list[int]:
+    return [typed(number, int, "a position") for number in typed(record, list, "a list of positions")]
 
 
 class Reader:
@@ -64,10 +68,7 @@ class Reader:
             op = SubgraphOp(graph) if record["op"] == "SubgraphOp" else CompiledOp(graph, record["level"])
         elif record["op"] == "CustomBackward":
             graph = self._defined_graph(record["backward"], "a backward graph")
-            targets, captured = (
-                [typed(number, int, "a position") for number in typed(record[key], list, f"the {key}")]
-                for key in ("targets", "captured")
-            )
+            targets, captured = _positions(record["targets"]), _positions(record["captured"])
             op = CustomBackward(graph, typed(record["count"], int, "a count"), targets, captured)
         elif record["op"] == "Loop":
             op = Loop(self._defined_graph(record["body"], "a body"), typed(record["carried"], int, "a count"))
@@ -75,6 +76,11 @@ class Reader:
             op = Branch(
                 self._defined_graph(record["yes"], "a side"), self._defined_graph(record["no"], "a side")
             )
+        elif record["op"] == "ControlGradient":
+            graphs = [self._defined_graph(number, "a backward graph") for number in record["backward"]]
+            reads, seeds, targets = map(_positions, record["reads"]), record["seeds"], record["targets"]
+            forward: Any = self.op(record["forward"])
+            op = ControlGradient(forward, graphs, [*reads], _positions(seeds), _positions(targets))
         elif record["op"] == "Raise":
             args = [values.decode(arg, {}) for arg in typed(record["args"], list, "an error's arguments")]
             op = Raise(look_up(ERRORS, record["error"], "error"), tuple(args))

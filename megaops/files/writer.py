@@ -15,7 +15,7 @@ from megaops.core.evaluate import Array
 from megaops.files import values
 from megaops.files.python_ops import LAYER_TAGS, encode_attribute, encode_python_op
 from megaops.files.values import OP_TYPES, Convert, Json, as_text
-from megaops.graph.control import Branch, Loop, Raise
+from megaops.graph.control import Branch, ControlGradient, Loop, Raise
 from megaops.graph.custom_backward import CustomBackward
 from megaops.graph.subgraph import Subgraph, describe_op, same_constant
 from megaops.graph.subgraph_op import CompiledOp, SubgraphOp
@@ -99,6 +99,13 @@ class Writer:
             record = {"op": "Loop", "body": self._graph(op._graphs[0]), "carried": op.carried}
         elif isinstance(op, Branch):
             record = {"op": "Branch", "yes": self._graph(op._graphs[0]), "no": self._graph(op._graphs[1])}
+        elif type(op) is ControlGradient:
+            record = {
+                "op": "ControlGradient",
+                "forward": self.op(op.forward),
+                "backward": [*map(self._graph, op.backward)],
+            }
+            record.update(reads=op.reads, seeds=op.seeds, targets=op.targets)
         elif type(op) is Raise:
             record = {"op": "Raise", "error": op.kind.__name__, "args": [*map(values.encode, op.args)]}
         elif self._for_pickle and kind not in LAYER_TAGS:

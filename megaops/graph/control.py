@@ -147,6 +147,66 @@ class Branch(_Control):
         return "Branch({!r}, {!r})".format(*(graph.name for graph in self._graphs))
 
 
+class ControlGradient(_Control):
+    """The gradient of a loop or a branch, `forward`, that can run again unnoticed.
+
+    It takes that op's operands, then the `seeds`, then whatever else `backward` uses, and gives the gradient
+    of each operand at `targets`. A seed `n` is the gradient of output `n`, and `~n` what operand `n` has
+    gathered so far.
+
+    There is a `backward` graph for each graph of `forward`. It takes the variables of that one which its
+    entry of `reads` lists, and then this op's further inputs. A loop's runs for each turn, last first, and
+    its results are the next turn's first seeds.
+    """
+
+    __slots__ = ("backward", "forward", "reads", "seeds", "targets")
+
+    def __init__(
+        self,
+        forward: Loop | Branch,
+        backward: Sequence[Subgraph],
+        reads: Sequence[Sequence[int]],
+        seeds: Sequence[int],
+        targets: Sequence[int],
+        *,
+        scope: str = "",
+    ) -> None:
+        if type(forward) not in (Loop, Branch) or not len(backward) == len(reads) == len(forward._graphs):
+            raise ValueError("a gradient needs a loop or a branch, and a graph for each of its own")
+        self.forward, self.backward, self.reads = forward, (*backward,), (*map(tuple, reads),)
+        self.seeds, self.targets = (*seeds,), (*targets,)
+        self._hold((*forward._graphs, *backward), scope)
+        for own, graph, numbers in zip(forward._graphs, backward, reads, strict=True):
+            count = own.input_count + len(own.constants) + sum(len(step.outputs) for step in own.steps)
+            fits = all(0 <= n < count for n in numbers) and all(0 < n < self.operand_count for n in targets)
+            fits &= all(n < len(own.outputs) and (n >= 0 or ~n in targets) for n in seeds)
+            fits &= graph.input_count - len(numbers) == self.further_count >= len(seeds)
+            if (
+                not fits
+                or len(graph.outputs) != len(targets)
+                or (type(forward) is Loop and len(targets) > len(seeds))
+            ):
+                raise ValueError(f"{graph.name!r} does not fit the graph that it is the gradient of")
+
+    @property
+    def operand_count(self) -> int:
+        return self.forward._graphs[0].input_count + 1
+
+    @property
+    def further_count(self) -> int:
+        return self.backward[0].input_count - len(self.reads[0])
+
+    @property
+    def _running_graphs(self) -> tuple[Subgraph, ...]:
+        return self.backward
+
+    def _parts(self) -> tuple[Any, ...]:
+        return self.forward, self.backward, self.reads, self.seeds, self.targets
+
+    def __repr__(self) -> str:
+        return f"Gradient({self.forward!r})"
+
+
 class Raise(_ByValue):
     """Raises `kind(*args)`, for one of `ERRORS`."""
 

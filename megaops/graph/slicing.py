@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
-from megaops._opdef import OpDef
-from megaops.graph.inline import FlatGraph, FlatStep
-from megaops.graph.subgraph import ControlOp, Step, Subgraph
+from megaops._opdef import AddAxis, Dimshuffle, OpDef, RemoveAxis, Reshape, Subtensor
+from megaops.graph.control import Branch, Loop
+from megaops.graph.inline import FlatStep
+from megaops.graph.subgraph import Step, Subgraph, all_steps_of
 
 SomeStep = TypeVar("SomeStep", Step, FlatStep)
+VIEWS = (Subtensor, Reshape, Dimshuffle, AddAxis, RemoveAxis)
 
 
 def needed_steps(
@@ -61,39 +63,38 @@ def extract(
     return Subgraph.from_variables(name, [*first, *further, *last], own, steps, results), further
 
 
-def pruned(steps: Sequence[Step], results: Iterable[int], must_run: Callable[[OpDef], bool]) -> list[Step]:
-    """As `needed_steps`, but inside loops and branches too. `must_run` is asked only of other ops."""
+def without_optional(
+    steps: Sequence[Step],
+    results: Iterable[int],
+    is_optional: Callable[[OpDef], bool],
+    must_run: Callable[[OpDef], bool],
+) -> list[Step]:
+    """Drops the optional steps that no result needs, inside loops and branches too."""
 
     def inner(graph: Subgraph) -> Subgraph:
-        constants, kept = (
-            dict(enumerate(graph.constants, graph.input_count)),
-            pruned(graph.steps, graph.outputs, must_run),
-        )
-        return Subgraph.from_variables(
-            graph.name, range(graph.input_count), constants, kept, graph.outputs, graph.has_grad
+        return graph.with_steps(
+            without_optional(graph.steps, graph.outputs, is_optional, must_run), graph.outputs
         )
 
-    def holds_such(op: Any) -> bool:
-        if not isinstance(op, ControlOp):
-            return must_run(op)
-        return any(holds_such(step.op) for graph in op._graphs for step in graph.steps)
+    def changed(step: Step) -> Step:
+        graphs = step.op._graphs if isinstance(step.op, (Loop, Branch)) else ()
+        if not any(is_optional(x.op) for graph in graphs for x in all_steps_of(graph)):
+            return step
+        return step._replace(op=step.op._with_graphs([*map(inner, graphs)]))  # type: ignore[attr-defined]
 
-    return [
-        step._replace(op=step.op._with_graphs([*map(inner, step.op._graphs)]))
-        if isinstance(step.op, ControlOp)
-        else step
-        for step in needed_steps(steps, results, holds_such)
-    ]
+    return needed_steps([*map(changed, steps)], results, lambda op: must_run(op) and not is_optional(op))
 
 
-def without_repeats(graph: FlatGraph, may_merge: Callable[[OpDef], bool]) -> FlatGraph:
-    """A step that is equal to an earlier one gives way to that."""
+def without_repeated_views(
+    steps: Sequence[SomeStep], results: Sequence[int]
+) -> tuple[list[SomeStep], list[int]]:
+    """A write through a view takes that view again, and must be seen to go back where it came from."""
     same: dict[int, int] = {}
-    seen: dict[Any, FlatStep] = {}
-    steps = []
-    for step in graph.steps:
+    seen: dict[Any, SomeStep] = {}
+    kept = []
+    for step in steps:
         step = step._replace(inputs=tuple([same.get(number, number) for number in step.inputs]))
-        first = seen.setdefault((step.op, step.inputs), step) if may_merge(step.op) else step
+        first = seen.setdefault((step.op, step.inputs), step) if isinstance(step.op, VIEWS) else step
         same.update(zip(step.outputs, first.outputs, strict=True))
-        steps += [step] * (first is step)
-    return graph._replace(steps=steps, outputs=[same.get(number, number) for number in graph.outputs])
+        kept += [step] * (first is step)
+    return kept, [same.get(number, number) for number in results]

@@ -138,6 +138,17 @@ class Subgraph:
     def _structure(self) -> tuple[Any, ...]:
         return self.input_count, self.outputs, self.has_grad, tuple(step[:2] for step in self.steps)
 
+    def with_steps(
+        self, steps: Sequence[Step], outputs: Sequence[int], inputs: Sequence[int] | None = None
+    ) -> Subgraph:
+        """A graph of some of its steps, which keep their variables' numbers until here."""
+        constants, inputs = (
+            dict(enumerate(self.constants, self.input_count)),
+            range(self.input_count) if inputs is None else inputs,
+        )
+        has_grad = self.has_grad if outputs is self.outputs else None
+        return Subgraph.from_variables(self.name, inputs, constants, steps, outputs, has_grad)
+
     def __eq__(self, other: object) -> bool:
         return self is other or (
             isinstance(other, Subgraph)
@@ -189,8 +200,10 @@ class ControlOp(OpDef):
     __slots__ = ("_graphs",)
     _graphs: tuple[Subgraph, ...]
 
-    def _with_graphs(self, graphs: Sequence[Subgraph]) -> Any:
-        raise NotImplementedError
+    @property
+    def _running_graphs(self) -> tuple[Subgraph, ...]:
+        """Those whose effects are its own."""
+        return self._graphs
 
 
 def inner_graphs(op: OpDef) -> tuple[Subgraph, ...]:

@@ -9,7 +9,7 @@ from megaops import core
 from megaops._opdef import Unread
 from megaops.core import Dim, Node, Shape
 from megaops.core.node import INT64, DType
-from megaops.graph.control import Branch, Loop, Raise
+from megaops.graph.control import Branch, ControlGradient, Loop, Raise
 from megaops.graph.inline import flatten
 from megaops.graph.subgraph import Subgraph
 from megaops.lowering.errors import BAD_INPUT, with_origin
@@ -94,12 +94,12 @@ def loop(op: Loop, context: Context, count: Node, go: Node, *operands: Node) -> 
 def counted_turns(op: Loop, context: Context, count: Node, go: Node) -> core.Length | None:
     """How many it makes, if that is known beforehand."""
     counts, starts = context.known_integers(count), context.known(go)
-    if counts is None or starts is None or not starts.all() or not _always_goes_on(op._graphs[0]):
+    if counts is None or starts is None or not starts.all() or not always_goes_on(op._graphs[0]):
         return None
     return counts[0] if isinstance(counts[0], Dim) or counts[0] >= 0 else None
 
 
-def _always_goes_on(body: Subgraph) -> bool:
+def always_goes_on(body: Subgraph) -> bool:
     position = body.outputs[0] - body.input_count
     return 0 <= position < len(body.constants) and bool(body.constants[position])
 
@@ -111,6 +111,17 @@ def branch(op: Branch, context: Context, condition: Node, *operands: Node) -> li
     check_condition(Pattern.of(condition))
     yes, no = (infer(graph, operands) for graph in op._graphs)
     return [pattern.placeholder() for pattern in join_all(yes, no, "result")]
+
+
+@rule(
+    ControlGradient,
+    inputs=lambda op: op.operand_count + op.further_count,
+    outputs=lambda op, _: len(op.targets),
+)
+def gradient(op: ControlGradient, context: Context, *inputs: Node) -> list[Node]:
+    # A Python number that a loop starts with takes the type of what it carries.
+    typed = inputs[op.operand_count :] if type(op.forward) is Loop else [inputs[n] for n in op.targets]
+    return [core.placeholder(inputs[n].shape, x.dtype) for n, x in zip(op.targets, typed, strict=False)]
 
 
 @rule(Raise, inputs=0, outputs=0, effects=True)

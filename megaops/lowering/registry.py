@@ -10,12 +10,13 @@ ValueError, IndexError or OverflowError for bad input; the caller adds the op, s
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from megaops._opdef import OpDef
 from megaops.core import Dim, Length, Node, size_of
 from megaops.core.evaluate import Array, evaluate
+from megaops.core.node import CONST, MAP
 
 # An exact count, or the least and the most (None for no limit).
 Count: TypeAlias = int | tuple[int, int | None]
@@ -27,6 +28,7 @@ class Context:
 
     def __init__(self) -> None:
         self._known: dict[Node, Array | None] = {}
+        self._unknowns: dict[Hashable, tuple[Length, ...]] = {}
         # How many outputs the step in hand has, while compiling.
         self.output_count = 0
 
@@ -69,7 +71,17 @@ class Context:
         count = size_of(x.shape)
         if isinstance(count, Dim):
             raise ValueError("the number of entries in a shape must not be open")
-        return tuple(Dim() for _ in range(count))
+        return self._unknowns.setdefault(self._formula_of(x), tuple(Dim() for _ in range(count)))
+
+    def _formula_of(self, x: Node, depth: int = 6) -> Hashable:
+        """Equal for the same arithmetic on the same values."""
+        if x.kind == CONST and not x.shape:
+            return x.dtype, x.array.item()
+        if x.kind != MAP or not depth:
+            return x
+        if x.function.name in ("copy", "check") and x.shape == x.args[0].shape:
+            return self._formula_of(x.args[0], depth)
+        return x.function, *(self._formula_of(arg, depth - 1) for arg in x.args)
 
 
 class Rule(NamedTuple):

@@ -121,9 +121,9 @@ def _extreme(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     """Python keeps the earlier of two unless the later beats it, so a NaN wins only from the first place."""
     if any(map(is_opaque, args)):
         return called(function, *args, **kwargs)
-    if len(args) == 1 and is_stacked(args[0]) and not kwargs and isinstance(args[0].kinds, str):
-        result = _extreme(function, args[0].as_array(may_be_empty=True))
-        return as_python_number(result) if args[0].kinds == "number" else result
+    if len(args) == 1 and is_stacked(args[0]) and isinstance(args[0].kinds, str):
+        if not kwargs or (kwargs.keys() == {"default"} and is_scalar(kwargs["default"])):
+            return _extreme_of_rows(function, args[0], *kwargs.values())
     if len(args) == 1 and _is_long_array(x := args[0]) and x.ndim == 1 and x.dtype.kind != "c" and not kwargs:
         if x.dtype.kind != "f":
             return x.min() if function is min else x.max()
@@ -154,6 +154,16 @@ def _extreme(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     return functools.reduce(better, items)
 
 
+def _extreme_of_rows(function: Callable[..., Any], items: Any, default: Any = None) -> Any:
+    rows = items.as_array(may_be_empty=True)
+    if default is None or rows.ndim > 1:
+        result = _extreme(function, rows)
+    else:
+        padded = np.concatenate([rows, np.zeros(1, rows.dtype)])[: np.maximum(rows.shape[0], 1)]
+        result = np.where(rows.shape[0] > 0, _extreme(function, padded), default)[()]
+    return as_python_number(result) if items.kinds == "number" else result
+
+
 minimum = functools.partial(_extreme, builtins.min)
 maximum = functools.partial(_extreme, builtins.max)
 
@@ -163,7 +173,7 @@ def total(items: Any, /, start: Any = 0) -> Any:
         return called(sum, items, start)
     if is_stacked(items):
         is_python = is_python_number(start) and items.kinds == "number"
-        result = total(items.as_array(may_be_empty=True), start)
+        result = total(items.as_array(may_be_empty=items.stacks[0].ndim == 1), start)
         return as_python_number(result) if is_python else result
     if not _is_long_array(items) or not (type(start) is Traced or is_scalar(start, "biufc")):
         return sum(items, start)

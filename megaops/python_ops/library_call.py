@@ -264,6 +264,8 @@ class LibraryCall(InternalPythonOp):
             self.form, value, arrays, frame.objects
         ):
             frame.journal.surprising.update([(self.label, self.site)] * self.repeats)
+            if self.repeats and not self._must_be_noted:
+                del outcomes[key]  # the earlier turns were not counted, so it has the first turn's key
             raise Surprise(
                 f"{self.label} gave a result of another type, shape or value than when it was traced, which "
                 "its op, or a file, cannot adapt to"

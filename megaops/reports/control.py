@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from megaops import _native
 from megaops.compiler.control.code import Instruction
 from megaops.graph.control import Branch, Raise
 from megaops.graph.inline import FlatStep
-from megaops.graph.subgraph import ControlOp
+from megaops.graph.subgraph import BackwardLine, ControlOp
 from megaops.reports.kernels import KernelReport, Role, part_of, role_of
 
 # In steps that have an opcode.
@@ -28,13 +28,18 @@ class RegionReport(NamedTuple):
 
     @property
     def kind(self) -> str:
-        return "branch" if type(self.step.op) is Branch else "loop"
+        """A gradient's graphs are named for what they do."""
+        name = self.step.op._graphs[0].name if type(self.step.source) is BackwardLine else None  # type: ignore[attr-defined]
+        return name or ("branch" if type(self.step.op) is Branch else "loop")
 
 
-def _around(step: Any) -> Iterator[int]:
+def _around(step: Any) -> list[FlatStep]:
+    """The loops and branches that it is or is in, the outermost first."""
+    found = []
     while isinstance(step, FlatStep):
-        yield id(step.op)
+        found += [step] * isinstance(step.op, ControlOp)
         step = step.parent
+    return found[::-1]
 
 
 def _name(instruction: Instruction) -> str:
@@ -45,14 +50,13 @@ def _name(instruction: Instruction) -> str:
 
 
 def regions_of(control: _native.Control) -> list[RegionReport]:
-    instructions, regions = control.summary
-    names = collections.Counter((key, _name(x)) for x in instructions for key in _around(x.origin))
-    totals = collections.Counter(key for x in instructions for key in _around(x.origin))
+    found: dict[int, tuple[FlatStep, int, collections.Counter[str]]] = {}
+    for instruction in control.summary:
+        for depth, step in enumerate(_around(instruction.origin)):
+            found.setdefault(id(step), (step, depth, collections.Counter()))[2][_name(instruction)] += 1
     return [
-        RegionReport(
-            step, depth, totals[id(step.op)], names[id(step.op), "LAUNCH"], names[id(step.op), "HOST"]
-        )
-        for step, depth in regions
+        RegionReport(step, depth, names.total(), names["LAUNCH"], names["HOST"])
+        for step, depth, names in found.values()
     ]
 
 
@@ -73,7 +77,7 @@ def entries_of(
     control: _native.Control, described: Mapping[_native.Program, list[KernelReport]], total: float | None
 ) -> list[KernelReport]:
     """`total` is the time of the run that has filled the profile, if there was one."""
-    instructions, entries = control.summary.instructions, []
+    instructions, entries = control.summary, []
     counts, seconds = control.profile or ([1] * len(instructions), [0.0] * len(instructions))
     for instruction, spent in zip(instructions, seconds, strict=False):
         own = []

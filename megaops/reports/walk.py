@@ -159,7 +159,7 @@ class Walk:
                     entry.seconds = sum(itertools.islice(timings, entry._span))
 
     def _follow_control(self, control: _native.Control, values: tuple[Any, ...]) -> None:
-        instructions, seconds = control.summary.instructions, None
+        instructions, seconds = control.summary, None
         if self.timed:
             control.profile = np.zeros(len(instructions) + 1, np.int64), np.zeros(len(instructions) + 1)
             start = time.perf_counter()

@@ -474,7 +474,7 @@ Concat:
   forward: "*pieces"
   args: [pieces, g, int axis]
   outputs: ["pieces[len(pieces)]"]
-  invoke: Split(axis)(g, *lengths_along(pieces, axis))
+  invoke: Split(axis)(g, *lengths_in(g, pieces, axis))
   no_need_buffer: [pieces]
 Split:
   forward: x, *lengths -> *pieces

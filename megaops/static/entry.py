@@ -18,7 +18,7 @@ from megaops.compiler.stages import Specialiser
 from megaops.core.dims import open_as_none
 from megaops.graph.inline import inline
 from megaops.graph.input_spec import InputSpec
-from megaops.graph.slicing import pruned
+from megaops.graph.slicing import without_optional
 from megaops.graph.subgraph import Step, Subgraph, all_steps_of
 from megaops.graph.subgraph_op import CompiledOp
 from megaops.lowering.effects import must_be_recorded
@@ -91,9 +91,9 @@ def _spec_of(variable: Variable) -> InputSpec:
     return InputSpec(open_as_none(variable.node.shape), variable.node.dtype)
 
 
-def _belongs_in_the_op(op: OpDef) -> bool:
-    """Even if its result is unused. The op that users get and save neither prints nor logs."""
-    return not op.only_reports if type(op) is LibraryCall else must_be_recorded(op)
+def _only_reports(op: OpDef) -> bool:
+    """The op that users get and save neither prints nor logs."""
+    return type(op) is LibraryCall and op.only_reports
 
 
 def _handled_steps(captures: Captures, effects: Effects) -> list[Step]:
@@ -123,7 +123,7 @@ def make_entry(name: str, captures: Captures, effects: Effects, level: int) -> _
     op = whole = compiled(recorder.steps, [*numbers[:count], *kept, *numbers[count:]])
     has_calls = any(type(step.op) is LibraryCall for step in all_steps_of(whole._graph))
     if kept or has_calls:
-        op = compiled(pruned(recorder.steps, numbers, _belongs_in_the_op), numbers)
+        op = compiled(without_optional(recorder.steps, numbers, _only_reports, must_be_recorded), numbers)
     flat, end = inline(whole, len(inputs.given), len(numbers) + len(kept)), count + len(kept)
     writes = dict(zip(map(inputs.given.index, effects.written), flat.outputs[end:], strict=True))
     specialiser = Specialiser(flat._replace(outputs=flat.outputs[:end]), level, writes)

@@ -74,6 +74,7 @@ class Storage:
     __slots__ = (
         "assumes_layout",
         "borrowed",
+        "is_chosen",
         "is_listed",
         "known",
         "may_alias",
@@ -101,6 +102,8 @@ class Storage:
         self.borrowed: tuple[Loan, int] | None = None
         # Whether a copy of it stands for it in a growing list.
         self.is_listed = False
+        # Whether only a run can tell which array it is, as after a branch.
+        self.is_chosen = False
 
     @property
     def family(self) -> list[Storage]:
@@ -187,6 +190,9 @@ class Traced(ArrayInterface):
 
 
 def _open_length(x: Traced, axis: int) -> Traced:
+    measure = (current_recorder().measures or {}).get(lengths_of(x)[axis])
+    if measure is not None and measure[0].scope.is_open:
+        x, axis = wrap(measure[0]), measure[1]
     length = apply(PythonArithmetic(np.positive), reshaped(apply(GetVarShape(axis), x), ()))
     length._kind = int
     return length
@@ -351,6 +357,13 @@ def mark_may_alias(result: Traced, source: Traced) -> Traced:
             storage.may_alias = family
             family.append(storage)
     return result
+
+
+def check_has_identity(value: Any) -> None:
+    if type(value) is Traced and value._kind is np.ndarray and value._storage.is_chosen:
+        raise refusal(
+            "after a compiled loop or branch, `is` and `id` cannot tell which array this is; use a flag"
+        )
 
 
 _AMBIGUOUS = (

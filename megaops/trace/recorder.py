@@ -10,14 +10,15 @@ import numpy as np
 
 from megaops import _native, core
 from megaops._opdef import Broadcast, OpDef, PyOpBase, StopGradient, TypeCvt
-from megaops.core import Node
+from megaops.core import Dim, Node
 from megaops.core.evaluate import Array
-from megaops.graph.control import Loop
+from megaops.graph.control import Branch, Loop
 from megaops.graph.custom_backward import CustomBackward
 from megaops.graph.slicing import free_variables, needed_steps
 from megaops.graph.subgraph import (
     MAX_STEPS,
     BackwardLine,
+    ControlOp,
     Step,
     Subgraph,
     all_steps_of,
@@ -28,8 +29,7 @@ from megaops.graph.subgraph import (
     snapshot_op,
 )
 from megaops.lowering import Context, count_outputs, lower_op
-from megaops.lowering.control import counted_turns
-from megaops.lowering.effects import must_be_recorded
+from megaops.lowering.effects import is_repeatable, must_be_recorded
 from megaops.lowering.errors import BAD_INPUT, with_origin
 from megaops.lowering.traced_values import expecting
 from megaops.python_ops.base import InternalPythonOp, passes_through
@@ -50,6 +50,7 @@ LARGE_BYTES, _MAX_LARGE_CONSTANTS, _MAX_CONSTANT_BYTES = 1 << 15, 16, 1 << 28
 State = TypeVar("State")
 # Given the steps and what the function has returned, it gives the steps to go on with.
 Finisher: TypeAlias = Callable[[Sequence[Step], Any], list[Step]]
+Replace: TypeAlias = Callable[[Step, list[Variable]], "list[Variable] | None"]
 
 
 class Recorder:
@@ -68,6 +69,10 @@ class Recorder:
         self.growth = Growth(self.constants)
         # How many times the steps being recorded may yet be differentiated.
         self.gradient_orders = 0
+        # What `add_control` leaves to differentiation.
+        self.add_replayable: Callable[[Any, Sequence[Variable], Sequence[Node]], list[Variable]] | None = None
+        # If set, the array and the axis that each open length is to be read from.
+        self.measures: dict[Dim, tuple[Variable, int]] | None = None
         self.context = Context()
         self.failure: Exception | None = None
         # The last error that came from a wrong use of megaops, which running undecorated might hide.
@@ -138,11 +143,18 @@ class Recorder:
             raise refusal(
                 "an exception has left a compiled loop or branch; catch it inside, or outside the function"
             )
+        self.finish_scope(returned)
+
+    def finish_scope(self, returned: Any = None) -> None:
         for finisher in [*self._finishers]:
-            self.root.steps = finisher(tuple(self.steps), returned)
+            self.current_scope.steps = finisher(tuple(self.current_scope.steps), returned)
 
     def new_variable(self, node: Node, scope: Scope | None = None) -> Variable:
         self.variables.append(Variable(len(self.variables), node, scope or self.current_scope))
+        if (measures := self.measures) is not None:
+            for axis, n in enumerate(node.shape):
+                if type(n) is Dim and not (n in measures and measures[n][0].scope.is_open):
+                    measures[n] = self.variables[-1], axis
         return self.variables[-1]
 
     def constant(self, value: Any, frozen: bool = False) -> Variable:
@@ -202,8 +214,6 @@ class Recorder:
             count_outputs(op, len(inputs))
             if type(op) is CustomBackward:
                 return self.add_step(op, inputs, [variable.node for variable in inputs[: op.count]])
-            if type(op) is Loop and self.gradient_orders and (results := self._unrolled(op, inputs)):
-                return results
             if graph is not None:
                 return self.inline(graph, inputs, op.scope)
             for step in (step for inner in inner_graphs(op) for step in all_steps_of(inner)):
@@ -212,17 +222,39 @@ class Recorder:
             results = lower_op(op, self.context, [variable.node for variable in inputs])
         except BAD_INPUT as error:
             raise with_origin(error, describe_op(op)) from None
+        if isinstance(op, (Loop, Branch)):
+            return self.add_control(op, inputs, results)
         return self.add_step(op, inputs, results)
 
-    def _unrolled(self, op: Loop, inputs: Sequence[Variable]) -> Any:
-        """A loop has no gradient, but one with a fixed count can be written out. None for any other."""
-        (body,), (count, go, *operands) = op._graphs, inputs
-        turns = counted_turns(op, self.context, count.node, go.node)
-        if type(turns) is not int or len(body.outputs) > 1 + op.carried:
-            return None
-        for turn in range(turns):
-            operands[: op.carried] = self.inline(body, [self.constant(turn), *operands], op.scope)[1:]
-        return [self.constant(turns), *operands[: op.carried]]
+    def add_control(
+        self, op: ControlOp, inputs: Sequence[Variable], results: Sequence[Node]
+    ) -> list[Variable]:
+        """Records a loop or a branch. One that is to be differentiated must be able to run again."""
+        is_differentiated = self.gradient_orders > (self.region.gradient_orders if self.region else 0)
+        if is_differentiated and self.add_replayable is not None and not is_repeatable(op):
+            return self.add_replayable(op, inputs, results)
+        return self.add_step(op, inputs, results)
+
+    def retrace(
+        self, graph: Subgraph, inputs: Sequence[Variable], replace: Replace | None = None
+    ) -> list[Variable]:
+        """Records the steps of a body as they are, unless `replace` gives their outputs.
+
+        Gives every variable.
+        """
+        variables = [*inputs, *(self.constant(value, frozen=True) for value in graph.constants)]
+        for step in graph.steps:
+            operands = [variables[number] for number in step.inputs]
+            with self.attributed_to_line(step.source or ("<compiled>", 0)):
+                found = replace and replace(step, operands)
+                variables += self.add_as_it_is(step, operands) if found is None else found
+        return variables
+
+    def add_as_it_is(self, step: Step, inputs: Sequence[Variable]) -> list[Variable]:
+        nodes, self.context.output_count = [variable.node for variable in inputs], len(step.outputs)
+        if type(step.op) is CustomBackward:
+            return self.add_step(step.op, inputs, nodes[: step.op.count])
+        return self.add_step(step.op, inputs, lower_op(step.op, self.context, nodes))
 
     def add_step(self, op: OpDef, inputs: Sequence[Variable], results: Sequence[Node]) -> list[Variable]:
         outputs = [self.new_variable(_typed(node)) for node in results]
@@ -304,6 +336,15 @@ class Recorder:
     @contextlib.contextmanager
     def attributed_to_line(self, line: tuple[str, int] | None) -> Iterator[None]:
         outer, self._line = self._line, line if type(line) is BackwardLine else self._line or line
+        try:
+            yield
+        finally:
+            self._line = outer
+
+    @contextlib.contextmanager
+    def keeping_lines(self) -> Iterator[None]:
+        """For forward steps that are recorded again in a backward pass."""
+        outer, self._line = self._line, None
         try:
             yield
         finally:

@@ -11,7 +11,7 @@ import operator
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from megaops.graph.slicing import extract, free_variables, needed_steps
+from megaops.graph.slicing import extract, free_variables, needed_steps, without_repeated_views
 from megaops.graph.subgraph import Subgraph
 from megaops.lowering.effects import must_be_recorded
 from megaops.trace.refusals import refusal
@@ -47,6 +47,7 @@ class Region(Scope):
         self.after: dict[Storage, Contents] = {}
         # Whether it ends by raising an error, and so gives no results.
         self.raises = False
+        self.gradient_orders = recorder.gradient_orders
         recorder.current_scope = recorder.region = self
 
     def contains(self, scope: Scope | None) -> bool:
@@ -94,7 +95,7 @@ def variables_in(storages: Iterable[Storage]) -> list[Any]:
 def graphs_of(
     recorder: Recorder,
     name: str,
-    parts: Sequence[tuple[Region, Sequence[Variable]]],
+    parts: Sequence[tuple[Scope, Sequence[Variable]]],
     first: Sequence[Variable] = (),
 ) -> tuple[list[Subgraph], list[Variable]]:
     """A graph for each region and its results.
@@ -104,8 +105,11 @@ def graphs_of(
     own = [variable.number for variable in first]
     pieces, free = [], {}
     for region, results in parts:
-        numbers = [variable.number for variable in results]
-        pieces.append((needed_steps(region.steps, numbers, must_be_recorded), numbers))
+        if isinstance(region, Region):
+            with region.reentered():
+                recorder.finish_scope()
+        steps, numbers = without_repeated_views(region.steps, [variable.number for variable in results])
+        pieces.append((needed_steps(steps, numbers, must_be_recorded), numbers))
         free.update(dict.fromkeys(free_variables(*pieces[-1])))
     shared = [recorder.variables[n] for n in free if n not in own and n not in recorder.constants]
     if not all(variable.scope.is_open for variable in shared):

@@ -135,3 +135,20 @@ def test_the_op_of_a_trace_does_not_print(capsys):
     capsys.readouterr()
     np.testing.assert_allclose(static.concrete_program.op(noise(0, 3))[0], 2)
     assert not capsys.readouterr().out
+
+
+def window_of_each_length(x, rng):
+    for i in range(2, 50):
+        x = x + np.hanning(i).sum() + np.bartlett(i // 9 + 2)[1]
+    return x
+
+
+def global_draws_of_each_length(x, rng):
+    for i in range(50):
+        x = x + np.random.rand(i).sum()
+    return x
+
+
+@pytest.mark.parametrize("function", [window_of_each_length, global_draws_of_each_length])
+def test_a_result_whose_length_changes_in_a_later_turn(function):
+    same_story(lambda: (function, noise(0, 3), None), calls=3)

@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 
-from megaops import InputSpec, to_static
-from tests.support.control import agrees, native, noise, same
+import megaops
+from megaops import FallbackWarning, InputSpec, to_static
+from tests.support.control import agrees, native, noise, same, work_of
 
 
 def states_of(x):
@@ -157,3 +158,110 @@ def test_a_comprehension_runs_in_its_turn():
         return first, len([cleared() for _ in range(2)]) if x[1] > 9 else 0
 
     agrees(function, [(noise(0),)])
+
+
+def breadth_first(edges):
+    depth, queue = np.full(len(edges), -1), [0]
+    depth[0] = 0
+    for u in queue:
+        for v in range(len(edges)):
+            if edges[u, v] and depth[v] < 0:
+                depth[v] = depth[u] + 1
+                queue.append(v)
+    return depth, queue
+
+
+def test_a_loop_over_a_list_sees_what_it_adds():
+    native(breadth_first, *[(noise(seed, 40, 40) > limit,) for seed, limit in enumerate([1.5, 9, 0])])
+
+
+def test_a_list_that_grows_under_enumerate_falls_back():
+    def function(x):
+        queue = [x[0]]
+        for v in x:
+            queue.append(v)
+        for i, v in enumerate(queue):
+            if i < 9 and v > 0:
+                queue.append(v - 1)
+        return np.array(queue)
+
+    with pytest.warns(FallbackWarning):
+        agrees(function, [(noise(0),)])
+
+
+def test_reading_the_last_item_does_not_copy_the_others():
+    def function(x, count):
+        path = [x, x + 1]
+        for _ in range(count[0]):
+            path.append(np.cos(path[-1]) + path[-2] / 2)
+        return path[-1], path[count[0]], path[-2 - count[0]]
+
+    native(function, *[(noise(0, 3), np.array([n])) for n in (0, 1, 50)])
+    short, long = (work_of(function, noise(0, 3), np.array([n])) for n in (100, 1000))
+    assert long < 11 * short
+
+
+@pytest.mark.parametrize("index", [-66, 65])
+def test_an_index_past_either_end(index):
+    def function(x, where):
+        items = [x[0]]
+        for v in x:
+            items.append(v)
+        return items[where[0]]
+
+    static = native(function, *[(noise(0), np.array([n])) for n in (-65, -64, -1, 0, 1, 64)])
+    with pytest.raises(IndexError):
+        static(noise(0), np.array([index]))
+
+
+@pytest.mark.parametrize("use", [lambda rows: np.array(rows).shape, lambda rows: np.ndim(sum(rows))])
+def test_an_empty_list_has_no_shape_of_items(use):
+    def function(x):
+        rows = []
+        for row in x:
+            if row[0] > 9:
+                rows.append(row * 2)
+        return use(rows)
+
+    with pytest.warns(FallbackWarning):
+        agrees(function, [(noise(0, 50, 3),)])
+
+
+def any_rises(x):
+    if any(x[i + 1] - x[i] > 4 for i in range(len(x) - 1)):
+        return x[0]
+    return x[1]
+
+
+def all_pairs(x):
+    return all(x[i] * x[j] < 6 for i in range(len(x)) for j in range(i) if x[j] > 0)
+
+
+def stops_at_the_first(x):
+    return not any(x[i] > -9 for i in range(1000)) or x[0] > 0
+
+
+def with_a_default(x):
+    return max((v for v in x if v > 2), default=-1.0)
+
+
+def counted_in_a_test(x):
+    if sum(1 for v in x if v > 0) > 32:
+        x = x * 2
+    return x + 0
+
+
+@pytest.mark.parametrize(
+    "function", [any_rises, all_pairs, stops_at_the_first, with_a_default, counted_in_a_test]
+)
+def test_generators_that_decide(function):
+    native(function, (noise(0),), (noise(1) * 3,), (noise(2) / 9,), (abs(noise(3)),))
+
+
+@pytest.mark.parametrize("function", [states_of, filtered, breadth_first])
+def test_a_saved_function_returns_its_list(function, tmp_path):
+    shape = {states_of: (50, 3), filtered: (64,), breadth_first: (40, 40)}[function]
+    first, second = (np.maximum(noise(seed, *shape) - 1, 0) for seed in range(2))
+    static = native(function, (first,))
+    megaops.save(static, tmp_path / "f.megaops")
+    same(megaops.load(tmp_path / "f.megaops")(second), function(second))

@@ -689,3 +689,96 @@ def test_a_turn_that_writes_one_element_touches_no_other(function):
     places = np.arange(50)
     native(function, (np.ones(10_000), places))
     assert work_of(function, np.ones(10_000), places) == work_of(function, np.ones(100_000), places)
+
+
+def left_by_return(x):
+    while True:
+        x = x / 2
+        if abs(x).sum() < 1:
+            return x
+
+
+def counting(x):
+    for k in itertools.count(1):
+        if abs(x).sum() < k:
+            return x * k
+
+
+def counting_beside_an_array(x):
+    total = 0.0
+    for k, v in zip(itertools.count(3, 2), x):
+        total += k * v
+    return total
+
+
+def assigning_in_its_test(x):
+    turns = 0
+    while (size := abs(x).sum()) > 1:
+        x, turns = x / 2, turns + 1
+        if turns > 6:
+            break
+    return size, turns
+
+
+def with_indices(x):
+    total = 0.0
+    for (i, j), v in np.ndenumerate(x.reshape(8, 8)):
+        total += (i - j) * v
+    return total
+
+
+@pytest.mark.parametrize(
+    "function", [left_by_return, counting, counting_beside_an_array, assigning_in_its_test, with_indices]
+)
+def test_other_ways_to_write_a_loop(function):
+    native(function, (noise(0),), (noise(1) / 100,), (noise(2) * 100,))
+
+
+@pytest.mark.parametrize("ask", [lambda a, b: a is b, lambda a, b: id(a) == id(b), np.shares_memory])
+def test_which_array_was_chosen_is_left_to_python(ask):
+    def function(x, y):
+        chosen = x if x[0] > 0 else y
+        return ask(chosen, x)
+
+    with pytest.warns(FallbackWarning):
+        agrees(function, [(np.full(3, sign), np.ones(3)) for sign in (1.0, -1.0)])
+
+
+def counted_on_a_class(x):
+    class Tally:
+        count = 0
+
+        @classmethod
+        def add(cls):
+            cls.count += 1
+
+    tally = Tally()
+    for v in x:
+        if v > 0:
+            tally.add()
+    return Tally.count
+
+
+def counted_on_a_function(x):
+    def add():
+        add.count += 1
+
+    add.count = 0
+    for v in x:
+        if v > 0:
+            add()
+    return add.count
+
+
+@pytest.mark.parametrize("function", [counted_on_a_class, counted_on_a_function])
+def test_attributes_of_what_is_defined_inside(function):
+    native(function, (noise(0),), (noise(1),))
+
+
+@pytest.mark.parametrize("extreme", [1e300, 1e-300])
+def test_a_python_float_that_float32_cannot_hold(extreme):
+    def function(x):
+        return x[0] if x[0] > 0 else extreme
+
+    with pytest.warns(FallbackWarning):
+        assert to_static(function)(np.float32([-1, 2])) == extreme

@@ -163,7 +163,7 @@ def test_a_runaway_trace_ends_in_bounded_memory():
         import numpy as np, megaops
 
         def function(x):
-            for i in range(10**9):
+            for i in iter(range(10**9)):  # a loop over an iterator is unrolled
                 x = np.sin(x) * i + np.arange(x.size) * i
             return x.sum()
 

@@ -65,7 +65,7 @@ def work_of(function, *args):
     """How many instructions a call runs, with a launch counted by its elements."""
     subject = subject_of(function, args, {})
     control = (runner := _native.Runner(subject.specialiser)).program_for(subject.inputs)
-    costs = [x.operands[0].work if x.name == "LAUNCH" else 1 for x in control.summary.instructions]
+    costs = [x.operands[0].work if x.name == "LAUNCH" else 1 for x in control.summary]
     control.profile = np.zeros(len(costs) + 1, np.int64), np.zeros(len(costs) + 1)
     runner.run(subject.inputs)
     return control.profile[0][:-1] @ costs

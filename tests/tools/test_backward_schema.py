@@ -16,7 +16,7 @@ from tools.backward_schema import load_schemas
 from tools.generate_gradients import main, render_module
 
 MULTIPLY = "Ufunc(multiply):\n  forward: x, y\n  "
-CONCAT = 'Concat:\n  forward: "*xs"\n  invoke: Split(axis)(g, *lengths_along(xs, axis))\n  '
+CONCAT = 'Concat:\n  forward: "*xs"\n  invoke: Split(axis)(g, *lengths_in(g, xs, axis))\n  '
 SOFTMAX = "Softmax:\n  composite: {x: g * out}\n  "
 
 REFUSALS = [

@@ -23,8 +23,10 @@ def unshuffled(g: Traced, pattern: Sequence[int], x: Shaped) -> Traced:
     return apply(Dimshuffle([pattern.index(axis) if axis in pattern else -1 for axis in range(x.ndim)]), g)
 
 
-def lengths_along(pieces: Sequence[Shaped], axis: int) -> list[Any]:
-    return [piece.shape[axis] for piece in pieces]
+def lengths_in(g: Traced, pieces: Sequence[Shaped], axis: int) -> list[Any]:
+    """The first is not measured: it may be a list that a loop has grown, and need not be kept."""
+    rest = [piece.shape[axis] for piece in pieces[1:]]
+    return [g.shape[axis] - sum(rest), *rest]
 
 
 def or_zeros(gradients: Sequence[Traced | None], outputs: Sequence[Shaped]) -> list[Traced]:

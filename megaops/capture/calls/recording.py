@@ -275,6 +275,8 @@ class LibraryCalls:
             and self._captures.may_fall_back
         ):
             raise refusal("compiled code gives no floating-point warnings; test with np.isfinite instead")
+        if rules.looks_at_addresses(label) and not may_fold:
+            raise refusal(f"{label} asks where arrays lie, which is not the same in compiled code")
         if self._is_dry and rules.may_write_files(label, arguments.args, arguments.kwargs):
             raise refusal(
                 f"only a real call can make {label}, which may write files; call the function first"
@@ -300,6 +302,8 @@ class LibraryCalls:
         is_new = outcome is None
         if outcome is None:
             outcome = first.make(site)
+        if repeats and rules.may_draw(label, receiver):
+            outcome.traits = outcome.traits._replace(draws=True)  # the trial may have asked for no numbers
         if repeats and outcome.error is not None and not may_fold:
             raise refusal(
                 f"{label} raised {outcome.error!r} on trial values, so its result's type is not known"

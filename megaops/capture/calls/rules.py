@@ -134,6 +134,10 @@ def may_write_files(label: str, args: Sequence[Any], kwargs: dict[str, Any]) -> 
     return _WRITES_FILES.search(label) is not None
 
 
+def looks_at_addresses(label: str) -> bool:
+    return label.startswith("numpy.") and label.endswith(("shares_memory", "may_share_memory", "byte_bounds"))
+
+
 def makes_warnings_errors(label: str, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
     words = {value for value in (*args, *kwargs.values()) if type(value) is str}
     return ("raise" in words and label == "numpy.seterr") or (
@@ -164,6 +168,10 @@ def is_random(label: str, receiver: Any) -> bool:
     return is_generator(receiver) or label.rpartition(".")[0] in _RANDOM_MODULES
 
 
+def may_draw(label: str, receiver: Any) -> bool:
+    return is_random(label, receiver) or bool(re.search("rand|rvs|sampl|strap", label))
+
+
 def may_fold(label: str, receiver: Any, method: str, arguments: list[Any]) -> bool:
     """Whether constant arguments would give the same result on every call, if it is then seen to be pure."""
     if is_generator(receiver) or label in _PARSERS:
@@ -171,7 +179,7 @@ def may_fold(label: str, receiver: Any, method: str, arguments: list[Any]) -> bo
     if is_random(label, receiver):
         makes_one = isinstance(receiver, type) or label.endswith("default_rng")
         return makes_one and "System" not in label and any(seed is not None for seed in arguments[:1])
-    if not label.startswith(("numpy.", "scipy.")) or re.search("rand|rvs|sampl|strap", label):
+    if not label.startswith(("numpy.", "scipy.")) or may_draw(label, receiver):
         return False
     try:
         function = receiver if method == "__call__" else getattr(receiver, method)

@@ -191,7 +191,7 @@ class Fork:
             *[placeholder((), INT64)] * len(moved),
         ]
         with recorder.attributed_to_line(self._line):
-            outputs = recorder.add_step(Branch(yes, no), [self._condition, *shared], nodes)
+            outputs = recorder.add_control(Branch(yes, no), [self._condition, *shared], nodes)
 
         results = [*map(traced_for, leaves, outputs)]
         for storage, variable in zip(written, outputs[len(leaves) :], strict=False):

@@ -14,7 +14,7 @@ from typing import Any
 from megaops.capture.control.liveness import Names
 from megaops.capture.control.syntax import PREFIX, at, attribute, call_hook, call_method, load
 
-_SEQUENCES = ("range", "enumerate", "zip", "reversed", "ndindex", "product")
+_SEQUENCES = ("range", "enumerate", "zip", "reversed", "ndindex", "ndenumerate", "product", "count")
 
 
 def _assigns(*nodes: ast.AST) -> bool:

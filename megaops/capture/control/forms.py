@@ -25,6 +25,7 @@ from megaops.trace.array import (
     apply,
     cast,
     lengths_of,
+    lift,
     require,
     shape_operand,
     variable_of,
@@ -206,7 +207,7 @@ def leaves_of(
 
 
 def _converted_exactly(value: Any, dtype: DType) -> Any:
-    """Python would have kept an int that a float cannot hold."""
+    """Python would have kept a number that the other path's type cannot hold."""
     x = value if type(value) is Traced else np.asarray(value)
     if x.dtype.kind in "iu" and dtype.kind in "fc":
         limit, wide = 1 << np.finfo(dtype).nmant + 1, cast(x, np.int64)
@@ -214,6 +215,12 @@ def _converted_exactly(value: Any, dtype: DType) -> Any:
             value = require(
                 wide, (-limit <= wide) & (wide <= limit), OverflowError, f"an int does not fit in {dtype}"
             )
+    elif x.dtype.kind in "fc" and np.finfo(dtype).bits < np.finfo(x.dtype).bits:
+        size, limits = np.abs(x), np.finfo(dtype)
+        is_huge = (float(limits.max) < size) & (size < np.inf)
+        fits = ~(is_huge | ((0 < size) & (size < float(limits.tiny))))
+        if type(fits) is Traced or not fits:
+            value = require(lift(x), fits, OverflowError, f"a float does not fit in {dtype}")
     return cast(value, dtype) if type(value) is Traced else np.asarray(value, dtype)
 
 
@@ -252,7 +259,9 @@ def variable_for(leaf: Form, value: Any) -> Variable:
 
 
 def traced_for(leaf: Form, variable: Variable) -> Traced:
-    return Traced(Storage(variable), leaf.kind, leaf.layout)
+    storage = Storage(variable)
+    storage.is_chosen = True
+    return Traced(storage, leaf.kind, leaf.layout)
 
 
 def built(form: Form, leaves: Iterator[Traced]) -> Any:

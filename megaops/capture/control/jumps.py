@@ -113,6 +113,7 @@ class JumpRemover:
 
     def _loop(self, node: ast.For | ast.While) -> list[ast.stmt]:
         flags, orelse = Flags(self._new_name("stop"), self._new_name("skip")), node.orelse
+        breaks, returns = (any(may_jump(x, (kind,)) for x in node.body) for kind in (ast.Break, ast.Return))
         self._loops.append(flags)
         self.flags[node] = flags.stop, tuple(self._all_flags())
         node.body, node.orelse = (
@@ -121,4 +122,9 @@ class JumpRemover:
         )
         self._loops.pop()
         result = [*at(node, *assign([flags.stop], ast.Constant(False))), node]
+        if isinstance(node, ast.While) and isinstance(node.test, ast.Constant) and node.test.value:
+            result += at(node, *assign([flags.stop], ast.Constant(True)))
+        if returns and not breaks:
+            # Then nothing after an endless loop is traced, such as the `return None` at the end.
+            result += at(node, *assign(self._all_flags(), load(flags.stop)))
         return result + (self._unless(flags.stop, orelse[0], self._block(orelse)) if orelse else [])

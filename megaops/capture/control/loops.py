@@ -43,6 +43,7 @@ def _location(frame: types.FrameType, column: int) -> Location:
 class Driver:
     """For a `while`, there are neither `turns` nor an `iterator`.
 
+    Nor are there for a `for` over a `queue`, which may grow meanwhile.
     With `insists`, even a short loop is rolled.
     """
 
@@ -54,7 +55,9 @@ class Driver:
         iterator: Iterator[Any] | None,
         is_inert: bool = True,
         insists: bool = False,
+        queue: GrowingList | None = None,
     ) -> None:
+        self._queue = queue
         self._site, self._location, self._turns, self._iterator = site, location, turns, iterator
         self._is_inert, self._insists, self._recorder = is_inert, insists, active_recorder()
         self._taken = self._peels = 0
@@ -69,11 +72,15 @@ class Driver:
         self._item: Any = None
 
     def item(self) -> Any:
-        if self._turns is None:
-            return self._item
+        if self._queue is not None:
+            return self._queue[self._position()]
+        return self._item if self._turns is None else self._turns.item(self._position())
+
+    def _position(self) -> Any:
+        """Of the turn under way."""
         if self._rolling is None:
-            return self._turns.item(self._taken - 1)
-        return self._turns.item(self._rolling.turn + self._taken if self._taken else self._rolling.turn)
+            return self._taken - 1
+        return self._rolling.turn + self._taken if self._taken else self._rolling.turn
 
     def defers_error(self) -> bool:
         """Only a first pass is sure to do what a turn would."""
@@ -89,6 +96,11 @@ class Driver:
 
     def next(self, go: Any) -> bool:
         go, self.sets_names = truth(go), False
+        if self._turns is not None:
+            self._turns.check_has_not_grown()
+        if self._queue is not None and go is not False:
+            has_more = truth(self._position() + 1 < self._queue.length())
+            go = has_more if go is True or has_more is False else go & has_more
         if self._mode == "unrolled" and type(go) is bool:
             return go and self._advance()
         frame = sys._getframe(1)
@@ -149,8 +161,6 @@ class Driver:
             return "it goes over Python's own objects"
         if recorder.environment.is_lazy:
             return "it works on Dask arrays"
-        if recorder.gradient_orders or recorder.current_scope.is_speculative:
-            return "it is differentiated"
         return dict(recorder.strategy.unrolled).get(self._location)
 
     def _decide(self) -> None:
@@ -277,6 +287,8 @@ class Driver:
             # One that is still open is more likely to blame.
             self._loops.chosen.remove(self._location)
             self._loops.finished.append(self._location)
+        if self._turns is not None and self._turns.is_endless and self._site.stop in self._variables:
+            self._set({self._site.stop: True})
         return self._end()
 
     def _peel(self, rolling: Rolling) -> bool:
@@ -298,10 +310,13 @@ def loop(site: tuple[Any, ...]) -> Driver:
 
 
 def loop_over(site: tuple[Any, ...], iterable: Any) -> Driver:
+    location = _location(sys._getframe(1), site[0])
+    if type(iterable) is GrowingList:
+        return Driver(Site(*site), location, None, None, queue=iterable)
     turns = as_turns(iterable) if active_recorder() else None
     iterator = iter(iterable) if turns is None else None
     is_inert = turns is not None or isinstance(iterable, _INERT) or _goes_over_containers(iterator)
-    return Driver(Site(*site), _location(sys._getframe(1), site[0]), turns, iterator, is_inert)
+    return Driver(Site(*site), location, turns, iterator, is_inert)
 
 
 def _goes_over_containers(iterator: Any) -> bool:

@@ -54,12 +54,21 @@ _ATOMS = (
     float,
     complex,
     type(None),
-    type,
     np.generic,
     types.ModuleType,
     range,
 )
-_WRAPPERS = (tuple, frozenset, slice, types.MethodType, types.BuiltinMethodType, functools.partial)
+_WRAPPERS = (
+    tuple,
+    frozenset,
+    slice,
+    types.MethodType,
+    types.BuiltinMethodType,
+    functools.partial,
+    classmethod,
+    staticmethod,
+    property,
+)
 
 
 class Place(NamedTuple):
@@ -167,7 +176,13 @@ class Places:
             return [value.first]
         if kind is types.FunctionType:
             is_traced = type(value.__globals__) is Globals
-            return [*(value.__closure__ or ()), *(value.__defaults__ or ())] if is_traced else []
+            if not is_traced:
+                return []
+            return [*(value.__closure__ or ()), *(value.__defaults__ or ()), vars(value)]
+        if issubclass(kind, type):
+            # Changes to a class from outside go through its stand-in.
+            is_local = "<locals>" in value.__qualname__ and self._captures.is_users(value)
+            return [*self._hold(Attributes(value)), *value.__bases__] if is_local else []
         if kind is types.CellType:
             return self._hold(Attributes(value))
         if issubclass(kind, _WRAPPERS):
@@ -179,7 +194,7 @@ class Places:
                 "an iterator cannot be used inside a compiled loop or branch; index a list or an array"
             )
         elif kind.__module__ in ("builtins", "collections", "types") or self._captures.is_users(kind):
-            return [part for holder in holders_of(value) for part in self._hold(holder)]
+            return [kind, *(part for holder in holders_of(value) for part in self._hold(holder))]
         return []
 
     def among_copies(self, values: Iterable[Any]) -> Places:

@@ -309,7 +309,8 @@ class Rolling:
         starts: list[Any] = [
             x.start._storage if original else None for x, original in zip(carried, originals, strict=True)
         ]
-        moved = aliases.exchanged(starts, [movable]) if exposed else []
+        has_loans = any(x.borrowed for own in memories for x in own)
+        moved = aliases.exchanged(starts, [movable]) if exposed or has_loans else []
         if not region.raises and not self._check_writes(carried, memories, exposed | {*moved}, moved):
             return None
 
@@ -344,14 +345,14 @@ class Rolling:
         nodes = [x.leaf.pattern.placeholder() for x in carried if x.leaf.pattern]
         nodes += [variable.node for variable in inputs[1 + len(carried) :]]
         with recorder.attributed_to_line(self._location[:2]):
-            _, *results = recorder.add_step(op, operands, [inputs[0].node, *nodes])
+            _, *results = recorder.add_control(op, operands, [inputs[0].node, *nodes])
 
         arrays = [traced_for(x.leaf, variable) for x, variable in zip(carried, results, strict=False)]
         for storage, variable in zip(written, results[len(carried) :], strict=False):
             if recorder.region is not None:
                 recorder.region.note_change(storage)
             storage.variable, storage.written = variable, True
-        self._mark_aliases(carried, arrays, memories, exposed | {*moved})
+        self._mark_aliases(carried, arrays, [*map(aliases.all_origins, memories)], exposed | {*moved})
         for storage in {*self._lost}.union(
             *(aliases.memories_of(carried[n].first) for n in exposed - {*moved})
         ):

@@ -58,6 +58,17 @@ def _expand_asserts(body: list[ast.stmt]) -> None:
             _expand_asserts(block)
 
 
+def _move_assigning_tests(body: list[ast.stmt]) -> None:
+    """A test with `:=` cannot be one side of the `and` that puts a loop's flag before it."""
+    for node in body:
+        if isinstance(node, ast.While) and not node.orelse and any(map(may_jump, node.body)):
+            if names_bound([node.test]):
+                node.body[:0] = at(node.test, ast.If(ast.UnaryOp(ast.Not(), node.test), [ast.Break()], []))
+                (node.test,) = at(node, ast.Constant(True))
+        for block in blocks_of(node):
+            _move_assigning_tests(block)
+
+
 class _Function:
     def __init__(self, function: ast.FunctionDef, converter: ControlConverter) -> None:
         self._function, self._converter, self._new_name = function, converter, converter.new_name
@@ -66,6 +77,7 @@ class _Function:
         function = self._function
         body = [*function.body, *at(function.body[-1], ast.Return(None))]
         _expand_asserts(body)
+        _move_assigning_tests(body)
         expand_comprehensions(body, self._new_name)
         nodes = [*own_nodes(body)]
         self._outer = {name for node in nodes if isinstance(node, ast.Nonlocal) for name in node.names}

@@ -16,16 +16,32 @@ from megaops.trace.active import active_recorder
 from megaops.trace.array import Traced, is_python_number, lengths_of, require
 from megaops.trace.concrete import is_data, made_real
 from megaops.trace.numbers import as_python_number
+from megaops.trace.refusals import refusal
 
 # A Python int, which may be traced.
 Count = Any
+_ENDLESS = 2**62
 
 
 class Turns:
-    """A `count` below zero is none. Unless it `may_roll`, its items are Python's objects."""
+    """A `count` below zero is none. Unless it `may_roll`, its items are Python's objects.
+
+    `lists` are those that it goes over, each with the contents that the count was taken from.
+    """
 
     def __init__(self, count: Count, item: Callable[[Count], Any], may_roll: bool = True) -> None:
         self.count, self.item, self.may_roll = count, item, may_roll
+        self.lists: list[tuple[GrowingList, Any]] = []
+
+    @property
+    def is_endless(self) -> bool:
+        return self.count is _ENDLESS
+
+    def check_has_not_grown(self) -> None:
+        if any(items.stacks is not stacks for items, stacks in self.lists):
+            raise refusal(
+                "this loop adds to a list that it goes over; go over the list itself, or use `while`"
+            )
 
     def __iter__(self) -> Iterator[Any]:
         return map(self.item, range(self.count))
@@ -66,14 +82,30 @@ def as_turns(value: Any) -> Turns | None:
     if kind is Traced and lengths_of(value):
         return Turns(value.shape[0], value.__getitem__)
     if kind is GrowingList and not value.is_plain:
-        return Turns(value.length(), value.__getitem__)
+        turns = Turns(value.length(), value.__getitem__)
+        turns.lists.append((value, value.stacks))
+        return turns
     if kind in (tuple, str):
         return Turns(len(value), value.__getitem__, may_roll=False)
     return value if kind is Turns else None
 
 
 def _combined(parts: Sequence[Turns], count: Count, item: Callable[[Count], Any]) -> Turns:
-    return Turns(count, item, all(part.may_roll for part in parts))
+    turns = Turns(count, item, all(part.may_roll for part in parts))
+    turns.lists += [entry for part in parts for entry in part.lists]
+    return turns
+
+
+def _count(start: Any = 0, step: Any = 1) -> Turns | None:
+    """Floats are summed, and so round otherwise than a product."""
+    if start.__class__ is not int or step.__class__ is not int:
+        return None
+    return Turns(_ENDLESS, lambda turn: start + turn * step)
+
+
+def _with_indices(array: Traced) -> Turns:
+    indices = _product([*map(range_of, array.shape)])
+    return Turns(indices.count, lambda turn: (index := indices.item(turn), array[index]))
 
 
 def _enumerate(parts: Sequence[Turns], start: Any = 0) -> Turns:
@@ -127,6 +159,10 @@ def _product(parts: Sequence[Turns]) -> Turns:
 def _turns_of(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Turns | None:
     if function is range:
         return None if kwargs else range_of(*args)
+    if function is itertools.count:
+        return _count(*args, **kwargs)
+    if function is np.ndenumerate and len(args) == 1 and type(args[0]) is Traced and args[0].ndim:
+        return _with_indices(args[0])
     if function is np.ndindex and not kwargs:
         shape = args[0] if len(args) == 1 and type(args[0]) is tuple else args
         return (
@@ -134,7 +170,8 @@ def _turns_of(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Tur
         )
     sequences, options = (args[:1], args[1:]) if function is enumerate else (args, ())
     parts: Any = [*map(as_turns, sequences)]
-    if not parts or None in parts:
+    is_bounded = function in (zip, enumerate) or not any(part and part.is_endless for part in parts)
+    if not parts or None in parts or not is_bounded:
         return None
     if function is itertools.product:
         # It reads all of an array before the first turn.

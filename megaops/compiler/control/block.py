@@ -10,7 +10,6 @@ import collections
 from collections.abc import Collection, Iterable, Sequence
 
 from megaops import core
-from megaops._opdef import AddAxis, Dimshuffle, RemoveAxis, Reshape, Subtensor
 from megaops.compiler.control.affine import is_fixed
 from megaops.compiler.control.elements import Elements
 from megaops.compiler.control.segment import Segment
@@ -30,20 +29,11 @@ from megaops.compiler.passes.copy_insertion import chain_of
 from megaops.core import Node
 from megaops.core.node import VIEW, overwrites
 from megaops.graph.inline import FlatGraph
-from megaops.graph.slicing import needed_steps, without_repeats
-from megaops.lowering.effects import has_effects
-
-_VIEWS = (Subtensor, Reshape, Dimshuffle, AddAxis, RemoveAxis)
 
 
 class Block:
-    def __init__(
-        self, unit: Unit, graph: FlatGraph, inputs: Sequence[Value], owned: Iterable[int], depth: int
-    ) -> None:
-        graph = graph._replace(steps=needed_steps(graph.steps, graph.outputs, has_effects))
-        # A write through a view takes that view again, and must be seen to go back where it came from.
-        graph = without_repeats(graph, lambda op: isinstance(op, _VIEWS))
-        self.unit, self.code, self.graph, self.owned, self.depth = unit, unit.code, graph, set(owned), depth
+    def __init__(self, unit: Unit, graph: FlatGraph, inputs: Sequence[Value], owned: Iterable[int]) -> None:
+        self.unit, self.code, self.graph, self.owned = unit, unit.code, graph, set(owned)
         self.elements = Elements(unit.code, self._take_buffer)
         self.segment = Segment(unit, self.elements, self.constant)
         # That of the step in hand.

@@ -7,6 +7,7 @@ all that it can without the lengths. A result of None leaves the op to a call of
 from __future__ import annotations
 
 import dataclasses
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -173,6 +174,49 @@ def _concat(block: Block, op: Any, result: Node, *pieces: Value) -> Value:
         block.assign(dataclasses.replace(place, shape=piece.shape), elements.cast(piece, result.dtype))
         start += piece.shape[axis]
     return target
+
+
+@_handles(_opdef.Split)
+def _split(block: Block, op: Any, result: Node, x: Value, *lengths: Value) -> list[Value] | None:
+    if not lengths:
+        return None
+    axis, counts = (
+        op.axis % len(x.shape),
+        [_not_negative(block, block.elements.integers(n)[0]) for n in lengths],
+    )
+    _require_equal(block, sum(counts), x.shape[axis], "pieces of {value} elements cannot be cut from {limit}")
+    x = block.copied(x) if type(x) is Formula else x
+    starts = itertools.accumulate(counts, initial=0)
+    return [block.elements.stretch(x, axis, *piece) for piece in zip(starts, counts, strict=False)]
+
+
+@_handles(_opdef.Reduce)
+def _sum_to_shape(block: Block, op: Any, result: Node, x: Value, shape: Value | None = None) -> Value:
+    if shape is None or op.mode != _opdef.Reduce.Mode.SUM or result.dtype != x.dtype:
+        return None
+    code, elements, lengths = block.code, block.elements, tuple(_lengths(block, op, shape))
+    extra = len(x.shape) - len(lengths)
+    aligned = (*[1] * extra, *lengths)
+    if all(n in (1, m) for n, m in zip(aligned, x.shape, strict=True)):
+        axes = [axis for axis, pair in enumerate(zip(aligned, x.shape, strict=True)) if pair[0] != pair[1]]
+        return elements.rearranged(
+            folds.fold(elements, np.add, x, axes) if axes else x, range(extra, len(aligned))
+        )
+    # Only a run can tell which axes are summed.
+    total = elements.copied(
+        Formula(
+            lambda _: code.constant(0, x.dtype),
+            (),
+            tuple(_not_negative(block, n) for n in lengths),
+            x.dtype,
+            None,
+        )
+    )
+    with elements.each([elements.broadcast(total, x.shape), x], len(x.shape)) as (place, term):
+        elements.set_element(
+            place, code.combine(np.add, x.dtype, elements.element(place), elements.element(term))
+        )
+    return total
 
 
 @_handles(_opdef.Arange)

@@ -9,20 +9,29 @@ import contextlib
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
 
-from megaops.compiler.control.affine import Int
+from megaops.compiler.control.affine import Int, is_fixed
 from megaops.compiler.control.block import Block
 from megaops.compiler.control.code import ZERO, Label
 from megaops.compiler.control.hosts import emit_raise
 from megaops.compiler.control.integers import LONGEST
+from megaops.compiler.control.reversal import without_gradients
 from megaops.compiler.control.scalars import registers_of
-from megaops.compiler.control.values import Formula, Memory, Small, Value, buffers_of, is_small
+from megaops.compiler.control.unused import live_steps
+from megaops.compiler.control.values import Formula, Memory, Small, Value, buffers_of, is_same_place, is_small
 from megaops.core.node import BOOL, INT64, Fault
-from megaops.graph.inline import FlatStep, flatten
+from megaops.graph.inline import FlatGraph, FlatStep, flatten
+from megaops.graph.slicing import without_repeated_views
 from megaops.graph.subgraph import Subgraph
 from megaops.lowering.control import Pattern, check_condition, check_count, join_all
 
 # Writes the code of a block's steps, and gives its outputs.
 CompileBlock = Callable[[Block], list[Value]]
+
+
+def prepared(graph: FlatGraph) -> FlatGraph:
+    graph = without_gradients(graph)
+    steps, outputs = without_repeated_views(live_steps(graph.steps, graph.outputs), graph.outputs)
+    return graph._replace(steps=steps, outputs=outputs)
 
 
 class _Widened(Exception):
@@ -51,6 +60,15 @@ class _Home:
         return self.registers or block.elements.whole(self.buffer, self.shape, self.pattern.dtype)
 
 
+def _starts_buffer(block: Block, value: Value) -> bool:
+    """The gradient of a growing list is such a value, and a copy would cost each turn the whole list."""
+    if type(value) is not Memory or value.is_whole:
+        return type(value) is Memory
+    return not is_fixed(value.shape) and is_same_place(
+        value, block.elements.whole(value.buffer, value.shape, value.dtype)
+    )
+
+
 def _go_home(block: Block, homes: Sequence[_Home], values: Sequence[Value], spare: Collection[int]) -> None:
     """The `spare` buffers are wanted for nothing else."""
     code, elements = block.code, block.elements
@@ -65,10 +83,7 @@ def _go_home(block: Block, homes: Sequence[_Home], values: Sequence[Value], spar
             ):
                 moves += zip(registers_of(target), registers_of(source), strict=True)
             continue
-        if (
-            not (type(value) is Memory and value.is_whole and value.buffer in spare)
-            or value.buffer in sources.values()
-        ):
+        if not (_starts_buffer(block, value) and value.buffer in spare) or value.buffer in sources.values():
             value = block.copied(value)
         sources[home.buffer] = value.buffer
         lengths = zip(home.shape, value.shape, strict=True)
@@ -94,7 +109,6 @@ def _operands(block: Block, step: FlatStep) -> list[Value]:
     block.flush()
     values = [block.copied(x) if type(x) is Formula else x for x in block.at_hand(step.inputs)]
     block.hold(values)
-    block.unit.regions[id(step.op)] = step, block.depth
     return values
 
 
@@ -117,13 +131,10 @@ def _inner(
 ) -> Iterator[tuple[Block, list[Value] | None]]:
     """The outputs are None if the graph cannot run on these shapes, an error only if it is reached."""
     code, origin = block.code, block.code.origin
-    inner = Block(
-        block.unit,
-        flatten(graph, block.graph.steps[block.position]),
-        inputs,
-        {*owned, *block.free_buffers()},
-        block.depth + 1,
-    )
+    step = block.graph.steps[block.position]
+    if (key := (id(graph), id(step))) not in block.unit.bodies:
+        block.unit.bodies[key] = prepared(flatten(graph, step))
+    inner = Block(block.unit, block.unit.bodies[key], inputs, {*owned, *block.free_buffers()})
     with code.scope():
         outputs: list[Value] | None = None
         try:
@@ -139,7 +150,7 @@ def _inner(
 def _until_types_settle(
     block: Block, step: FlatStep, patterns: Any, emit: Callable[[Any], list[Value]]
 ) -> list[Value]:
-    key = id(step.op), *(block[variable].dtype for variable in step.inputs)
+    key = id(step), *(block[variable].dtype for variable in step.inputs)
     earlier = block.unit.patterns.get(key)
     with contextlib.suppress(TypeError):
         patterns = (patterns and earlier and join_all(patterns, earlier, "")) or patterns

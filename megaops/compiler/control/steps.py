@@ -14,8 +14,9 @@ from megaops.compiler.control.block import Block
 from megaops.compiler.control.dynamic import HANDLERS
 from megaops.compiler.control.hosts import call_host
 from megaops.compiler.control.indexing import READS, WRITES, compile_indexing
-from megaops.compiler.control.regions import compile_branch, compile_loop
+from megaops.compiler.control.regions import compile_branch, compile_loop, prepared
 from megaops.compiler.control.small_nodes import can_write_out, write_out
+from megaops.compiler.control.tapes import TapeOp, compile_tape_op
 from megaops.compiler.control.unit import Transfer, Unit
 from megaops.compiler.control.values import Formula, Memory, Pending, Small, Value, is_small, parts_of
 from megaops.compiler.options import Signature
@@ -108,6 +109,8 @@ def _results_of(block: Block, step: FlatStep) -> Sequence[Value]:
     op, kind = step.op, type(step.op)
     if kind in (Loop, Branch):
         return (compile_loop if kind is Loop else compile_branch)(block, step, compile_block)
+    if type(op) is TapeOp:
+        return compile_tape_op(block, op, step.inputs)
     if passes_through(op):
         return [block[variable] for variable in step.inputs]
     if has_effects(op):
@@ -174,7 +177,7 @@ def compile_control(
 ) -> _native.Control:
     """`writes` maps an input's variable to the one whose value the call leaves in that input."""
     code, count = unit.code, len(graph.outputs)
-    graph = graph._replace(outputs=[*graph.outputs, *writes.values()])
+    graph = prepared(graph._replace(outputs=[*graph.outputs, *writes.values()]))
     places, inputs = [], []
     for buffer, (dtype, weak, shape, strides) in enumerate(signature):
         is_whole = tuple(strides) == contiguous_strides(shape)
@@ -183,7 +186,7 @@ def compile_control(
         inputs.append(places[-1] if shape else Small.of([code.load(buffer, 0, dtype)], (), dtype, weak))
     written = [list(graph.inputs).index(variable) for variable in writes]
     in_place = [] if writes_last or any(map(_may_be_made_again, graph.steps)) else written
-    block = Block(unit, graph, inputs, [buffer for buffer in in_place if places[buffer].is_whole], 0)
+    block = Block(unit, graph, inputs, [buffer for buffer in in_place if places[buffer].is_whole])
     results = compile_block(block)
 
     # Each gets a buffer of its own before any argument changes.

@@ -8,14 +8,14 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from megaops import _native
-from megaops.compiler.control.code import OPCODES, Instruction
+from megaops.compiler.control.code import OPCODES
 from megaops.compiler.control.scalars import Scalars
 from megaops.compiler.cpu.emit import extent_of
 from megaops.compiler.options import Signature
 from megaops.core import Node
 from megaops.core.evaluate import Array
 from megaops.core.node import DType, Origin
-from megaops.graph.inline import FlatGraph, FlatStep
+from megaops.graph.inline import FlatGraph
 from megaops.lowering.control import Pattern
 
 Compile: TypeAlias = Callable[[list[Node], Sequence[Node], Mapping[Node, Node], Signature], _native.Program]
@@ -45,13 +45,6 @@ class Launch(NamedTuple):
     windows: Sequence[tuple[int, int]]
 
 
-class Listing(NamedTuple):
-    """For reports. `regions` has the loops and branches, each with its depth among them."""
-
-    instructions: list[Instruction]
-    regions: list[tuple[FlatStep, int]]
-
-
 class Unit:
     """`specialiser_for` gives what compiles a graph for each signature that it meets."""
 
@@ -70,7 +63,11 @@ class Unit:
         # By the id of a loop or a branch, the types that its values turned out to have when it was last
         # compiled.
         self.patterns: dict[Any, list[Pattern]] = {}
-        self.regions: dict[int, tuple[FlatStep, int]] = {}
+        # By the ids of a graph and of its step.
+        self.bodies: dict[tuple[int, int], FlatGraph] = {}
+        # By tape, and the register with the bytes that they hold in all.
+        self.stacks: dict[Any, Any] = {}
+        self.tape_bytes = self.code.fresh()
 
     def buffer_of(self, constant: Array) -> int:
         if id(constant) not in self._constants:
@@ -107,5 +104,5 @@ class Unit:
             tuple(writes),
             is_short,
             [call.ufunc for call in tables["c"]],
-            Listing(instructions, [*self.regions.values()]),
+            instructions,
         )

@@ -14,11 +14,12 @@ from typing import Any
 import numpy as np
 
 from megaops._native import MISSING, BuildCode, GuardCode
+from megaops.capture.control.lists import unstacked
 from megaops.capture.function_spec import as_specified, describe
 from megaops.capture.inputs import as_plain, can_be_input
 from megaops.capture.templates import Template
 from megaops.files import values
-from megaops.files.functions.replay import FUNCTIONS, Output, Reference, encode_template
+from megaops.files.functions.replay import FUNCTIONS, Output, Reference, Rows, encode_template
 from megaops.files.functions.user_types import check_attribute_name, encode_user_type, make_instance
 from megaops.files.values import Json
 from megaops.graph.input_spec import InputSpec
@@ -360,7 +361,10 @@ class Translation:
             return Reference(self._number(what))
         if code == BuildCode.BUILD_CONSTANT:
             return what
-        built = what([*map(self._sample, rest[0])])
+        samples = [*map(self._sample, rest[0])]
+        if getattr(what, "func", None) is unstacked:
+            return Rows(what.args[0], samples[0], samples[1:])
+        built = what(samples)
         if branches(built) is not None:
             return built
         names, parts, _ = attribute_branches(built, slots_of(type(built)))

@@ -20,6 +20,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from megaops._native import MISSING
+from megaops.capture.control.lists import GrowingList
 from megaops.core.dims import may_fit
 from megaops.files import values
 from megaops.files.errors import damaged, position, typed, unknown
@@ -34,7 +35,7 @@ from megaops.trace.concrete import can_be_real, made_real
 from megaops.trace.numbers import call_math
 from megaops.trace.recorder import current_recorder
 from megaops.trace.refusals import refusal
-from megaops.trace.trees import attribute_branches, branches
+from megaops.trace.trees import attribute_branches, branches, leaves
 
 _OPERATORS = "add sub mul truediv floordiv mod pow neg pos abs lt le gt ge eq ne".split()
 # What a trace may have worked out from its numbers.
@@ -79,7 +80,24 @@ class Reference:
         self.number = number
 
 
+class Rows:
+    """In a template, a list that a loop has added to. The parts are those of a `GrowingList`."""
+
+    def __init__(self, kinds: Any, first: list[Any], stacks: list[Any]) -> None:
+        self.kinds, self.first, self.stacks = kinds, first, stacks
+
+
+def _read_rows(payload: Json, part: Convert) -> Rows:
+    kinds, first, stacks = map(part, payload)
+    names = leaves(kinds)
+    if len(typed(stacks, list, "the rows")) != len(names) or not names or not {*names} <= {"array", "number"}:
+        raise damaged("a list's rows do not fit its items")
+    return Rows(kinds, typed(first, list, "the first items"), stacks)
+
+
 def encode_template(value: Any, part: Convert) -> Json:
+    if type(value) is Rows:
+        return {"rows": [*map(part, (value.kinds, value.first, value.stacks))]}
     if type(value) is Output:
         return {"output": [value.number, value.form]}
     return {"value": value.number} if type(value) is Reference else encode_user_type(value, part)
@@ -237,6 +255,7 @@ class Replay:
         tags: dict[str, Extension] = {
             **USER_TYPE_TAGS,
             "output": self._read_output,
+            "rows": _read_rows,
             "value": lambda number, _: Reference(position(number, len(records), "value")),
         }
         self._result = values.decode(record["result"], tags)
@@ -331,6 +350,12 @@ class Replay:
 def _fill(template: Any, outputs: tuple[Traced, ...], found: list[Any]) -> Any:
     if type(template) is Reference:
         return found[template.number]
+    if type(template) is Rows:
+        items = GrowingList(_fill(template.first, outputs, found))
+        items.kinds, items.stacks = template.kinds, tuple(_fill(template.stacks, outputs, found))
+        if not all(type(stack) is Traced and stack.ndim for stack in items.stacks):
+            raise damaged("a list's rows are not arrays")
+        return items
     if type(template) is Output:
         output = outputs[template.number]
         if template.form == "array":

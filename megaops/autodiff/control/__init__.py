@@ -1,0 +1,1 @@
+"""Derivatives of loops and branches. Inside a body, the ordinary rules serve."""
