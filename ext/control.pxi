@@ -46,7 +46,7 @@ cdef class Control:
         self.layout, self.registers, self.extents, self.constants = layout, registers, extents, constants
         self.hosts, self.faults, self.outputs, self.writes = hosts, faults, outputs, writes
         self.keep, self.summary = keep, summary
-        layout.register_count, layout.buffer_count = len(registers) // sizeof(MoWord), buffer_count
+        layout.control.register_count, layout.control.buffer_count = len(registers) // sizeof(MoWord), buffer_count
         require(len(extents) <= buffer_count < 1 << 31, "its buffers")
         for _, constant in constants:
             require(cnp.PyArray_IS_C_CONTIGUOUS(<cnp.ndarray?>constant), "a constant's layout")
@@ -59,24 +59,12 @@ cdef class Control:
         cdef ControlLayout layout = self.layout
         cdef MoCall call
         cdef MoRun run
-        cdef Py_ssize_t i
-        call.threads = usable_threads() if layout.parallel else 1
-        if layout.workers_may_raise and scipy_reports_errors():
+        call.threads = usable_threads() if layout.control.parallel or layout.forks else 1
+        if (layout.workers_may_raise or layout.forks) and scipy_reports_errors():
             call.threads = 1
         call.host, call.host_state, call.polls, call.next_poll = &python_host, NULL, not self.brief, 0
-
-        cdef size_t working_bytes = layout.arena_bytes + call.threads * layout.scratch_bytes
-        cdef size_t slot_bytes = (MO_SLOT_FIRST_ARRAY + layout.slot_count) * sizeof(uintptr_t)
-        cdef size_t buffer_bytes = layout.buffer_count * sizeof(MoBuffer)
-        cdef char *memory = <char *>mo_buffer_alloc(working_bytes + slot_bytes + buffer_bytes + len(self.registers))
-        if memory == NULL:
-            raise MemoryError(f"cannot allocate {working_bytes} bytes for temporaries")
-        call.scratch, call.slots = memory + layout.arena_bytes, <uintptr_t *>(memory + working_bytes)
-        call.slots[<int>MO_SLOT_ADDRESS], call.slots[<int>MO_SLOT_ARENA] = 0, <uintptr_t>memory
-        run.buffers = <MoBuffer *>memset(memory + working_bytes + slot_bytes, 0, buffer_bytes)
-        run.registers = <MoWord *>(memory + working_bytes + slot_bytes + buffer_bytes)
-        memcpy(run.registers, <char *>self.registers, len(self.registers))
-        run.call, run.position, run.counts, run.seconds = &call, 0, NULL, NULL
+        if not mo_start_run(&layout.control, &run, &call, <char *>self.registers):
+            raise MemoryError(f"cannot allocate {layout.control.arena_bytes} bytes for temporaries")
         try:
             self.lend_buffers(&run, addresses)
             self.interpret(&run, frame)
@@ -84,10 +72,7 @@ cdef class Control:
             self.write_back(&run, addresses)
             return results
         finally:
-            for i in range(layout.buffer_count):
-                if run.buffers[i].capacity:
-                    mo_buffer_free(run.buffers[i].start)
-            mo_buffer_free(memory)
+            mo_end_run(&layout.control, &run)
 
     cdef int lend_buffers(self, MoRun *run, const uintptr_t *addresses) except -1:
         cdef MoBuffer *buffer = run.buffers
@@ -96,7 +81,7 @@ cdef class Control:
             buffer.start, buffer.size = <char *>addresses[buffer - run.buffers] + low, high - low
             buffer += 1
         for number, constant in self.constants:
-            buffer = buffer_at(run, self.layout.buffer_count, number)
+            buffer = buffer_at(run, self.layout.control.buffer_count, number)
             buffer.start, buffer.size = <char *>cnp.PyArray_DATA(constant), cnp.PyArray_NBYTES(constant)
         return 0
 
@@ -138,11 +123,11 @@ cdef class Control:
         cdef Output output
         cdef Py_ssize_t register
         number, dtype, weak, lengths = described
-        cdef MoBuffer *buffer = buffer_at(run, self.layout.buffer_count, number)
+        cdef MoBuffer *buffer = buffer_at(run, self.layout.control.buffer_count, number)
         output.dtype, output.rank, output.shape, output.pooled = <PyObject *>dtype, 0, shape, False
         size = supported_dtype(dtype).itemsize
         for register in lengths:
-            require(0 <= register < self.layout.register_count and output.rank < MO_MAX_DIMS, "a length")
+            require(0 <= register < self.layout.control.register_count and output.rank < MO_MAX_DIMS, "a length")
             shape[output.rank] = run.registers[register].i
             size *= shape[output.rank]
             output.rank += 1
@@ -171,12 +156,12 @@ cdef class Control:
         for value, (number, dtype, _, lengths) in zip(found, results):
             array = np.asarray(value, dtype, order="C")
             require(cnp.PyArray_NDIM(array) == len(lengths), "the rank of a result")
-            buffer = buffer_at(run, self.layout.buffer_count, number)
+            buffer = buffer_at(run, self.layout.control.buffer_count, number)
             if not mo_reserve(buffer, cnp.PyArray_NBYTES(array), False):
                 raise MemoryError(f"{origin}: cannot allocate {cnp.PyArray_NBYTES(array)} bytes for a result")
             memcpy(buffer.start, cnp.PyArray_DATA(array), buffer.size)
             for axis, register in enumerate(lengths):
-                require(0 <= register < self.layout.register_count, "a length")
+                require(0 <= register < self.layout.control.register_count, "a length")
                 run.registers[register].i = cnp.PyArray_DIM(array, axis)
         return 0
 
@@ -185,12 +170,12 @@ cdef class Control:
         cdef MoBuffer *buffer
         cdef Py_ssize_t position
         for position, number in self.writes:
-            buffer = buffer_at(run, self.layout.buffer_count, number)
+            buffer = buffer_at(run, self.layout.control.buffer_count, number)
             require(0 <= position < len(self.extents) and self.extents[position] == (0, buffer.size), "a write")
             if <uintptr_t>buffer.start != addresses[position] and not mo_reserve(buffer, buffer.size, True):
                 raise MemoryError(f"cannot allocate {buffer.size} bytes for an array")
         for position, number in self.writes:
-            buffer = buffer_at(run, self.layout.buffer_count, number)
+            buffer = buffer_at(run, self.layout.control.buffer_count, number)
             if <uintptr_t>buffer.start != addresses[position]:
                 memcpy(<char *>addresses[position], buffer.start, buffer.size)
         return 0

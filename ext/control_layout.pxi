@@ -14,10 +14,8 @@ cdef class ControlLayout:
     cdef MoControl control
     cdef Layout memory  # it owns that of the structs
     cdef tuple programs
-    cdef Py_ssize_t step_count, register_count, buffer_count
-    # The most that any launch needs.
-    cdef Py_ssize_t slot_count, arena_bytes, scratch_bytes
-    cdef bint parallel, workers_may_raise
+    cdef Py_ssize_t step_count
+    cdef bint forks, workers_may_raise
 
     def __cinit__(self):
         self.memory = Layout()
@@ -33,7 +31,7 @@ cdef class ControlLayout:
             call.loop, call.data, call.count = <MoLoop>loop, <void *>data, len(registers)
             call.registers, call.itemsizes = self.memory.words(registers), self.memory.words(itemsizes)
             for k in range(call.count):
-                require(0 <= call.registers[k] < self.register_count - (call.itemsizes[k] > 8), "a register")
+                require(0 <= call.registers[k] < self.control.register_count - (call.itemsizes[k] > 8), "a register")
             call += 1
         return 0
 
@@ -51,12 +49,13 @@ cdef class ControlLayout:
             for place, extent in zip(windows, program.layout.extents[MO_SLOT_FIRST_ARRAY:]):
                 window.buffer, window.offset = place
                 window.low, window.high = extent
-                require(0 <= window.buffer < self.buffer_count and 0 <= window.offset < self.register_count, "a window")
+                require(0 <= window.buffer < self.control.buffer_count, "a window")
+                require(0 <= window.offset < self.control.register_count, "a window")
                 window += 1
-            self.slot_count = max(self.slot_count, len(windows))
-            self.arena_bytes = max(self.arena_bytes, launch.program.arena_bytes)
-            self.scratch_bytes = max(self.scratch_bytes, launch.program.scratch_bytes)
-            self.parallel |= launch.program.parallel
+            self.control.slot_count = max(self.control.slot_count, len(windows))
+            self.control.arena_bytes = max(self.control.arena_bytes, launch.program.arena_bytes)
+            self.control.scratch_bytes = max(self.control.scratch_bytes, launch.program.scratch_bytes)
+            self.control.parallel |= launch.program.parallel
             self.workers_may_raise |= program.workers_may_raise
             launch += 1
         self.programs = tuple(programs)
@@ -67,7 +66,7 @@ cdef class ControlLayout:
         cdef MoStep *step = <MoStep *>self.memory.allocate(len(steps) + 1, sizeof(MoStep))
         cdef int k
         self.control.steps, self.step_count = step, len(steps) + 1
-        counts.update(w=self.register_count, r=self.register_count, b=self.buffer_count, j=self.step_count)
+        counts.update(dict.fromkeys("wr", self.control.register_count), b=self.control.buffer_count, j=self.step_count)
         letters = [operands for _, operands in control_opcodes()]
         for opcode, *operands in steps:
             step.opcode = opcode
@@ -75,6 +74,7 @@ cdef class ControlLayout:
             for k, letter in enumerate(letters[step.opcode]):
                 step.operands[k] = operands[k]
                 require(0 <= step.operands[k] < counts[letter], "a step's operand")
+            self.forks |= step.opcode == MO_DO_FORK
             step += 1
         step.opcode = MO_DO_STOP
         return 0

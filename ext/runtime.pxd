@@ -97,7 +97,7 @@ cdef extern from "program.h" nogil:
 
 cdef extern from "control.h" nogil:
     enum:
-        MO_CONTROL_OPCODE_COUNT, MO_DO_STOP, MO_DO_LAUNCH
+        MO_CONTROL_OPCODE_COUNT, MO_DO_STOP, MO_DO_LAUNCH, MO_DO_FORK
         MO_WANTS_HOST, MO_NO_MEMORY, MO_OUT_OF_BUFFER
 
     ctypedef struct MoOpcodeInfo:
@@ -138,6 +138,8 @@ cdef extern from "control.h" nogil:
         MoStep *steps
         MoScalarCall *calls
         MoLaunch *launches
+        intptr_t register_count, buffer_count, slot_count, arena_bytes, scratch_bytes
+        bint parallel
 
     ctypedef struct MoRun:
         MoWord *registers
@@ -147,5 +149,7 @@ cdef extern from "control.h" nogil:
         int64_t *counts
         double *seconds
 
+    bint mo_start_run(const MoControl *control, MoRun *run, MoCall *call, const void *registers)
+    void mo_end_run(const MoControl *control, MoRun *run)
     int mo_run_control(const MoControl *control, MoRun *run)
     bint mo_reserve(MoBuffer *buffer, size_t size, bint keeps_contents)

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from megaops import primitive
     from megaops.autodiff.custom_vjp import custom_vjp
     from megaops.autodiff.transforms import grad, hessian, jacobian, jvp, stop_gradient, value_and_grad, vjp
+    from megaops.batching.vmap import vmap
     from megaops.capture.control.wrappers import cond, fori_loop, scan, while_loop
     from megaops.custom.py_func import py_func
     from megaops.files.errors import FormatError
@@ -59,6 +60,7 @@ __all__ = [
     "to_static",
     "value_and_grad",
     "vjp",
+    "vmap",
     "while_loop",
 ]
 
@@ -67,6 +69,7 @@ _LAZY_MODULES = ("distributed", "primitive")
 _LAZY_NAMES = {
     "autodiff.custom_vjp": ("custom_vjp",),
     "autodiff.transforms": ("grad", "hessian", "jacobian", "jvp", "stop_gradient", "value_and_grad", "vjp"),
+    "batching.vmap": ("vmap",),
     "capture.control.wrappers": ("cond", "fori_loop", "scan", "while_loop"),
     "custom.py_func": ("py_func",),
     "files.errors": ("FormatError",),

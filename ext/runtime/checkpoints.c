@@ -8,6 +8,7 @@
 #define MOST_REPEATS 32
 
 atomic_llong mo_gradient_budget = 256 << 20;
+_Thread_local int mo_gradient_sharers = 1;
 
 /* How many turns can be reversed with so many snapshots, if none is run more than `repeats` times. This is
  * Griewank's binomial bound. */
@@ -37,7 +38,7 @@ void mo_plan_stretch(char **args, const intptr_t *dims, const intptr_t *steps, v
     const double left = (double)*(int64_t *)args[0], state = (double)*(int64_t *)args[1] + 64;
     const double turn = (double)*(int64_t *)args[2];
     /* A tape that grows is in memory twice for a moment. */
-    const double share = (double)atomic_load_explicit(&mo_gradient_budget, memory_order_relaxed) / 2;
+    const double share = (double)atomic_load_explicit(&mo_gradient_budget, memory_order_relaxed) / 2 / mo_gradient_sharers;
     const double room = share - (double)*(int64_t *)args[3];
     double length;
     if (turn == 0 || left == 1) {

@@ -30,6 +30,33 @@ bool mo_reserve(MoBuffer *buffer, size_t size, bool keeps_contents) {
     return true;
 }
 
+bool mo_start_run(const MoControl *control, MoRun *run, MoCall *call, const void *registers) {
+    const size_t working_bytes = (size_t)(control->arena_bytes + call->threads * control->scratch_bytes);
+    const size_t slot_bytes = (size_t)(MO_SLOT_FIRST_ARRAY + control->slot_count) * sizeof(uintptr_t);
+    const size_t buffer_bytes = (size_t)control->buffer_count * sizeof(MoBuffer);
+    const size_t register_bytes = (size_t)control->register_count * sizeof(MoWord);
+    char *memory = mo_buffer_alloc(working_bytes + slot_bytes + buffer_bytes + register_bytes);
+    if (!memory) return false;
+    call->scratch = memory + control->arena_bytes;
+    call->slots = (uintptr_t *)(memory + working_bytes);
+    call->slots[MO_SLOT_ADDRESS] = 0;
+    call->slots[MO_SLOT_ARENA] = (uintptr_t)memory;
+    char *buffers = memset(memory + working_bytes + slot_bytes, 0, buffer_bytes);
+    *run = (MoRun){
+        .registers = memcpy(buffers + buffer_bytes, registers, register_bytes),
+        .buffers = (MoBuffer *)buffers,
+        .call = call,
+    };
+    return true;
+}
+
+void mo_end_run(const MoControl *control, MoRun *run) {
+    for (intptr_t i = 0; i < control->buffer_count; i++) {
+        if (run->buffers[i].capacity) mo_buffer_free(run->buffers[i].start);
+    }
+    mo_buffer_free((void *)run->call->slots[MO_SLOT_ARENA]);
+}
+
 static inline float read_F4(MoWord word) {
     uint32_t bits = (uint32_t)word.u;
     float value;
@@ -182,6 +209,11 @@ static inline __attribute__((always_inline)) int interpret(const MoControl *cont
             DO(JUMP, GO_TO_TARGET())
             DO(JUMP_UNLESS, if (!B.i) GO_TO_TARGET())
             DO(NEXT, if (++B.u < C.u) GO_TO_TARGET(); if (mo_must_stop(&watch, TURN_WORK)) END(MO_RAISED))
+            case MO_DO_FORK:
+                if (!profiles && mo_fork(control, run, step)) GO_TO_TARGET();
+                if (call->host_state) END(MO_RAISED);
+                break;
+            DO(JOIN, if (step == run->join) END(MO_OK))
             DO(RESERVE, if (!mo_reserve(&buffers[step->operands[0]], B.u, false)) END(MO_NO_MEMORY))
             DO(GROW, if (!mo_reserve(&buffers[step->operands[0]], B.u, true)) END(MO_NO_MEMORY))
             case MO_DO_SWAP: {

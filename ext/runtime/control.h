@@ -28,6 +28,7 @@
     X(CHECK, "rrrf")                    /* fails unless a; the message has b and c */                           \
     X(JUMP, "j") X(JUMP_UNLESS, "jr")                                                                           \
     X(NEXT, "jwr")                      /* jumps while ++b < c, as unsigned numbers */                          \
+    X(FORK, "jwr") X(JOIN, "")          /* around a NEXT loop whose turns the threads may share */              \
     X(RESERVE, "br") X(GROW, "br")      /* to b bytes; only growing keeps the contents */                       \
     X(SWAP, "bb")                                                                                               \
     X(CALL, "c") X(LAUNCH, "l") X(HOST, "h") X(STOP, "")
@@ -88,6 +89,10 @@ typedef struct {
     MoStep *steps;
     MoScalarCall *calls;
     MoLaunch *launches;
+    intptr_t register_count, buffer_count;
+    /* The most that any launch needs, and whether any has work for several threads. */
+    intptr_t slot_count, arena_bytes, scratch_bytes;
+    bool parallel;
 } MoControl;
 
 /* Further values of a call's status. */
@@ -103,9 +108,19 @@ typedef struct {
     /* If set, how often each step has run, and the seconds that each launch has taken, by step. */
     int64_t *counts;
     double *seconds;
+    /* For a thread's share of a fork, the step that ends it. */
+    const MoStep *join;
 } MoRun;
 
+/* Gives the run its memory, in one piece, and these registers. Its buffers are empty. False if there is no memory. */
+bool mo_start_run(const MoControl *control, MoRun *run, MoCall *call, const void *registers);
+void mo_end_run(const MoControl *control, MoRun *run);
+
 int mo_run_control(const MoControl *control, MoRun *run);
+
+/* Shares the turns of the loop after a FORK among the threads. False if they are still to be run in order: that is
+ * also how the first of several errors is found. */
+bool mo_fork(const MoControl *control, const MoRun *run, const MoStep *fork);
 
 /* False if there is no memory. */
 bool mo_reserve(MoBuffer *buffer, size_t size, bool keeps_contents);

@@ -26,6 +26,8 @@ MO_ROUTINE(mo_plain_product);
 /* For control code alone. */
 MO_ROUTINE(mo_plan_stretch);
 extern atomic_llong mo_gradient_budget;
+/* Among how many threads, this one included, that is divided. */
+extern _Thread_local int mo_gradient_sharers;
 
 /* A product's scratch memory: a block of B's panels, and then a block of A. */
 #define MO_PRODUCT_PANEL_BYTES (24 << 10)

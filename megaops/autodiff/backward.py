@@ -27,6 +27,7 @@ from megaops._opdef import (
     Where,
 )
 from megaops.autodiff.control.first_order import rule_of
+from megaops.autodiff.control.maps import MapRule, active_outputs_of_map
 from megaops.autodiff.control.replays import add_replayable
 from megaops.autodiff.control.tangents import GradientRule
 from megaops.autodiff.cotangents import (
@@ -46,7 +47,7 @@ from megaops.autodiff.cotangents import (
 from megaops.autodiff.rules import find_rule
 from megaops.autodiff.state import gradient_state
 from megaops.autodiff.user_rules.choice import rule_for_gradient
-from megaops.graph.control import Branch, ControlGradient, Loop
+from megaops.graph.control import Branch, ControlGradient, Loop, Map
 from megaops.graph.slicing import VIEWS, dependent_steps
 from megaops.graph.subgraph import Step, all_steps_of, describe_op, inner_graphs
 from megaops.python_ops.library_call import LibraryCall
@@ -61,6 +62,8 @@ _ELEMENTWISE = (Ufunc, Elemwise, PythonArithmetic, TypeCvt, Identity, Where)
 _OVERWRITING = (SetSubtensor, IndexingSetMultiAxisVec)
 # The gradients that these give have the lengths of their inputs.
 _REARRANGING = (Concat, Split)
+# These make tapes of their own.
+_NESTING_RULES: dict[type, Any] = {ControlGradient: GradientRule, Map: MapRule}
 
 
 class NotLinear(TypeError):
@@ -97,6 +100,12 @@ def _in_view(op: Any, x: Traced, bounds: Sequence[Traced], parts: Sequence[Part]
     return InView(lambda whole: apply(op, whole, *bounds), write, parts)
 
 
+def _active_outputs(step: Step, active: set[int]) -> Sequence[int]:
+    if isinstance(step.op, (Loop, Branch)):
+        return rule_of(step, Tape).active_outputs(active)
+    return active_outputs_of_map(step, active) if type(step.op) is Map else step.outputs
+
+
 class Tape:
     """Recorded steps, as a function from `inputs` to `outputs`."""
 
@@ -114,8 +123,7 @@ class Tape:
             step = replays[id(step.op)][1] if id(step.op) in replays else step
             if not active.isdisjoint(step.inputs) and type(step.op) is not StopGradient:
                 self._steps.append(step)
-                is_control = isinstance(step.op, (Loop, Branch))
-                for number in rule_of(step, Tape).active_outputs(active) if is_control else step.outputs:
+                for number in _active_outputs(step, active):
                     kind = recorder.variables[number].node.dtype.kind
                     if kind in "fc":
                         active.add(number)
@@ -178,7 +186,7 @@ class Tape:
                 parts.setdefault(step.inputs[0], []), _in_view(op, x, bounds, parts.pop(step.outputs[0]))
             )
             return
-        rule: Any = GradientRule(Tape) if type(op) is ControlGradient else rule_for_gradient(op)
+        rule = _NESTING_RULES[type(op)](Tape) if type(op) in _NESTING_RULES else rule_for_gradient(op)
         if isinstance(rule, str):
             raise _fail(step, rule)
         inputs = [wrap(variables[number]) for number in step.inputs]

@@ -18,7 +18,7 @@ import numpy as np
 from megaops._opdef import CustomGradient, OpDef, StopGradient
 from megaops.autodiff.backward import differentiating
 from megaops.autodiff.cotangents import zeros_like
-from megaops.autodiff.forward_pass import check_argnums, differentiated_copy, positions_of, stand_in_for
+from megaops.autodiff.forward_pass import check_argnums, differentiated_copy, positions_of
 from megaops.autodiff.nesting import Nesting, float_leaves, holds_floats, refill
 from megaops.autodiff.state import gradient_state
 from megaops.autodiff.user_rules.linearity import is_linear
@@ -33,6 +33,7 @@ from megaops.autodiff.user_rules.to_graph import finish_rules, refuse_captured
 from megaops.graph.slicing import free_variables
 from megaops.graph.subgraph import Step
 from megaops.static.pickling import Decorator
+from megaops.static.transformed import stand_in_for
 from megaops.trace.active import active_recorder
 from megaops.trace.array import Traced, variable_of, wrap
 from megaops.trace.copies import as_it_is_now
@@ -89,7 +90,7 @@ class _Rule:
             )
         own = self._arguments.flatten(found, f"the gradients from {self.name}")
         own = [g if g is None else wrap(variable_of(g)) for g in own]
-        self.is_linear &= is_linear(recorder.since(start), given)
+        self.is_linear &= is_linear(start, given, own)
         return [*[None] * len(outputs), *own, *[None] * len(others)]
 
 

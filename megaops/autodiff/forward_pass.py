@@ -12,7 +12,7 @@ from megaops.autodiff.nesting import Nesting, float_leaves, refill, type_of
 from megaops.trace.array import Storage, Traced, assign, is_python_number, lift, wrap
 from megaops.trace.numbers import GuardedNumber
 from megaops.trace.opaque import is_opaque
-from megaops.trace.recorder import Recorder, current_recorder
+from megaops.trace.recorder import current_recorder
 from megaops.trace.refusals import refusal
 from megaops.trace.scopes import Mark, Variable
 from megaops.trace.trees import leaves
@@ -37,12 +37,6 @@ def positions_of(argnums: Argnums, count: int) -> list[int]:
     if len(set(positions)) < len(positions):
         raise ValueError(f"argnums={argnums} names an argument twice")
     return positions
-
-
-def stand_in_for(value: Any, made_in: Recorder | None) -> Any:
-    """For what a transformation holds. If that was made in this trace, it holds stand-ins already."""
-    recorder = current_recorder()
-    return value if made_in is recorder else recorder.environment.wrap_constant(value)
 
 
 def differentiated_copy(leaf: Any) -> Traced:

@@ -1,4 +1,4 @@
-"""Full derivative matrices, at one pass for each input or for each output, whichever are fewer."""
+"""Full derivative matrices, as one pass mapped over the inputs or the outputs, whichever are fewer."""
 
 from __future__ import annotations
 
@@ -12,9 +12,14 @@ import numpy as np
 from megaops._opdef import Broadcast, Concat, Identity
 from megaops.autodiff.backward import NotLinear, Tape
 from megaops.autodiff.forward_pass import ForwardPass
+from megaops.capture.control.mapping import ElementTrace
 from megaops.core.dims import is_concrete
-from megaops.trace.array import Traced, apply, cast, lengths_of, reshaped, shape_operand
+from megaops.trace.array import Traced, apply, cast, lengths_of, reshaped, shape_operand, variable_of, wrap
+from megaops.trace.recorder import current_recorder
 from megaops.trace.refusals import refusal
+
+# So few passes fuse with each other, and with what is around them.
+_MAX_UNROLLED = 2
 
 
 def _size(values: Sequence[Traced]) -> float:
@@ -32,44 +37,57 @@ def _unit_vectors(like: Traced) -> list[Traced]:
     return units if like.ndim == 1 else [reshaped(unit, like.shape) for unit in units]
 
 
-def _joined(pieces: Sequence[Traced], axis: int, y: Traced, x: Traced) -> Traced:
-    """The derivatives of `y` by `x`, from their rows (axis 0) or their columns (axis -1)."""
-    shape = y.shape + x.shape
-    if not pieces:
-        return apply(Broadcast(), np.zeros((), x.dtype), shape_operand(shape))
-    if axis:
-        pieces = [reshaped(piece, (*y.shape, 1)) for piece in pieces]
-    elif not x.ndim:
-        pieces = [reshaped(piece, (1,)) for piece in pieces]
-    return reshaped(cast(apply(Concat(axis), *pieces), x.dtype), shape)
+def _unrolled(tape: Tape, seeds: Sequence[Traced], seed: Traced, results: Sequence[Traced]) -> list[Traced]:
+    rows = [tape.pull([unit if other is seed else None for other in seeds]) for unit in _unit_vectors(seed)]
+    return [
+        apply(Concat(0), *(reshaped(row[n], (1, *y.shape)) for row in rows))
+        if rows
+        else apply(Broadcast(), np.zeros((), y.dtype), shape_operand((0, *y.shape)))
+        for n, y in enumerate(results)
+    ]
 
 
-def _passes(tape: Tape, seeds: Sequence[Traced]) -> list[list[list[Traced]]]:
-    """For each seed, the results of a pass with each of its unit vectors."""
+def _mapped(tape: Tape, seeds: Sequence[Traced], seed: Traced) -> list[Traced] | None:
+    """None if the user's own rules change state, which they must then do in each pass."""
+    positions = apply(Identity(), np.arange(math.prod(seed.shape)))
+    with ElementTrace([positions]) as trace:
+        unit = reshaped(cast(positions == trace.elements[0], seed.dtype), seed.shape)
+        results = [*map(variable_of, tape.pull([unit if other is seed else None for other in seeds]))]
+    if trace.changed:
+        return None
+    batching = trace.batching()
+    batching.record(results)
+    return [wrap(batching.batch_of(y)) for y in results]
+
+
+def _passes(tape: Tape, seeds: Sequence[Traced], results: Sequence[Traced]) -> list[list[Traced]]:
+    """For each seed and each result, the passes with the seed's unit vectors, along a first axis."""
     if _size(seeds) == math.inf:
         raise refusal(
             "a Jacobian needs the size of its results or, if forward mode applies, of its arguments; "
             "fix it in the InputSpec"
         )
+    may_map = not current_recorder().environment.is_lazy
     return [
-        [tape.pull([unit if other is seed else None for other in seeds]) for unit in _unit_vectors(seed)]
+        (may_map and _size([seed]) > _MAX_UNROLLED and _mapped(tape, seeds, seed))
+        or _unrolled(tape, seeds, seed, results)
         for seed in seeds
     ]
 
 
 def _blocks(tape: Tape, inputs: Sequence[Traced], outputs: Sequence[Traced]) -> list[list[Traced]]:
+    def block(passes: Any, y: Traced, x: Traced) -> Traced:
+        return reshaped(cast(passes, x.dtype), y.shape + x.shape)
+
     if _size(inputs) < _size(outputs):
         with contextlib.suppress(NotLinear):
-            columns = _passes(tape.transposed(), inputs)
+            columns: Any = _passes(tape.transposed(), inputs, outputs)
             return [
-                [_joined([found[i] for found in columns[j]], -1, y, x) for j, x in enumerate(inputs)]
+                [block(np.moveaxis(columns[j][i], 0, -1), y, x) for j, x in enumerate(inputs)]
                 for i, y in enumerate(outputs)
             ]
-    rows = _passes(tape, outputs)
-    return [
-        [_joined([found[j] for found in rows[i]], 0, y, x) for j, x in enumerate(inputs)]
-        for i, y in enumerate(outputs)
-    ]
+    rows = _passes(tape, outputs, inputs)
+    return [[block(rows[i][j], y, x) for j, x in enumerate(inputs)] for i, y in enumerate(outputs)]
 
 
 def jacobian_of(forward: ForwardPass) -> Any:

@@ -1,30 +1,32 @@
-"""The public transformations. Each is a static function on its own, and is inlined inside another."""
+"""The public gradient transformations."""
 
 from __future__ import annotations
 
-import contextlib
 import functools
-import inspect
-import types
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
 
 from megaops._opdef import OpDef
-from megaops.autodiff.forward_pass import Argnums, ForwardPass, check_argnums, stand_in_for
+from megaops.autodiff.forward_pass import Argnums, ForwardPass, check_argnums
 from megaops.autodiff.jacobians import jacobian_of
 from megaops.autodiff.nesting import refill, type_of
 from megaops.autodiff.pullback import Pullback, split_off
-from megaops.graph.subgraph_op import CompiledOp
 from megaops.static.function import StaticFunction
+from megaops.static.transformed import (
+    DEFAULT_LEVEL,
+    MAX_REMEMBERED,
+    Transformed,
+    innermost,
+    level_of,
+    module_of,
+    remembered,
+)
 from megaops.trace.active import active_recorder
 from megaops.trace.array import Traced, variable_of, wrap
 from megaops.trace.copies import as_it_is_now, without_gradient
 from megaops.trace.trees import leaves
-
-_MAX_REMEMBERED = 64
-_DEFAULT_LEVEL = 2
 
 
 def _detached(tree: Any) -> Any:
@@ -42,31 +44,18 @@ def _gradient_of(forward: ForwardPass) -> Any:
     return forward.arguments.fill(forward.tape.pull([np.ones((), found.dtype)]))
 
 
-class _Derivative:
-    """The body of the static function that `grad`, `value_and_grad` or `jacobian` returns."""
-
-    _needs_graph = True
+class _Derivative(Transformed):
+    """For `grad`, `value_and_grad` and `jacobian`."""
 
     def __init__(self, kind: str, function: Any, argnums: Argnums, has_aux: bool) -> None:
-        self.kind, self.argnums, self.has_aux = kind, argnums, has_aux
-        self.__wrapped__ = function
-        self.__name__ = self.__qualname__ = (
-            f"{kind}({getattr(function, '__name__', type(function).__name__)})"
-        )
-        # The tracer follows the code of this module's package, even where that is installed.
-        self.__module__ = _module_of(function)
-        self.__doc__ = None
-        self._made_in = active_recorder()
-        if self._made_in is None:
-            with contextlib.suppress(TypeError, ValueError):
-                self.__signature__ = _signature_of(function)
+        super().__init__(kind, function)
+        self.argnums, self.has_aux = argnums, has_aux
 
     def __reduce__(self) -> Any:
         return _Derivative, (self.kind, self.__wrapped__, self.argnums, self.has_aux)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        function = stand_in_for(self.__wrapped__, self._made_in)
-        forward = ForwardPass(function, args, kwargs, self.argnums, self.has_aux)
+        forward = ForwardPass(self._stand_in(), args, kwargs, self.argnums, self.has_aux)
         derivative = jacobian_of(forward) if self.kind == "jacobian" else _gradient_of(forward)
         if self.kind != "value_and_grad":
             return (derivative, forward.aux) if self.has_aux else derivative
@@ -74,52 +63,22 @@ class _Derivative:
         return ((value, forward.aux) if self.has_aux else value), derivative
 
 
-def innermost(function: Any) -> Any:
-    """What is left without the static functions and transformations around it. A method stays as it is."""
-    while isinstance(function, _Derivative) or (
-        isinstance(function, StaticFunction) and function._instance_ref is None
-    ):
-        function = function.__wrapped__ if isinstance(function, _Derivative) else function._function
-    return function
-
-
-def _module_of(function: Any) -> str:
-    return str(getattr(function.func if type(function) is functools.partial else function, "__module__", ""))
-
-
-def _signature_of(function: Any) -> inspect.Signature:
-    if not isinstance(function, StaticFunction):
-        return inspect.signature(function, follow_wrapped=False)
-    parameters = list(_signature_of(function._function).parameters.values())
-    return inspect.Signature(parameters[function._instance_ref is not None :])
-
-
-def _level_of(function: Any) -> int:
-    return function._level if isinstance(function, (StaticFunction, CompiledOp)) else _DEFAULT_LEVEL
-
-
 def _check_callable(function: Any) -> None:
     if not callable(function):
         raise TypeError(f"expected a function or an op to differentiate, not {type(function).__name__}")
 
 
-def _make(kind: str, function: Any, argnums: Argnums, has_aux: bool) -> StaticFunction:
+def _make(function: Any, kind: str, argnums: Argnums, has_aux: bool) -> StaticFunction:
     specs = function.function_spec.input_spec if isinstance(function, StaticFunction) else None
     # The number of a Jacobian's passes depends on the lengths, so it is traced for each.
     if kind == "jacobian" and any(None in getattr(spec, "shape", ()) for spec in leaves(specs)):
         specs = None
-    return StaticFunction(_Derivative(kind, function, argnums, has_aux), specs, _level_of(function))
-
-
-_make_once = functools.lru_cache(_MAX_REMEMBERED)(_make)
+    return StaticFunction(_Derivative(kind, function, argnums, has_aux), specs, level_of(function))
 
 
 def _transform(kind: str, function: Any, argnums: Any, has_aux: bool) -> StaticFunction:
-    """`grad(f)(x)` in a loop compiles once. Closures and methods may hold much, and are not remembered."""
     _check_callable(function)
-    plain = innermost(function)
-    lasting = type(plain) is types.FunctionType and not plain.__closure__ and active_recorder() is None
-    return (_make_once if lasting else _make)(kind, function, check_argnums(argnums), bool(has_aux))
+    return remembered(_make, function, kind, check_argnums(argnums), bool(has_aux))
 
 
 def grad(fn: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool = False) -> StaticFunction:
@@ -168,7 +127,7 @@ class _Product:
         return self.body(fn, self.has_aux, self.level, *args)
 
 
-@functools.lru_cache(_MAX_REMEMBERED)
+@functools.lru_cache(MAX_REMEMBERED)
 def _static_for(body: Callable[..., Any], identity: Any, module: str, level: int, has_aux: bool) -> Any:
     """`identity` only keeps the traces of unrelated functions and ops apart."""
     return StaticFunction(_Product(body, module, level, has_aux), None, level)
@@ -183,7 +142,7 @@ def _identity_of(function: Any) -> Any:
 
 def _call_static(body: Callable[..., Any], fn: Any, has_aux: bool, *args: Any) -> Any:
     plain = innermost(fn.func if type(fn) is functools.partial else fn)
-    return _static_for(body, _identity_of(plain), _module_of(fn), _level_of(fn), bool(has_aux))(fn, *args)
+    return _static_for(body, _identity_of(plain), module_of(fn), level_of(fn), bool(has_aux))(fn, *args)
 
 
 def _evaluate_all(fn: Any, args: Sequence[Any], has_aux: bool) -> ForwardPass:
@@ -235,7 +194,7 @@ def jvp(
     if not isinstance(primals, (tuple, list)) or not isinstance(tangents, (tuple, list)):
         raise TypeError("primals and tangents must each be a tuple or list, with an entry for each argument")
     if active_recorder() is not None:
-        return _jvp(fn, has_aux, _DEFAULT_LEVEL, primals, tangents)
+        return _jvp(fn, has_aux, DEFAULT_LEVEL, primals, tangents)
     return _call_static(_jvp, fn, has_aux, primals, tangents)
 
 

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from megaops._opdef import OpDef, PythonArithmetic, apply
-from megaops.autodiff.forward_pass import stand_in_for
 from megaops.autodiff.nesting import holds_floats, refill
 from megaops.autodiff.state import gradient_state
 from megaops.autodiff.user_rules.python_ops import checked_gradients, zero_filled
@@ -25,6 +24,7 @@ from megaops.graph.input_spec import InputSpec
 from megaops.graph.subgraph import describe_op, snapshot_op
 from megaops.python_ops.base import InternalPythonOp
 from megaops.static.pickling import Decorator
+from megaops.static.transformed import stand_in_for
 from megaops.trace.active import active_recorder
 from megaops.trace.array import Traced, variable_of, wrap
 from megaops.trace.recorder import Recorder, current_recorder

@@ -15,10 +15,11 @@ from megaops.files.errors import damaged, item, past_limit, reading, typed, unkn
 from megaops.files.names import find_by_import, needs_import
 from megaops.files.python_ops import decode_python_op, decode_signature
 from megaops.files.values import OP_TYPES, Extension, Json, look_up
-from megaops.graph.control import ERRORS, Branch, ControlGradient, Loop, Raise
+from megaops.graph.control import ERRORS, Branch, ControlGradient, Loop, Map, Raise
 from megaops.graph.custom_backward import CustomBackward
 from megaops.graph.subgraph import MAX_STEPS, Step, Subgraph
 from megaops.graph.subgraph_op import CompiledOp, SubgraphOp
+from megaops.lowering.effects import is_repeatable
 from megaops.lowering.verify import check_graph
 
 
@@ -76,11 +77,21 @@ class Reader:
             op = Branch(
                 self._defined_graph(record["yes"], "a side"), self._defined_graph(record["no"], "a side")
             )
+        elif record["op"] == "Map":
+            axes = [
+                n if n is None else typed(n, int, "an axis")
+                for n in typed(record["in_axes"], list, "in_axes")
+            ]
+            op = Map(
+                self._defined_graph(record["body"], "a body"), axes, typed(record["summed"], int, "a count")
+            )
         elif record["op"] == "ControlGradient":
             graphs = [self._defined_graph(number, "a backward graph") for number in record["backward"]]
             reads, seeds, targets = map(_positions, record["reads"]), record["seeds"], record["targets"]
             forward: Any = self.op(record["forward"])
             op = ControlGradient(forward, graphs, [*reads], _positions(seeds), _positions(targets))
+            if not is_repeatable(forward):
+                raise damaged("a gradient would repeat the effects of its loop or branch")
         elif record["op"] == "Raise":
             args = [values.decode(arg, {}) for arg in typed(record["args"], list, "an error's arguments")]
             op = Raise(look_up(ERRORS, record["error"], "error"), tuple(args))

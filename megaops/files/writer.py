@@ -15,7 +15,7 @@ from megaops.core.evaluate import Array
 from megaops.files import values
 from megaops.files.python_ops import LAYER_TAGS, encode_attribute, encode_python_op
 from megaops.files.values import OP_TYPES, Convert, Json, as_text
-from megaops.graph.control import Branch, ControlGradient, Loop, Raise
+from megaops.graph.control import Branch, ControlGradient, Loop, Map, Raise
 from megaops.graph.custom_backward import CustomBackward
 from megaops.graph.subgraph import Subgraph, describe_op, same_constant
 from megaops.graph.subgraph_op import CompiledOp, SubgraphOp
@@ -99,6 +99,13 @@ class Writer:
             record = {"op": "Loop", "body": self._graph(op._graphs[0]), "carried": op.carried}
         elif isinstance(op, Branch):
             record = {"op": "Branch", "yes": self._graph(op._graphs[0]), "no": self._graph(op._graphs[1])}
+        elif isinstance(op, Map):
+            record = {
+                "op": "Map",
+                "body": self._graph(op._graphs[0]),
+                "in_axes": op.in_axes,
+                "summed": op.summed,
+            }
         elif type(op) is ControlGradient:
             record = {
                 "op": "ControlGradient",

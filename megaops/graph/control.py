@@ -147,6 +147,57 @@ class Branch(_Control):
         return "Branch({!r}, {!r})".format(*(graph.name for graph in self._graphs))
 
 
+class Map(_Control):
+    """Runs `body` on each element of a batch, and stacks its results along a new first axis.
+
+    `in_axes` has the batch's axis in each operand, or None for one that all elements share. The last `summed`
+    results are not stacked, but added to as many further operands.
+    """
+
+    __slots__ = ("_in_axes", "_summed")
+    __module__ = "megaops.ops"
+
+    def __init__(
+        self, body: Any, in_axes: int | Sequence[int | None] = 0, summed: int = 0, *, scope: str = ""
+    ) -> None:
+        graph, summed = _graph_of(body, "the body"), operator.index(summed)
+        given = in_axes if isinstance(in_axes, (list, tuple)) else [in_axes] * graph.input_count
+        axes = tuple(axis if axis is None else operator.index(axis) for axis in given)
+        if len(axes) != graph.input_count:
+            raise ValueError(
+                f"in_axes has {len(axes)} entries, but {graph.name!r} has {graph.input_count} inputs"
+            )
+        if all(axis is None for axis in axes):
+            raise ValueError("in_axes must give an axis for at least one input")
+        if not 0 <= summed <= len(graph.outputs):
+            raise ValueError(f"cannot sum {summed} of the {len(graph.outputs)} outputs of {graph.name!r}")
+        self._hold((graph,), scope)
+        self._in_axes, self._summed = axes, summed
+
+    @property
+    def body(self) -> SubgraphOp:
+        return SubgraphOp(self._graphs[0])
+
+    @property
+    def in_axes(self) -> tuple[int | None, ...]:
+        return self._in_axes
+
+    @property
+    def summed(self) -> int:
+        return self._summed
+
+    @property
+    def _stacked(self) -> int:
+        return len(self._graphs[0].outputs) - self._summed
+
+    def _parts(self) -> tuple[Any, ...]:
+        return self._graphs[0], self._in_axes, self._summed
+
+    def __repr__(self) -> str:
+        summed = f", summed={self._summed}" if self._summed else ""
+        return f"Map({self._graphs[0].name!r}, in_axes={[*self._in_axes]}{summed})"
+
+
 class ControlGradient(_Control):
     """The gradient of a loop or a branch, `forward`, that can run again unnoticed.
 

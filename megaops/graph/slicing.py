@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from megaops._opdef import AddAxis, Dimshuffle, OpDef, RemoveAxis, Reshape, Subtensor
-from megaops.graph.control import Branch, Loop
+from megaops.graph.control import Branch, Loop, Map
 from megaops.graph.inline import FlatStep
 from megaops.graph.subgraph import Step, Subgraph, all_steps_of
 
@@ -77,7 +77,7 @@ def without_optional(
         )
 
     def changed(step: Step) -> Step:
-        graphs = step.op._graphs if isinstance(step.op, (Loop, Branch)) else ()
+        graphs = step.op._graphs if isinstance(step.op, (Loop, Branch, Map)) else ()
         if not any(is_optional(x.op) for graph in graphs for x in all_steps_of(graph)):
             return step
         return step._replace(op=step.op._with_graphs([*map(inner, graphs)]))  # type: ignore[attr-defined]

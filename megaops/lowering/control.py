@@ -9,7 +9,7 @@ from megaops import core
 from megaops._opdef import Unread
 from megaops.core import Dim, Node, Shape
 from megaops.core.node import INT64, DType
-from megaops.graph.control import Branch, ControlGradient, Loop, Raise
+from megaops.graph.control import Branch, ControlGradient, Loop, Map, Raise
 from megaops.graph.inline import flatten
 from megaops.graph.subgraph import Subgraph
 from megaops.lowering.errors import BAD_INPUT, with_origin
@@ -111,6 +111,48 @@ def branch(op: Branch, context: Context, condition: Node, *operands: Node) -> li
     check_condition(Pattern.of(condition))
     yes, no = (infer(graph, operands) for graph in op._graphs)
     return [pattern.placeholder() for pattern in join_all(yes, no, "result")]
+
+
+def batch_axes(op: Map, ranks: Sequence[int]) -> list[int | None]:
+    """None is negative."""
+    for position, (axis, rank) in enumerate(zip(op.in_axes, ranks, strict=False)):
+        if axis is not None and not -rank <= axis < rank:
+            raise ValueError(f"input {position} has rank {rank}, so it cannot be mapped along axis {axis}")
+    return [axis and axis % rank for axis, rank in zip(op.in_axes, ranks, strict=False)]
+
+
+def batch_size(axes: Sequence[int | None], operands: Sequence[Node]) -> core.Length:
+    sizes = {n: operands[n].shape[axis] for n, axis in enumerate(axes) if axis is not None}
+    first = min(sizes, key=lambda n: isinstance(sizes[n], Dim))
+    for n, size in sizes.items():
+        if not core.may_equal(size, sizes[first]):
+            raise ValueError(
+                f"the batch sizes differ: input {first} has {sizes[first]}, and input {n} has {size}"
+            )
+    return sizes[first]
+
+
+def element_of(x: Node, axis: int) -> Node:
+    return core.placeholder(x.shape[:axis] + x.shape[axis + 1 :], x.dtype)
+
+
+def check_total(total: Node, term: Node) -> None:
+    if total.dtype != term.dtype or core.unify(total.shape, term.shape) is None:
+        raise TypeError(
+            f"a summed result must be {Pattern.of(total)}, as its total is, not {Pattern.of(term)}"
+        )
+
+
+@rule(Map, inputs=lambda op: len(op.in_axes) + op.summed, outputs=lambda op, _: len(op._graphs[0].outputs))
+def map_(op: Map, context: Context, *operands: Node) -> list[Node]:
+    axes = batch_axes(op, [x.ndim for x in operands])
+    count, totals = batch_size(axes, operands), operands[len(axes) :]
+    inputs = [x if axis is None else element_of(x, axis) for x, axis in zip(operands, axes, strict=False)]
+    results = infer(op._graphs[0], inputs)
+    for total, term in zip(totals, results[op._stacked :], strict=True):
+        check_total(total, term.placeholder())
+    stacked = [y._replace(shape=(count, *y.shape), weak=None).placeholder() for y in results[: op._stacked]]
+    return [*stacked, *(core.placeholder(x.shape, x.dtype) for x in totals)]
 
 
 @rule(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from megaops._opdef import OpDef
-from megaops.graph.control import Raise
+from megaops.graph.control import Map, Raise
 from megaops.graph.subgraph import ControlOp, Subgraph, inner_graphs
 from megaops.lowering.registry import rule_for
 from megaops.python_ops.base import passes_through
@@ -34,3 +34,12 @@ def is_repeatable(op: OpDef) -> bool:
         return all(is_repeatable(step.op) for graph in graphs for step in graph.steps)
     only_raises = type(op) is Raise or (type(op) is LibraryCall and op.raises and not op.needs_frame)
     return only_raises or not has_effects(op)
+
+
+def is_straight(op: OpDef) -> bool:
+    """Whether it has no effect, loop or branch, so that it can work on a whole batch at once."""
+    if isinstance(op, ControlOp) and type(op) is not Map:
+        return False
+    if graphs := inner_graphs(op):
+        return all(is_straight(step.op) for graph in graphs for step in graph.steps)
+    return not has_effects(op)

@@ -13,6 +13,7 @@ from megaops._builder import SubgraphBuilder as SubgraphBuilder
 from megaops._opdef import *  # noqa: F403
 from megaops.graph.control import Branch as Branch
 from megaops.graph.control import Loop as Loop
+from megaops.graph.control import Map as Map
 from megaops.graph.subgraph_op import CompiledOp as CompiledOp
 from megaops.graph.subgraph_op import SubgraphOp as SubgraphOp
 from megaops.ops._rng_handles import delete_rng_handle as delete_rng_handle
@@ -27,6 +28,7 @@ if not TYPE_CHECKING:
     __all__ += [
         "Branch",
         "Loop",
+        "Map",
         "delete_rng_handle",
         "get_global_rng_seed",
         "get_rng_handle_compnode",

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from megaops import _native
 from megaops.compiler.control.code import Instruction
-from megaops.graph.control import Branch, Raise
+from megaops.graph.control import Raise
 from megaops.graph.inline import FlatStep
 from megaops.graph.subgraph import BackwardLine, ControlOp
 from megaops.reports.kernels import KernelReport, Role, part_of, role_of
@@ -30,7 +30,7 @@ class RegionReport(NamedTuple):
     def kind(self) -> str:
         """A gradient's graphs are named for what they do."""
         name = self.step.op._graphs[0].name if type(self.step.source) is BackwardLine else None  # type: ignore[attr-defined]
-        return name or ("branch" if type(self.step.op) is Branch else "loop")
+        return name or type(self.step.op).__name__.lower()
 
 
 def _around(step: Any) -> list[FlatStep]:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from megaops import _native
 from megaops.capture.callback_only import NotSettled
 from megaops.capture.captures import Captures
+from megaops.capture.control.errors import line_of, record_raise
 from megaops.capture.control.retries import with_less_rolled, with_more_rolled
 from megaops.capture.function_spec import FunctionSpec, Path, describe
 from megaops.capture.history import History
@@ -18,6 +19,7 @@ from megaops.numpy_api import operators  # noqa: F401  (completes the traced arr
 from megaops.python_ops.journal import Journal
 from megaops.static.effects import checkpoint_of, effects_of
 from megaops.static.entry import make_entry
+from megaops.trace.concrete import is_data, traced_in
 from megaops.trace.guards import INSTANCE, KEYWORDS, POSITIONAL, Source
 from megaops.trace.recorder import Recorder
 from megaops.trace.refusals import NoGradient, Reason, TraceError, refusal
@@ -110,7 +112,15 @@ class Attempt:
         if call.instance is not None:
             args.insert(0, captures.wrap(Source(call.instance, INSTANCE, "self", from_call=True)))
         self._has_begun = True
-        return captures.wrap_constant(function)(*args, **kwargs)
+        try:
+            return captures.wrap_constant(function)(*args, **kwargs)
+        except Exception as error:
+            # An error that holds data can only be made by a run, undecorated or else of the graph.
+            if captures.may_fall_back or self._recorder.current_scope is not self._recorder.root:
+                raise
+            if not any(map(is_data, traced_in(error.args))):
+                raise
+            return record_raise(error, line_of(error))
 
     def learned(self) -> Strategy:
         return self._recorder.strategy._replace(withholding=self._captures.callback_only.learned())
@@ -188,6 +198,7 @@ def trace_call(request: Request) -> _native.Entry | Failure:
                 no_gradient = no_gradient if no_gradient and error.package else error
             if (other := attempt.strategy_after(error)) is None or other in tried:
                 is_too_long = isinstance(error, TraceError) and error._reason is Reason.TOO_LONG
+                is_too_long |= isinstance(error, RecursionError)
                 cause = no_gradient or (is_too_long and before_unrolling) or error
                 if no_gradient is None and (failure := attempt.failure(cause)) is not None:
                     return failure

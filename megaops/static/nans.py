@@ -17,9 +17,10 @@ import numpy as np
 from megaops import _opdef, core
 from megaops.compiler.stepwise import run_step
 from megaops.graph.arrays import WEAK_TYPES
-from megaops.graph.control import Branch, Loop
+from megaops.graph.control import Branch, ControlGradient, Loop, Map
+from megaops.graph.draft import as_loop
 from megaops.graph.inline import FlatGraph, FlatStep, flatten
-from megaops.graph.subgraph import BackwardLine, describe_op
+from megaops.graph.subgraph import BackwardLine, Subgraph, describe_op
 from megaops.lowering import Context, lower_op
 from megaops.lowering.effects import has_effects
 from megaops.modes import is_debugging_nans, switched
@@ -108,6 +109,10 @@ class _Stepper:
             return self.graph(self._flattened(step.op._graphs[not operands[0][0]]), operands[1:], turns)
         if type(step.op) is Loop:
             return self._loop(step.op, operands, turns)
+        if type(step.op) is Map:
+            return self.graph(self._flattened(as_loop(step.op, step.source)), operands, turns)
+        if type(step.op) is ControlGradient:
+            return self._gradient(step.op, operands, turns)
         own = _Blame(next(self._order), step, turns)
         return [(y, _blame(own, operands, y)) for y in _run(step, [x for x, _ in operands], self._frame)]
 
@@ -125,6 +130,31 @@ class _Stepper:
             for column in zip(*rows, strict=True)
         ]
         return [(turn, None), *inputs[: op.carried], *stacks]
+
+    def _gradient(
+        self, op: ControlGradient, operands: Sequence[_Value], turns: tuple[int, ...]
+    ) -> list[_Value]:
+        """It keeps what each turn reads, whatever the budget."""
+        (first, _), *inputs = operands[: op.operand_count]
+        further, side = [*operands[op.operand_count :]], int(type(op.forward) is Branch and not first)
+        graph, backward = op.forward._graphs[side], self._flattened(op.backward[side])
+        outputs = [*graph.outputs, *op.reads[side]]
+        forward = self._flattened(
+            Subgraph(graph.name, graph.input_count, graph.constants, graph.steps, outputs)
+        )
+        if not isinstance(op.forward, Loop):
+            return self.graph(
+                backward, [*self.graph(forward, inputs, turns)[len(graph.outputs) :], *further], turns
+            )
+        ((go, _), *inputs), log, carried = inputs, list[list[_Value]](), op.forward.carried
+        while go and len(log) != first:
+            results = self.graph(forward, [(len(log), None), *inputs], (*turns, len(log)))
+            go, inputs[:carried] = results[0][0], results[1 : carried + 1]
+            log.append(results[len(graph.outputs) :])
+        while log:
+            reads = log.pop()
+            further[: len(op.targets)] = self.graph(backward, [*reads, *further], (*turns, len(log)))
+        return further[: len(op.targets)]
 
 
 def check_for_nans(

@@ -12,8 +12,10 @@ from megaops import _native, core
 from megaops._opdef import Broadcast, OpDef, PyOpBase, StopGradient, TypeCvt
 from megaops.core import Dim, Node
 from megaops.core.evaluate import Array
-from megaops.graph.control import Branch, Loop
+from megaops.core.node import INT64
+from megaops.graph.control import Branch, Loop, Map
 from megaops.graph.custom_backward import CustomBackward
+from megaops.graph.draft import as_loop
 from megaops.graph.slicing import free_variables, needed_steps
 from megaops.graph.subgraph import (
     MAX_STEPS,
@@ -224,7 +226,23 @@ class Recorder:
             raise with_origin(error, describe_op(op)) from None
         if isinstance(op, (Loop, Branch)):
             return self.add_control(op, inputs, results)
+        if isinstance(op, Map):
+            return self.add_map(op, inputs, results)
         return self.add_step(op, inputs, results)
+
+    def add_map(self, op: Map, inputs: Sequence[Variable], results: Sequence[Node]) -> list[Variable]:
+        """One with effects becomes a loop, whose gradient knows how not to repeat them."""
+        if is_repeatable(op):
+            return self.add_step(op, inputs, results)
+        graph = as_loop(op)
+        variables = [*inputs, *(self.constant(value, frozen=True) for value in graph.constants)]
+        for step in graph.steps[:-1]:
+            variables += self.add_as_it_is(step, [variables[number] for number in step.inputs])
+        loop = graph.steps[-1]
+        types = dict(zip(graph.outputs, results, strict=True))
+        nodes = [types.get(number) or core.placeholder((), INT64, int) for number in loop.outputs]
+        variables += self.add_control(loop.op, [variables[number] for number in loop.inputs], nodes)  # type: ignore[arg-type]
+        return [variables[number] for number in graph.outputs]
 
     def add_control(
         self, op: ControlOp, inputs: Sequence[Variable], results: Sequence[Node]

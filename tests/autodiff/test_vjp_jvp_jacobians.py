@@ -7,6 +7,7 @@ import tracemalloc
 import numpy as np
 import pytest
 
+import megaops
 from megaops import (
     InputSpec,
     TraceError,
@@ -180,13 +181,55 @@ def test_hessian_blocks_and_empty_jacobians():
     assert jacobian(lambda x: X + x.sum())(X[:0]).shape == (3, 0)
 
 
-def test_a_jacobian_costs_one_pass_for_each_element_of_the_smaller_side():
-    def steps(inputs, outputs):
-        return step_count(jacobian(lambda x, a: np.tanh(a @ x)), uniform(inputs), uniform(outputs, inputs))
+def test_a_jacobian_does_not_grow_with_its_size():
+    def size(inputs, outputs):
+        def function(x, a):
+            return np.tanh(a @ x)
 
-    assert steps(2, 10) == steps(2, 500) and steps(10, 2) == steps(500, 2)
-    assert steps(4, 500) - steps(3, 500) == steps(3, 500) - steps(2, 500) < 12
-    assert steps(500, 4) - steps(500, 3) == steps(500, 3) - steps(500, 2) < 12
+        static, args = jacobian(function), (uniform(inputs), uniform(outputs, inputs))
+        assert_close(static(*args), (1 - function(*args)[:, None] ** 2) * args[1], 1e-12)
+        return static.concrete_program.op._graph.size
+
+    assert size(2, 10) == size(2, 500) and size(10, 2) == size(500, 2)
+    assert size(3, 500) == size(400, 500) < 30 and size(500, 3) == size(500, 500) < 30
+
+
+NOT_LINEAR = [
+    *(lambda g: g - g.max(), np.sort, lambda g: g + 1, lambda g: (g @ g) * np.ones(3), np.ones_like),
+    *(
+        lambda g: np.where([True, False, True], g, 2.0),
+        np.cumprod,
+        lambda g: np.pad(g[1:], (0, 1), constant_values=1),
+    ),
+    lambda g: megaops.fori_loop(0, 3, lambda i, total: total + g, np.ones(3)),
+]
+LINEAR = [
+    *(lambda g: g - g.mean(), np.cumsum, lambda g: np.where([True, False, True], g, 0), np.zeros_like),
+    *(
+        lambda g: np.pad(g[1:], (0, 1)),
+        lambda g: np.linalg.solve(np.eye(3) + 1, g),
+        lambda g: sum(g) * np.arange(3) / 2,
+    ),
+    lambda g: megaops.fori_loop(0, 3, lambda i, total: 2 * total + g[::-1], np.zeros(3)),
+]
+
+
+@pytest.mark.parametrize("backward", NOT_LINEAR + LINEAR)
+def test_a_jacobian_agrees_with_the_pullback_of_any_backward_half(backward):
+    custom = megaops.custom_vjp(lambda x: x * 1.0)
+    custom.defvjp(lambda x: (x * 1.0, None), lambda _, g: (backward(g),))
+
+    def twice(x):
+        return np.concatenate([custom(x), custom(x)])
+
+    pullback = vjp(twice, X)[1]
+    expected = np.array([pullback(unit)[0] for unit in np.eye(6)])
+    assert_close(jacobian(twice)(X), expected)
+    if backward in LINEAR:
+        assert_close(jvp(twice, (X,), (Y,))[1], expected @ Y)
+    else:
+        with pytest.raises(TypeError, match="not linear"):
+            jvp(twice, (X,), (Y,))
 
 
 def test_jacobians_with_open_lengths():

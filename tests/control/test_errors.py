@@ -73,6 +73,17 @@ def test_the_users_own_error_is_raised_when_a_call_gets_there(how):
     assert errors[0] == errors[1] and static.get_traced_count() == 1
 
 
+def test_an_error_that_every_call_raises_holds_real_values():
+    def function(x):
+        raise KeyError(x[1] * 2)
+
+    static = megaops.to_static(function, fallback=False)
+    for value in (1.5, 4.0):
+        with pytest.raises(KeyError) as raised:
+            static(np.full(2, value))
+        assert raised.value.args == (2 * value,)
+
+
 def test_a_check_of_the_arguments():
     def function(x):
         if (x < 0).any():

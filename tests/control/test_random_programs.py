@@ -9,7 +9,7 @@ import pytest
 
 from megaops import TraceError, to_static
 from megaops.capture.control import loops
-from tests.support.random_loops import PRELUDE, Program
+from tests.support.random_loops import Program
 
 FIRST = int(os.environ.get("MEGAOPS_TEST_FIRST_SEED", 0))
 COUNT = int(os.environ.get("MEGAOPS_TEST_LOOP_PROGRAMS", 60))
@@ -29,11 +29,8 @@ def outcome(function, arguments):
         return type(error).__name__, error.args
 
 
-def check_program(program, path):
-    path.write_text(PRELUDE + program.source)
-    namespace = {"__name__": "random_loop_program"}
-    exec(compile(path.read_text(), str(path), "exec"), namespace)
-    function = namespace["function"]
+def check_program(program, folder):
+    function = program.load(folder)["function"]
     for way, (limit, counts) in WAYS.items():
         static = to_static(function, fallback=False)
         with mock.patch.object(loops, "MAX_UNROLLED_TURNS", limit):
@@ -47,7 +44,7 @@ def test_no_difference_from_the_plain_function(first, tmp_path):
     for seed in range(first, first + BATCH):
         program = Program(seed, is_tangled=seed % 3 == 0)
         try:
-            check_program(program, tmp_path / f"program_{seed}.py")
+            check_program(program, tmp_path)
         except Exception as error:
             if not (type(error) is TraceError and seed % 3 == 0):
                 raise AssertionError(f"seed {seed}:\n{program.source}") from error

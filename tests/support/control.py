@@ -1,10 +1,11 @@
 """What the tests of loops and branches share."""
 
+import contextlib
 import copy
 
 import numpy as np
 
-from megaops import _native, explain, ops, to_static
+from megaops import _native, explain, get_gradient_memory, ops, set_gradient_memory, to_static
 from megaops.graph.subgraph import all_steps_of
 from megaops.reports.walk import subject_of
 from tests.support.static import assert_same
@@ -69,3 +70,21 @@ def work_of(function, *args):
     control.profile = np.zeros(len(costs) + 1, np.int64), np.zeros(len(costs) + 1)
     runner.run(subject.inputs)
     return control.profile[0][:-1] @ costs
+
+
+@contextlib.contextmanager
+def gradient_memory(nbytes):
+    before = get_gradient_memory()
+    set_gradient_memory(nbytes)
+    try:
+        yield
+    finally:
+        set_gradient_memory(before)
+
+
+def looped(function, axes, *args):
+    """What `vmap` is to give."""
+    count = next(x.shape[axis] for x, axis in zip(args, axes, strict=True) if axis is not None)
+    pairs = [*zip(args, axes, strict=True)]
+    rows = [function(*(x if axis is None else x.take(n, axis) for x, axis in pairs)) for n in range(count)]
+    return tuple(map(np.stack, zip(*rows, strict=True))) if type(rows[0]) is tuple else np.stack(rows)

@@ -34,13 +34,24 @@ def first_above(values, limit):
 def bump(values, position):
     if values[position] < 3:
         values[position] += 1
+
+def on_copies(u, v, a, counts, n):
+    u, v, a = u.copy(), v.copy(), a.copy()
+    return *function(u, v, a, counts, n), a
+
+def loss(arrays, counts, n):
+    total = 0.0
+    for position, result in enumerate(on_copies(*arrays, counts, n)):
+        total = total + np.sum(np.sin(result * 0.25 + position))
+    return total
+
 """
 NUMBERS, INTS, VECTORS = ("s", "t", "box.value", "state['x']"), ("k", "m"), ("u", "v", "w")
 
 
 class Program:
     def __init__(self, seed, is_tangled):
-        self._random, self._is_tangled = random.Random(seed), is_tangled
+        self.seed, self._random, self._is_tangled = seed, random.Random(seed), is_tangled
         self.length = self._pick(3, 5, 20, 37)
         self.dtype = self._pick("float64", "float64", "float32", "int64")
         # The loops' own variables, which are small ints.
@@ -60,6 +71,14 @@ class Program:
         shapes = [self.length, self.length, (self.length, self.length)]
         arrays = [generator.integers(-5, 6, shape).astype(self.dtype) for shape in shapes]
         return *arrays, np.array([turns, min(turns, 3), generator.integers(0, 3)]), turns
+
+    def load(self, folder):
+        """Its functions, by name. They need a file, for their source."""
+        path = folder / f"program_{self.seed}.py"
+        path.write_text(PRELUDE + self.source)
+        namespace = {"__name__": "random_loop_program"}
+        exec(compile(path.read_text(), str(path), "exec"), namespace)
+        return namespace
 
     def _pick(self, *options):
         return self._random.choice(options)

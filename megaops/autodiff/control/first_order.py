@@ -77,11 +77,16 @@ class Body:
         self._scope.is_open = False
 
     def check_rules(self) -> None:
-        rules = gradient_state().user_rules
-        for step in self._scope.steps:
-            if hasattr(rule := rules.get(id(step.op)), "leading"):
-                problem = "inside a compiled loop or branch, its halves must not fail or change state"
-                raise NoGradient(located(f"cannot differentiate {rule.name}: {problem}", step.source))  # type: ignore[union-attr]
+        check_rules(self._scope.steps)
+
+
+def check_rules(steps: Sequence[Step]) -> None:
+    """Those of a body's `custom_vjp` functions must have become graphs."""
+    rules = gradient_state().user_rules
+    for step in steps:
+        if hasattr(rule := rules.get(id(step.op)), "leading"):
+            problem = "inside a compiled loop, a branch or vmap, its halves must not fail or change state"
+            raise NoGradient(located(f"cannot differentiate {rule.name}: {problem}", step.source))  # type: ignore[union-attr]
 
 
 def _gradient_like(variable: Variable) -> Variable:

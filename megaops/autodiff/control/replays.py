@@ -17,7 +17,8 @@ from megaops.autodiff.state import gradient_state
 from megaops.autodiff.user_rules.choice import rule_for_gradient
 from megaops.core import Dim, Node, placeholder
 from megaops.core.node import INT64, DType
-from megaops.graph.control import Branch, Loop
+from megaops.graph.control import Branch, Loop, Map
+from megaops.graph.draft import as_loop
 from megaops.graph.subgraph import Step, describe_op
 from megaops.lowering.effects import has_effects, is_repeatable
 from megaops.trace.array import Traced, apply, reshaped, shape_operand, variable_of, wrap
@@ -60,14 +61,12 @@ class _Threading:
 
     def step(self, step: Step, operands: list[Variable]) -> list[Variable] | None:
         op = step.op
+        if isinstance(op, (Loop, Branch, Map)) and is_repeatable(op):
+            return None
+        if isinstance(op, Map):
+            return results_of(as_loop(op), operands, self.step)
         if isinstance(op, (Loop, Branch)):
-            return (
-                None
-                if is_repeatable(op)
-                else self._loop(op, operands)
-                if type(op) is Loop
-                else self._branch(op, operands)
-            )
+            return self._loop(op, operands) if type(op) is Loop else self._branch(op, operands)
         return self._on_effect(step, operands) if has_effects(op) else None
 
     def _branch(self, op: Any, operands: list[Variable]) -> list[Variable]:

@@ -75,5 +75,5 @@ class PythonRule:
                 given = (zero_filled(values, values) for values in (inputs, outputs))
                 returned = stand_in.backward(*given, zero_filled(gradients, outputs))
                 found = checked_gradients(returned, inputs, f"{self.name}: backward")
-        self.is_linear &= is_linear(recorder.since(start), [g for g in gradients if g is not None])
+        self.is_linear &= is_linear(start, gradients, found)
         return found

@@ -52,7 +52,7 @@ class GraphRule:
         found = dict(
             zip(op.targets, map(wrap, recorder.inline(op.backward, operands, op.scope)), strict=True)
         )
-        self.is_linear &= is_linear(recorder.since(start), given)
+        self.is_linear &= is_linear(start, given, [*found.values()])
         return [*map(found.get, range(len(inputs)))]
 
 

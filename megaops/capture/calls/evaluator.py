@@ -11,7 +11,7 @@ import numpy as np
 from megaops.capture.inputs import Inputs
 from megaops.compiler.stepwise import run_step
 from megaops.core import Dim
-from megaops.graph.control import Loop
+from megaops.graph.control import Loop, Map
 from megaops.graph.subgraph import Step
 from megaops.lowering.effects import has_effects
 from megaops.lowering.errors import BAD_INPUT
@@ -99,7 +99,9 @@ class Evaluator:
         if (first := self._recorder.first_values.get(number)) is not None:
             return np.asarray(self._value_of(first.number), variable.node.dtype)
         # A loop that the call does not reach might never end.
-        is_safe = step is not None and (type(step.op) is not Loop or variable.scope is self._recorder.root)
+        is_safe = step is not None and (
+            not isinstance(step.op, (Loop, Map)) or variable.scope is self._recorder.root
+        )
         return None if step is not None and is_safe and not has_effects(step.op) else self._ones(number)
 
     def _value_of(self, number: int) -> Any:

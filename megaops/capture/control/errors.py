@@ -42,6 +42,16 @@ def _frames_of(error: BaseException) -> list[types.TracebackType]:
     return entries
 
 
+def _users_last(error: BaseException) -> types.TracebackType:
+    entries = _frames_of(error)
+    return ([entry for entry in entries if not is_ours(entry.tb_frame.f_code.co_filename)] or entries)[-1]
+
+
+def line_of(error: BaseException) -> tuple[str, int]:
+    entry = _users_last(error)
+    return entry.tb_frame.f_code.co_filename, entry.tb_lineno
+
+
 def record_raise(error: Exception, line: tuple[str, int] | None) -> None:
     captures, kind = current_captures(), type(error)
     recorder = captures.recorder
@@ -62,21 +72,22 @@ def defers(region: Region | None, frame: types.FrameType) -> bool:
     error = sys.exc_info()[1]
     if region is None or not isinstance(error, Exception) or isinstance(error, TraceError):
         return False
-    captures, entries = current_captures(), _frames_of(error)
+    captures = current_captures()
     if (
         captures.recorder.current_scope is not region
         or captures.recorder.failure
         or is_protected(frame, by_except=True)
     ):
         return False
-    users = [entry for entry in entries if not is_ours(entry.tb_frame.f_code.co_filename)] or entries
-    last = entries[-1]
-    is_own = last is users[-1] and dis.opname[last.tb_frame.f_code.co_code[last.tb_lasti]] == "RAISE_VARARGS"
+    last = _frames_of(error)[-1]
+    is_own = (
+        last is _users_last(error)
+        and dis.opname[last.tb_frame.f_code.co_code[last.tb_lasti]] == "RAISE_VARARGS"
+    )
     is_own = is_own and type(last.tb_frame.f_globals) is not dict
     if not is_own and not isinstance(error, _OF_VALUES):
         return False
-    line = users[-1].tb_frame.f_code.co_filename, users[-1].tb_lineno
-    record_raise(error, line)
+    record_raise(error, line := line_of(error))
     if not is_own:
         captures.handled_steps.doubted_line = line
     region.raises = True

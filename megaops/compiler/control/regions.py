@@ -105,7 +105,7 @@ def _truth(block: Block, value: Value) -> Int:
     return code.integer(code.cast(block.elements.element(value), value.dtype, BOOL))
 
 
-def _operands(block: Block, step: FlatStep) -> list[Value]:
+def operands_of(block: Block, step: FlatStep) -> list[Value]:
     block.flush()
     values = [block.copied(x) if type(x) is Formula else x for x in block.at_hand(step.inputs)]
     block.hold(values)
@@ -121,20 +121,25 @@ def _handed_over(block: Block, variables: Sequence[int], values: Sequence[Value]
     }
 
 
+def body_of(block: Block, graph: Subgraph) -> FlatGraph:
+    """For a graph of the step in hand."""
+    step = block.graph.steps[block.position]
+    if (key := (id(graph), id(step))) not in block.unit.bodies:
+        block.unit.bodies[key] = prepared(flatten(graph, step))
+    return block.unit.bodies[key]
+
+
 @contextlib.contextmanager
-def _inner(
+def inner_block(
     block: Block,
-    graph: Subgraph,
+    graph: FlatGraph,
     inputs: Sequence[Value],
     owned: Collection[int],
     compile_block: CompileBlock,
 ) -> Iterator[tuple[Block, list[Value] | None]]:
     """The outputs are None if the graph cannot run on these shapes, an error only if it is reached."""
     code, origin = block.code, block.code.origin
-    step = block.graph.steps[block.position]
-    if (key := (id(graph), id(step))) not in block.unit.bodies:
-        block.unit.bodies[key] = prepared(flatten(graph, step))
-    inner = Block(block.unit, block.unit.bodies[key], inputs, {*owned, *block.free_buffers()})
+    inner = Block(block.unit, graph, inputs, {*owned, *block.free_buffers()})
     with code.scope():
         outputs: list[Value] | None = None
         try:
@@ -168,14 +173,14 @@ def _require_patterns(patterns: list[Pattern], values: Sequence[Value], subject:
 
 
 def compile_branch(block: Block, step: FlatStep, compile_block: CompileBlock) -> list[Value]:
-    code, (condition, *operands) = block.code, _operands(block, step)
+    code, (condition, *operands) = block.code, operands_of(block, step)
     flag, owned = code.register(_truth(block, condition)), _handed_over(block, step.inputs[1:], operands)
 
     def emit(patterns: list[Pattern] | None) -> list[Value]:
         homes, other, end = None, Label(), Label()
         code.emit("JUMP_UNLESS", other, flag)
         for graph, label in zip(step.op._graphs, (other, end), strict=True):  # type: ignore[attr-defined]
-            with _inner(block, graph, operands, owned, compile_block) as (side, outputs):
+            with inner_block(block, body_of(block, graph), operands, owned, compile_block) as (side, outputs):
                 if outputs is not None:
                     patterns = [*map(_pattern_of, outputs)] if patterns is None else patterns
                     _require_patterns(patterns, outputs, "result")
@@ -193,7 +198,7 @@ def compile_branch(block: Block, step: FlatStep, compile_block: CompileBlock) ->
 
 def compile_loop(block: Block, step: FlatStep, compile_block: CompileBlock) -> list[Value]:
     op: Any = step.op
-    code, elements, (limit, go, *operands) = block.code, block.elements, _operands(block, step)
+    code, elements, (limit, go, *operands) = block.code, block.elements, operands_of(block, step)
     check_count(_pattern_of(limit))
     carried, shared, (body,) = operands[: op.carried], operands[op.carried :], op._graphs
     count = code.as_index(elements.element(limit), limit.dtype)
@@ -213,7 +218,7 @@ def compile_loop(block: Block, step: FlatStep, compile_block: CompileBlock) -> l
         with code.scope():
             inputs = [Small.of([counter], (), INT64, int), *(home.value(block) for home in homes), *shared]
             owned = [home.buffer for home in homes if home.registers is None]
-            with _inner(block, body, inputs, owned, compile_block) as (inner, outputs):
+            with inner_block(block, body_of(block, body), inputs, owned, compile_block) as (inner, outputs):
                 goes_on = 1
                 if outputs is not None:
                     results, stacked = outputs[1 : 1 + op.carried], outputs[1 + op.carried :]

@@ -8,16 +8,17 @@ larger than what the turn touches.
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from megaops import _opdef
-from megaops._opdef import GetVarShape, OpDef, PythonArithmetic
+from megaops._opdef import GetVarShape, PythonArithmetic
 from megaops.compiler.control.tapes import Action, Tape, TapeOp
 from megaops.compiler.control.unused import narrowed
 from megaops.graph.control import Branch, ControlGradient, Loop
+from megaops.graph.draft import Draft, Line
 from megaops.graph.inline import FlatGraph, FlatStep, flatten
 from megaops.graph.slicing import VIEWS, free_variables, needed_steps
 from megaops.graph.subgraph import ControlOp, Step, Subgraph, same_constant
@@ -28,62 +29,6 @@ from megaops.lowering.effects import has_effects
 _CHEAP = (*VIEWS, GetVarShape, PythonArithmetic, _opdef.Identity, _opdef.Expect, _opdef.Broadcast)
 # Their result may be far smaller than their first operand.
 _NARROWING = (GetVarShape, _opdef.Subtensor, _opdef.IndexingMultiAxisVec)
-Line = tuple[str, int] | None
-
-
-class Draft:
-    """Steps on variables that are numbered in any way. All drafts of one expansion share the `constants`."""
-
-    def __init__(self, numbers: Iterable[int], constants: dict[int, Any], line: Line = None) -> None:
-        self.numbers, self.constants, self.line = iter(numbers), constants, line
-        self.steps: list[Any] = []
-
-    def another(self) -> Draft:
-        return Draft(self.numbers, self.constants, self.line)
-
-    def fresh(self, count: int) -> list[int]:
-        return [*itertools.islice(self.numbers, count)]
-
-    def constant(self, value: Any) -> int:
-        self.constants[number := next(self.numbers)] = value
-        return number
-
-    def add(self, op: OpDef, inputs: Iterable[int] = (), outputs: int | Sequence[int] = 0) -> list[int]:
-        results = self.fresh(outputs) if isinstance(outputs, int) else [*outputs]
-        self.steps.append(Step(op, (*inputs,), (*results,), self.line))
-        return results
-
-    def arithmetic(self, ufunc: np.ufunc, *inputs: int) -> int:
-        return self.add(PythonArithmetic(ufunc), inputs, 1)[0]
-
-    def splice(self, graph: Subgraph, inputs: Sequence[int]) -> list[int]:
-        """Gives each of its variables."""
-        variables = [*inputs, *map(self.constant, graph.constants)]
-        for step in graph.steps:
-            outputs = self.fresh(len(step.outputs))
-            self.steps.append(
-                step._replace(inputs=tuple(variables[n] for n in step.inputs), outputs=(*outputs,))
-            )
-            variables += outputs
-        return variables
-
-    def call(self, graph: Subgraph, inputs: Sequence[int]) -> list[int]:
-        variables = self.splice(graph, inputs)
-        return [variables[number] for number in graph.outputs]
-
-    def graph(self, name: str, inputs: Sequence[int], outputs: Sequence[int]) -> Subgraph:
-        own = {n: self.constants[n] for n in free_variables(self.steps, outputs) if n in self.constants}
-        return Subgraph.from_variables(name, inputs, own, self.steps, outputs)
-
-    def loop(
-        self, name: str, count: int, go: int, firsts: Sequence[int], body: Callable[..., Sequence[int]]
-    ) -> list[int]:
-        """`body(draft, turn, *carried)` may read any variable. Gives the carried values at the end."""
-        inner, own = self.another(), self.fresh(1 + len(firsts))
-        outputs = body(inner, *own)
-        shared = [n for n in free_variables(inner.steps, outputs) if n not in own and n not in self.constants]
-        op = Loop(inner.graph(name, [*own, *shared], outputs), len(firsts))
-        return self.add(op, [count, go, *firsts, *shared], 1 + len(firsts))[1:]
 
 
 class _Pair(NamedTuple):

@@ -42,9 +42,13 @@ class Segment:
         return node
 
     def add(self, results: Sequence[Node]) -> list[Pending]:
-        start = len(self.nodes)
-        append_new(results, self.nodes, self._unit.code.origin)
-        self.work += sum(math.prod(node.shape) for node in self.nodes[start:] if node.kind != VIEW)
+        nodes: list[Node] = []
+        append_new(results, nodes, self._unit.code.origin)
+        return self.extend(nodes, results)
+
+    def extend(self, nodes: Sequence[Node], results: Sequence[Node]) -> list[Pending]:
+        self.nodes += nodes
+        self.work += sum(math.prod(node.shape) for node in nodes if node.kind != VIEW)
         return [*map(Pending, results)]
 
     def copy_of(self, value: Value) -> Node:

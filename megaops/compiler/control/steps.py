@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,10 +11,12 @@ import numpy as np
 from megaops import _native, core
 from megaops._opdef import GetVarShape, PythonArithmetic, Unread
 from megaops.compiler.control.affine import is_fixed
+from megaops.compiler.control.batches import chunk_length, lower_map
 from megaops.compiler.control.block import Block
 from megaops.compiler.control.dynamic import HANDLERS
 from megaops.compiler.control.hosts import call_host
 from megaops.compiler.control.indexing import READS, WRITES, compile_indexing
+from megaops.compiler.control.maps import compile_map
 from megaops.compiler.control.regions import compile_branch, compile_loop, prepared
 from megaops.compiler.control.small_nodes import can_write_out, write_out
 from megaops.compiler.control.tapes import TapeOp, compile_tape_op
@@ -23,11 +26,12 @@ from megaops.compiler.options import Signature
 from megaops.core import Dim, Length, Node
 from megaops.core.dims import contiguous_strides
 from megaops.core.node import INT64, Fault, append_new
-from megaops.graph.control import Branch, Loop
+from megaops.graph.control import Branch, Loop, Map
 from megaops.graph.inline import FlatGraph, FlatStep
 from megaops.graph.subgraph import all_steps_of, inner_graphs
 from megaops.lowering import Context, lower_op
-from megaops.lowering.effects import has_effects
+from megaops.lowering.control import batch_axes, batch_size
+from megaops.lowering.effects import has_effects, is_straight
 from megaops.lowering.errors import BAD_INPUT, with_origin
 from megaops.python_ops.base import passes_through
 from megaops.python_ops.library_call import LibraryCall
@@ -55,8 +59,8 @@ def _type_of(block: Block, value: Value, dims: dict[Any, Dim]) -> Node:
     return core.placeholder(shape, value.dtype, value.weak)
 
 
-def _inferred(block: Block, step: FlatStep) -> Sequence[Node]:
-    context, dims = Context(), dict[Any, Dim]()
+def _inferred(block: Block, step: FlatStep, dims: dict[Any, Dim] | None = None) -> Sequence[Node]:
+    context, dims = Context(), {} if dims is None else dims
     context.output_count = len(step.outputs)
     return lower_op(step.op, context, [_type_of(block, block[variable], dims) for variable in step.inputs])
 
@@ -105,10 +109,31 @@ def _by_nodes(block: Block, step: FlatStep) -> list[Value]:
     return [Small(found[node], node.dtype, node.weak) for node in results]
 
 
+def _mapped(block: Block, step: FlatStep) -> Sequence[Value]:
+    """All at once if it can be, and otherwise in a loop."""
+    segment, chunk, values = block.segment, 1, [block[variable] for variable in step.inputs]
+    if is_straight(step.op) and all(is_fixed(x.shape) for x in values):
+        operands, nodes = [x.node for x in segment.add([*map(segment.node_for, values)])], list[Node]()
+        with contextlib.suppress(_DependsOnData):
+            results = lower_map(step, _FixedShapes(), operands, nodes)
+            append_new(results, nodes, step)
+            count = batch_size(batch_axes(step.op, [x.ndim for x in operands]), operands)  # type: ignore[arg-type]
+            if (chunk := chunk_length(count, nodes, results)) == count:
+                return segment.extend(nodes, results)
+    dims: dict[Any, Dim] = {}
+    types, lengths = _inferred(block, step, dims), {dim: n for n, dim in dims.items()}
+    shapes = [tuple(lengths.get(n) if isinstance(n, Dim) else n for n in y.shape) for y in types]
+    return compile_map(
+        block, step, compile_block, [*zip(shapes, (y.dtype for y in types), strict=True)], chunk
+    )
+
+
 def _results_of(block: Block, step: FlatStep) -> Sequence[Value]:
     op, kind = step.op, type(step.op)
     if kind in (Loop, Branch):
         return (compile_loop if kind is Loop else compile_branch)(block, step, compile_block)
+    if kind is Map:
+        return _mapped(block, step)
     if type(op) is TapeOp:
         return compile_tape_op(block, op, step.inputs)
     if passes_through(op):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
-from megaops.graph.control import Branch, Loop
+from megaops.graph.control import Branch, Loop, Map
 from megaops.graph.slicing import SomeStep
 from megaops.graph.subgraph import Subgraph
 from megaops.lowering.effects import has_effects
@@ -45,13 +45,28 @@ def narrowed(op: Loop | Branch, wanted: Collection[int]) -> tuple[Any, list[int]
     return op, [0, *(n + 1 for n in kept)], results
 
 
+def _narrowed_map(op: Map, wanted: Collection[int]) -> tuple[Any, list[int], list[int]]:
+    (graph,), results = op._graphs, sorted(wanted)
+    steps, inputs = _inputs_read(graph, results)
+    # A batch that is not read still has its size checked.
+    kept = [n for n, axis in enumerate(op.in_axes) if n in inputs or axis is not None]
+    totals = [len(op.in_axes) + n - op._stacked for n in results if n >= op._stacked]
+    if (*steps,) != graph.steps or (len(kept), len(results)) != (graph.input_count, len(graph.outputs)):
+        body = graph.with_steps(steps, [graph.outputs[n] for n in results], kept)
+        op = Map(body, [op.in_axes[n] for n in kept], len(totals), scope=op.scope)
+    return op, [*kept, *totals], results
+
+
 def live_steps(steps: Sequence[SomeStep], results: Iterable[int]) -> list[SomeStep]:
     needed, found = set(results), []
     for step in reversed(steps):
         if needed.isdisjoint(step.outputs) and not has_effects(step.op):
             continue
-        if isinstance(step.op, (Loop, Branch)):
-            op, inputs, outputs = narrowed(step.op, [n for n, y in enumerate(step.outputs) if y in needed])
+        if isinstance(step.op, (Loop, Branch, Map)):
+            wanted = [n for n, y in enumerate(step.outputs) if y in needed]
+            op, inputs, outputs = (
+                _narrowed_map(step.op, wanted) if isinstance(step.op, Map) else narrowed(step.op, wanted)
+            )
             if op is not step.op:
                 step = step._replace(
                     op=op,

@@ -8,7 +8,6 @@ from typing import Any
 
 from megaops import _native
 from megaops._native import BuildCode, GuardCode
-from megaops.autodiff.transforms import innermost
 from megaops.capture.templates import Template
 from megaops.files import values
 from megaops.files.functions.guard_translation import Translation
@@ -18,6 +17,7 @@ from megaops.files.functions.user_types import Unstorable, encode_user_type
 from megaops.graph.input_spec import InputSpec
 from megaops.static.entry import Trace
 from megaops.static.function import StaticFunction
+from megaops.static.transformed import innermost
 from megaops.trace.guards import INSTANCE, KEYWORDS, POSITIONAL
 from megaops.trace.trees import map_leaves
 

@@ -1,0 +1,95 @@
+"""The gradient of a `Map` is another, of its body and that body's backward pass.
+
+It sums the gradients of what the elements share. The compiler merges the repeated body with the first.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from megaops._opdef import StopGradient
+from megaops.autodiff.control.first_order import check_rules
+from megaops.autodiff.cotangents import fresh_variable, retyped, zeros_like
+from megaops.graph.control import Map
+from megaops.graph.slicing import dependent_steps
+from megaops.graph.subgraph import Step
+from megaops.trace.array import Traced, variable_of, wrap
+from megaops.trace.bodies import results_of
+from megaops.trace.maps import Batching, element_like
+from megaops.trace.recorder import current_recorder
+from megaops.trace.scopes import Scope, Variable
+
+if TYPE_CHECKING:
+    from megaops.autodiff.backward import Tape
+
+
+def active_outputs_of_map(step: Step, active: Collection[int]) -> list[int]:
+    op: Any = step.op
+    (graph,), count = op._graphs, len(op.in_axes)
+    reached = {n for n, number in enumerate(step.inputs[:count]) if number in active}
+    passing = [inner for inner in graph.steps if type(inner.op) is not StopGradient]
+    reached.update(*(inner.outputs for inner in dependent_steps(passing, reached)[0]))
+    totals = [*[None] * op._stacked, *step.inputs[count:]]
+    return [
+        y
+        for y, own, total in zip(step.outputs, graph.outputs, totals, strict=True)
+        if own in reached or total in active
+    ]
+
+
+class MapRule:
+    def __init__(self, tape_type: type[Tape]) -> None:
+        self._tape_type = tape_type
+
+    def __call__(
+        self, op: Map, inputs: list[Traced], outputs: list[Traced], gradients: list[Any], wanted: list[bool]
+    ) -> list[Any]:
+        recorder, axes, batches = current_recorder(), op.in_axes, dict[int, Variable]()
+        first: list[Any] = [
+            np.moveaxis(x, axis, 0) if axis else x for x, axis in zip(inputs, axes, strict=False)
+        ]
+        given = [*map(variable_of, first)]
+
+        def element_of(batch: Variable) -> Variable:
+            batches[(element := element_like(batch)).number] = batch
+            return element
+
+        with recorder.scope(Scope) as scope:
+            own = [
+                fresh_variable(wrap(x)) if axis is None else element_of(x)
+                for x, axis in zip(given, axes, strict=True)
+            ]
+            start = recorder.mark()
+            with recorder.keeping_lines():
+                results = [*map(wrap, results_of(op._graphs[0], own))]
+            check_rules(forward := recorder.since(start))
+            varied = [n for n in range(len(own)) if wanted[n]]
+            tape = self._tape_type(forward, [wrap(own[n]) for n in varied], results)
+            reached = tape.reached_from(
+                variable_of(y) for y, g in zip(results, gradients, strict=True) if g is not None
+            )
+            seeds = [
+                g if g is None or n >= op._stacked else wrap(element_of(variable_of(g)))
+                for n, g in enumerate(gradients)
+            ]
+            pulled = {
+                n: variable_of(g)
+                for n, g in zip(varied, tape.pull(seeds), strict=True)
+                if own[n].number in reached
+            }
+            recorder.finish_scope()
+        mapped, shared = (
+            [n for n in pulled if (axes[n] is None) == is_shared] for is_shared in (False, True)
+        )
+        batching = Batching(scope, batches, next(iter(batches.values())))
+        sums = batching.record(
+            [pulled[n] for n in mapped], [(pulled[n], variable_of(zeros_like(inputs[n]))) for n in shared]
+        )
+        found = dict(zip(shared, map(wrap, sums), strict=True))
+        for n in mapped:
+            stacked: Any = retyped(wrap(batching.batch_of(pulled[n])), first[n])
+            found[n] = np.moveaxis(stacked, 0, axes[n]) if axes[n] else stacked  # type: ignore[assignment, arg-type]
+        return [*map(found.get, range(len(axes))), *gradients[op._stacked :]]

@@ -1,0 +1,1 @@
+"""`vmap`, which makes a function of one element a function of a batch."""
