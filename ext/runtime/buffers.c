@@ -138,6 +138,31 @@ void mo_buffer_free(void *buffer) {
         free(block.start);
 }
 
+/* The smallest pooled capacity of at least so many bytes, or else that number. */
+static size_t pooled_capacity_for(size_t bytes) {
+    size_t best = SIZE_MAX;
+    lock_pool();
+    for (int i = 0; i < pool.count; i++)
+        if (pool.blocks[i].capacity >= bytes && pool.blocks[i].capacity < best) best = pool.blocks[i].capacity;
+    unlock_pool();
+    return best == SIZE_MAX ? bytes : best;
+}
+
+/* The sizes that a buffer goes through add up to several times its last. So a large one that is outgrown is not
+ * pooled, and the next call goes straight to the block that this one ended in. */
+void *mo_buffer_grow(void *buffer, size_t kept, size_t *bytes) {
+    const bool is_large = buffer && header_of(buffer)->capacity >= HUGE_PAGE_BYTES;
+    void *grown = mo_buffer_alloc(is_large ? pooled_capacity_for(*bytes) : *bytes);
+    if (!grown) return NULL;
+    *bytes = header_of(grown)->capacity;
+    if (kept) memcpy(grown, buffer, kept);
+    if (is_large)
+        free(header_of(buffer)->start);
+    else
+        mo_buffer_free(buffer);
+    return grown;
+}
+
 size_t mo_buffer_pooled_bytes(void) {
     lock_pool();
     size_t bytes = pool.bytes;

@@ -11,6 +11,9 @@ void *mo_buffer_alloc(size_t bytes);
 /* As realloc, for memory from mo_buffer_alloc. */
 void *mo_buffer_resize(void *buffer, size_t bytes);
 void mo_buffer_free(void *buffer);
+/* For a buffer that keeps growing, or NULL. Gives one of at least `*bytes`, with the first `kept` bytes of the old one,
+ * and says how many it can hold. On failure the old one stays. */
+void *mo_buffer_grow(void *buffer, size_t kept, size_t *bytes);
 
 /* The bytes that sit unused in the pool. */
 size_t mo_buffer_pooled_bytes(void);

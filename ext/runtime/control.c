@@ -19,10 +19,9 @@ bool mo_reserve(MoBuffer *buffer, size_t size, bool keeps_contents) {
         if (size >= (size_t)1 << 62) return false;
         /* One that has had to grow will again. */
         size_t capacity = size + (buffer->capacity ? size / 2 : 0) + 64;
-        char *start = mo_buffer_alloc(capacity);
+        const size_t kept = !keeps_contents ? 0 : buffer->size < size ? buffer->size : size;
+        char *start = mo_buffer_grow(buffer->capacity ? buffer->start : NULL, kept, &capacity);
         if (!start) return false;
-        if (keeps_contents && buffer->size) memcpy(start, buffer->start, buffer->size < size ? buffer->size : size);
-        if (buffer->capacity) mo_buffer_free(buffer->start);
         buffer->start = start;
         buffer->capacity = capacity;
     }

@@ -109,8 +109,16 @@ def always_goes_on(body: Subgraph) -> bool:
 )
 def branch(op: Branch, context: Context, condition: Node, *operands: Node) -> list[Node]:
     check_condition(Pattern.of(condition))
-    yes, no = (infer(graph, operands) for graph in op._graphs)
-    return [pattern.placeholder() for pattern in join_all(yes, no, "result")]
+    sides, errors = [], []
+    for graph in op._graphs:
+        try:
+            sides.append(infer(graph, operands))
+        except (ValueError, IndexError) as error:
+            # The condition may be what keeps these shapes from it, so this is an error only if it is reached.
+            errors.append(error)
+    if not sides:
+        raise errors[0]
+    return [pattern.placeholder() for pattern in join_all(sides[0], sides[-1], "result")]
 
 
 def batch_axes(op: Map, ranks: Sequence[int]) -> list[int | None]:

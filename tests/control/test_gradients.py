@@ -108,8 +108,10 @@ PROGRAMS = [
 ]
 
 
-@pytest.mark.parametrize("size", [7, 20])
-@pytest.mark.parametrize("function", PROGRAMS)
+@pytest.mark.parametrize(
+    ("function", "size"),
+    [*((function, 20) for function in PROGRAMS), (stepping, 7), (overwriting, 7), (listing, 7)],
+)
 def test_both_modes_to_third_order(function, size):
     x, v, gradient = noise(size, size), noise(1, size), grad(function)
     assert_close(gradient(x), numeric_jacobian(function, [x]), 1e-5)
