@@ -8,6 +8,7 @@ import json
 import zipfile
 
 import numpy as np
+import scipy.stats
 
 import megaops
 from megaops import InputSpec, ops, primitive
@@ -147,6 +148,21 @@ def steep_square_backward(x, g):
 
 
 steep_square.defvjp(steep_square_forward, steep_square_backward)
+
+
+def settle(x):
+    """It has a loop, a branch, a list that grows and an error."""
+    if x[0] < -9:
+        raise ValueError("too low")
+    states = []
+    for i in range(40):
+        x = np.sin(x) if x[i % 3] > 0.5 else 1.1 * x + 0.1
+        states.append(x)
+    return (np.array(states) ** 2).sum()
+
+
+def spread(x):
+    return scipy.stats.iqr(x * x) + x
 
 
 def saved(subject):

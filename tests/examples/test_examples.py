@@ -2,8 +2,10 @@
 
 import numpy as np
 import pytest
+from scipy.integrate import solve_ivp
+from scipy.optimize import least_squares
 
-from examples import demo, gradient_hooks, implicit_gradient, minilm
+from examples import demo, gradient_hooks, implicit_gradient, minilm, predator_prey
 from tests.support.downloads import downloaded
 from tools.bench.minilm_references import numpy_encoder, onnx_encoder
 from tools.bench.report import speed_ups
@@ -85,3 +87,23 @@ def test_clipped_gradients_ignore_outliers():
     line, largest = gradient_hooks.fit(x, y, 0.5)
     np.testing.assert_allclose(line, [3, 1], atol=0.05)
     assert len(largest) == 100 and largest[0] == y.max()
+
+
+def test_the_fit_of_predators_and_prey_is_that_of_scipys_solver(tmp_path):
+    def residuals(logs):
+        a, b, c, d, *start = np.exp(logs)
+        found = solve_ivp(
+            lambda _, y: [a * y[0] - b * y[0] * y[1], d * y[0] * y[1] - c * y[1]],
+            (0, 20),
+            start,
+            "DOP853",
+            np.arange(21),
+            rtol=1e-11,
+            atol=1e-11,
+        )
+        return np.log(found.y.T / predator_prey.PELTS).ravel()
+
+    expected = np.exp(least_squares(residuals, np.log(predator_prey.GUESS), "3-point").x)
+    np.testing.assert_allclose(predator_prey.fit(predator_prey.PELTS), expected, rtol=1e-4)
+    predator_prey.main([str(picture := tmp_path / "fit.png")])
+    assert picture.read_bytes().startswith(b"\x89PNG")

@@ -15,6 +15,7 @@ from megaops.files.values import OP_TYPES
 from tests import saved_samples as samples
 from tests.saved_samples import Model, nested_op
 from tests.support import DATA
+from tests.support.finite_differences import numeric_jacobian
 
 PINNED = DATA / "saved_names.txt"
 X = np.linspace(-1, 2, 12).reshape(4, 3)
@@ -121,6 +122,19 @@ def test_what_a_loaded_function_gave_in_version_1():
     assert_array_equal(parameters["bias"], plain.bias)
     assert_allclose(buffers["total"], plain.total)
     assert dict(numbers) == {"steps": 1}
+
+
+@pytest.mark.parametrize("suffix", ["megaops", "pickle"])
+def test_control_flow_of_version_1(suffix):
+    loop, gradients = read(f"loop.{suffix}"), read(f"mapped_gradient.{suffix}")
+    assert_allclose([*map(loop, X)], [*map(samples.settle, X)])
+    assert_allclose(gradients(X), [numeric_jacobian(samples.settle, [x]) for x in X], 1e-5)
+    with pytest.raises(ValueError, match="too low"):
+        loop(X[0] - 10)
+
+
+def test_a_library_call_of_version_1():
+    assert_allclose(read("library_call.megaops", allow_import=True)(X), samples.spread(X))
 
 
 def test_descriptions_of_version_1():
