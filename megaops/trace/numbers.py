@@ -82,6 +82,18 @@ def as_python_number(x: Any) -> Traced:
     return apply(PythonArithmetic(np.positive), cast(x, _WIDEST[x.dtype.kind]))
 
 
+def as_python_int(x: Traced) -> Traced | int:
+    """`operator.index` of an integer scalar. One from outside stays free to take other values."""
+    guarded = free_number(x)
+    if known_array(x) is not None or (x._number is not None and (guarded is None or x.dtype == np.uint64)):
+        return operator.index(x)
+    result = as_python_number(x)
+    if guarded is not None:
+        result._number = GuardedNumber(guarded.guards, operator.index(guarded.value))
+        result._number.function, result._number.args = operator.index, [guarded]
+    return result
+
+
 def _type_of(number: Any) -> type:
     return number._kind if type(number) is Traced else type(number)
 

@@ -15,7 +15,7 @@ from megaops.numpy_api.scalars import minimum
 from megaops.trace.active import active_recorder
 from megaops.trace.array import Traced, is_python_number, lengths_of, require
 from megaops.trace.concrete import is_data, made_real
-from megaops.trace.numbers import as_python_number
+from megaops.trace.numbers import as_python_int, as_python_number
 from megaops.trace.refusals import refusal
 
 # A Python int, which may be traced.
@@ -50,9 +50,7 @@ class Turns:
 def _as_int(value: Any) -> Count:
     if type(value) is not Traced or value.dtype.kind not in "iu" or lengths_of(value):
         return operator.index(value)
-    if is_python_number(value):
-        return value
-    return as_python_number(value) if is_data(value) else operator.index(value)
+    return value if is_python_number(value) else as_python_int(value)
 
 
 def range_of(*args: Any) -> Turns:
