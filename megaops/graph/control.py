@@ -161,7 +161,9 @@ class Map(_Control):
         self, body: Any, in_axes: int | Sequence[int | None] = 0, summed: int = 0, *, scope: str = ""
     ) -> None:
         graph, summed = _graph_of(body, "the body"), operator.index(summed)
-        given = in_axes if isinstance(in_axes, (list, tuple)) else [in_axes] * graph.input_count
+        given: Sequence[Any] = (
+            in_axes if isinstance(in_axes, (list, tuple)) else [in_axes] * graph.input_count
+        )
         axes = tuple(axis if axis is None else operator.index(axis) for axis in given)
         if len(axes) != graph.input_count:
             raise ValueError(

@@ -91,9 +91,12 @@ class Explanation:
                 yield f"  at {_line_label(*source)}"
             if entry.scopes:
                 yield f"  in {', '.join(entry.scopes)}"
-            for handover in entry.handovers:
+            for handover, times in collections.Counter(
+                x._replace(readers=()) for x in entry.handovers
+            ).items():
                 size = f" ({_count(handover.nbytes, 'byte')})" if handover.nbytes else ""
-                yield f"  stores {handover.description}{size}: {handover.reason}"
+                repeats = f", {times} times" if times > 1 else ""
+                yield f"  stores {handover.description}{size}{repeats}: {handover.reason}"
         if any(entry._role is Role.CALLED for entry in self._entries):
             yield "Kernels are compiled (tier 1). What is called runs in its library, on each call (tier 2)."
         if self._remark:

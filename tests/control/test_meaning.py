@@ -782,3 +782,26 @@ def test_a_python_float_that_float32_cannot_hold(extreme):
 
     with pytest.warns(FallbackWarning):
         assert to_static(function)(np.float32([-1, 2])) == extreme
+
+
+def test_elementwise_turns_fuse_in_groups():
+    def function(x, y, n):
+        t = 0.0
+        for k in range(3, n):
+            x, y, t = np.where(x > t, y * np.cos(x), 1 / k) + 0.1, x, t + 0.001
+        return x, y, t
+
+    x, y = noise(0, 300), noise(1, 300)
+    static = rolled(function, *[(x, y, np.int64(n)) for n in (100, 0, 4, 20, 21, 57)])
+    for n in (36, 50, 54):
+        rolled(lambda x, y, n=n: function(x, y, n), (x, y))
+    assert max(kernel.ops.count("cos") for kernel in megaops.explain(static, x, y, 100).kernels) > 10
+
+
+@pytest.mark.parametrize("kind", [int, np.int64, np.uint8, np.array])
+def test_any_kind_of_count_shares_a_trace(kind):
+    def function(x, n):
+        for i in range(n):
+            x[i % 64] += i * 1000
+
+    rolled(function, *[(noise(0), kind(n)) for n in (100, 0, 1, 40, 255)])

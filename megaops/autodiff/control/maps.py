@@ -48,9 +48,8 @@ class MapRule:
         self, op: Map, inputs: list[Traced], outputs: list[Traced], gradients: list[Any], wanted: list[bool]
     ) -> list[Any]:
         recorder, axes, batches = current_recorder(), op.in_axes, dict[int, Variable]()
-        first: list[Any] = [
-            np.moveaxis(x, axis, 0) if axis else x for x, axis in zip(inputs, axes, strict=False)
-        ]
+        operands: list[Any] = inputs
+        first = [np.moveaxis(x, axis, 0) if axis else x for x, axis in zip(operands, axes, strict=False)]
         given = [*map(variable_of, first)]
 
         def element_of(batch: Variable) -> Variable:

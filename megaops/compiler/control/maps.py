@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import cast
 
 import numpy as np
 
@@ -75,7 +75,7 @@ def _with_step(graph: FlatGraph, like: FlatStep, op: OpDef, *inputs: int) -> tup
 class _Mapper:
     def __init__(self, block: Block, step: FlatStep, compile_block: CompileBlock) -> None:
         self.block, self.step, self.compile_block = block, step, compile_block
-        self.op: Any = step.op
+        self.op = cast(Map, step.op)
         operands, code = operands_of(block, step), block.code
         self.axes = batch_axes(self.op, [len(x.shape) for x in operands])
         self.inputs = [self._batch_first(*pair) for pair in zip(operands, self.axes, strict=False)]

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Collection, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from megaops.compiler.control.affine import Int, is_fixed
 from megaops.compiler.control.block import Block
@@ -16,9 +16,11 @@ from megaops.compiler.control.hosts import emit_raise
 from megaops.compiler.control.integers import LONGEST
 from megaops.compiler.control.reversal import without_gradients
 from megaops.compiler.control.scalars import registers_of
+from megaops.compiler.control.turn_groups import group_size, repeated
 from megaops.compiler.control.unused import live_steps
 from megaops.compiler.control.values import Formula, Memory, Small, Value, buffers_of, is_same_place, is_small
 from megaops.core.node import BOOL, INT64, Fault
+from megaops.graph.control import Loop
 from megaops.graph.inline import FlatGraph, FlatStep, flatten
 from megaops.graph.slicing import without_repeated_views
 from megaops.graph.subgraph import Subgraph
@@ -196,19 +198,70 @@ def compile_branch(block: Block, step: FlatStep, compile_block: CompileBlock) ->
     return _until_types_settle(block, step, None, emit)
 
 
+class _Turns(NamedTuple):
+    """A run of a loop's turns. Each time round, `body` takes `size` of them."""
+
+    body: FlatGraph
+    count: Int
+    first: Int = 0
+    size: int = 1
+
+
+def _in_groups(block: Block, op: Loop, count: Int, go: Int, operands: Sequence[Value]) -> list[_Turns]:
+    code, body, size = block.code, body_of(block, op._graphs[0]), 1
+    if (
+        go == 1
+        and code.range_of(count)[0] >= 0
+        and not all(is_small(x.shape) for x in operands[: op.carried])
+    ):
+        size = group_size(op, body, count, [Pattern(INT64, int, ()), *map(_pattern_of, operands)])
+    if size == 1:
+        return [_Turns(body, count)]
+    groups = code.floor_divide(count, size)
+    whole, done = _Turns(repeated(body, op.carried, size), groups, 0, size), groups * size
+    if type(count) is not int:
+        return [whole, _Turns(body, code.remainder(count, size), done)]
+    rest = count % size
+    return [whole, _Turns(repeated(body, op.carried, rest), 1, done, rest)] if rest else [whole]
+
+
 def compile_loop(block: Block, step: FlatStep, compile_block: CompileBlock) -> list[Value]:
     op: Any = step.op
-    code, elements, (limit, go, *operands) = block.code, block.elements, operands_of(block, step)
+    code, (limit, go, *operands) = block.code, operands_of(block, step)
     check_count(_pattern_of(limit))
-    carried, shared, (body,) = operands[: op.carried], operands[op.carried :], op._graphs
-    count = code.as_index(elements.element(limit), limit.dtype)
-    starts = code.register(code.both(_truth(block, go), code.not_equal(count, 0)))
+    carried, shared = operands[: op.carried], operands[op.carried :]
+    count, starts = code.as_index(block.elements.element(limit), limit.dtype), _truth(block, go)
     spare = _handed_over(block, step.inputs[2:][: op.carried], carried).difference(*map(buffers_of, shared))
+    runs = _in_groups(block, op, count, starts, operands)
+    for run in runs:
+        turns, *results = _compile_turns(block, step, run, starts, carried, shared, spare, compile_block)
+        carried, spare = results, set().union(*map(buffers_of, results))
+    return [turns if runs[0].size == 1 else Small.of([code.register(count)], (), INT64, int), *results]
+
+
+def _compile_turns(
+    block: Block,
+    step: FlatStep,
+    run: _Turns,
+    go: Int,
+    carried: Sequence[Value],
+    shared: Sequence[Value],
+    spare: Collection[int],
+    compile_block: CompileBlock,
+) -> list[Value]:
+    code, elements, body, count, end_of_carried = (
+        block.code,
+        block.elements,
+        run.body,
+        run.count,
+        1 + len(carried),
+    )
+    starts = code.register(code.both(go, code.not_equal(count, 0)))
 
     def emit(patterns: list[Pattern]) -> list[Value]:
         homes = [_Home(block, pattern) for pattern in patterns]
         _go_home(block, homes, carried, spare)
-        stacks = [block.keep(code.new_buffer()) for _ in body.outputs[1 + op.carried :]]
+        stacks = [block.keep(code.new_buffer()) for _ in body.outputs[end_of_carried:]]
         for buffer in stacks:
             code.emit("RESERVE", buffer, ZERO)
         turn, last, top, early, end = code.counter_for(count), code.register(count), Label(), Label(), Label()
@@ -216,12 +269,17 @@ def compile_loop(block: Block, step: FlatStep, compile_block: CompileBlock) -> l
         code.emit("JUMP_UNLESS", end, starts)
         code.place(top)
         with code.scope():
-            inputs = [Small.of([counter], (), INT64, int), *(home.value(block) for home in homes), *shared]
+            numbers = [code.register(turn * run.size + run.first + n) for n in range(run.size)]
+            inputs = [
+                *(Small.of([n], (), INT64, int) for n in numbers),
+                *(home.value(block) for home in homes),
+                *shared,
+            ]
             owned = [home.buffer for home in homes if home.registers is None]
-            with inner_block(block, body_of(block, body), inputs, owned, compile_block) as (inner, outputs):
+            with inner_block(block, body, inputs, owned, compile_block) as (inner, outputs):
                 goes_on = 1
                 if outputs is not None:
-                    results, stacked = outputs[1 : 1 + op.carried], outputs[1 + op.carried :]
+                    results, stacked = outputs[1:end_of_carried], outputs[end_of_carried:]
                     _require_patterns(patterns, results, "carried value")
                     _push(inner, stacks, stacked, turn)
                     if (goes_on := _truth(inner, outputs[0])) != 1:
@@ -238,7 +296,7 @@ def compile_loop(block: Block, step: FlatStep, compile_block: CompileBlock) -> l
             code.emit("ADD_I8", counter, counter, code.word(1), is_essential=False)
         code.place(end)
         code.move(taken := code.fresh(), counter)
-        is_counted = goes_on == 1 and _truth(block, go) == 1 and code.range_of(count)[0] >= 0
+        is_counted = goes_on == 1 and go == 1 and code.range_of(count)[0] >= 0
         turns = count if is_counted else code.within(taken, 0, code.range_of(turn)[1] + 1)
         wholes = [
             elements.whole(buffer, (turns, *y.shape), y.dtype)
