@@ -8,7 +8,8 @@ from typing import Any, NamedTuple, TypeAlias
 
 from megaops.autodiff.backward import Tape, differentiating
 from megaops.autodiff.cotangents import fresh_variable
-from megaops.autodiff.nesting import Nesting, float_leaves, refill, type_of
+from megaops.autodiff.nesting import Nesting, float_leaves, plain_array_of, refill, type_of
+from megaops.capture.control.rows import with_lists, with_rows
 from megaops.trace.array import Storage, Traced, assign, is_python_number, lift, wrap
 from megaops.trace.numbers import GuardedNumber
 from megaops.trace.opaque import is_opaque
@@ -63,7 +64,7 @@ class _Argument(NamedTuple):
 
 def _differentiated(leaf: Any, position: int, allow_integers: bool, differentiated: list[_Argument]) -> Any:
     if is_opaque(leaf) and hasattr(leaf.__class__, "__array__"):
-        leaf = lift(leaf)  # its gradient can only be an array
+        leaf = plain_array_of(leaf, f"argument {position}")  # its gradient can only be an array
     found = type_of(leaf)
     if found is not None and found.dtype.kind == "f":
         before = leaf._storage.variable if type(leaf) is Traced else None
@@ -103,7 +104,8 @@ class ForwardPass:
     """One call, with its `value` and `aux`.
 
     `tape` leads from `inputs` to `outputs`. These are the floating-point leaves of the chosen arguments and
-    of the value, and `arguments` and `results` say how they are nested.
+    of the value, and `arguments` and `results` say how they are nested. There, as in the value `with_rows`,
+    a list that a compiled loop has added to is `Rows`.
     """
 
     def __init__(
@@ -118,13 +120,14 @@ class ForwardPass:
         recorder = current_recorder()
         differentiated: list[_Argument] = []
         passed, positions = list(args), positions_of(argnums, len(args))
+        chosen: tuple[Any, ...] = ()
         for position in positions:
+            given = with_rows(args[position])
             copies = [
-                _differentiated(leaf, position, allow_integers, differentiated)
-                for leaf in leaves(args[position])
+                _differentiated(leaf, position, allow_integers, differentiated) for leaf in leaves(given)
             ]
-            passed[position] = refill(args[position], copies)
-        chosen = tuple(passed[position] for position in positions)
+            chosen += (refill(given, copies),)
+            passed[position] = with_lists(chosen[-1])
         self.arguments = Nesting(chosen[0] if isinstance(argnums, int) else chosen)
         self.inputs = float_leaves([entry.copy for entry in differentiated])
 
@@ -135,11 +138,12 @@ class ForwardPass:
             raise TypeError("with has_aux=True, the function must return a pair: its value and extra data")
         self.value: Any = returned[0] if has_aux else returned
         self.aux: Any = returned[1] if has_aux else None
-        for found in filter(None, map(type_of, leaves(self.value))):
+        self.with_rows = with_rows(self.value)
+        for found in filter(None, map(type_of, leaves(self.with_rows))):
             if found.dtype.kind == "c":
                 raise TypeError(
                     f"the function must return real values to be differentiated, not {found.dtype}"
                 )
-        self.results, self.outputs = Nesting(self.value), float_leaves(self.value)
+        self.results, self.outputs = Nesting(self.with_rows), float_leaves(self.with_rows)
         self.tape = Tape(recorder.since(start), self.inputs, self.outputs)
         _pass_writes_on(differentiated, (args, kwargs), start)

@@ -7,17 +7,35 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from megaops.capture.control.rows import Rows
 from megaops.core import Shape, unify
 from megaops.core.node import DType
 from megaops.graph.arrays import WEAK_TYPES, as_array
 from megaops.graph.lazy import is_dask_array, outline_of
 from megaops.trace.active import active_recorder
-from megaops.trace.array import Traced, cast, is_python_number, lengths_of, variable_of, wrap
+from megaops.trace.array import Traced, cast, is_python_number, lengths_of, lift, variable_of, wrap
 from megaops.trace.trees import branches, leaves, map_leaves
 
 
 def is_numeric(value: Any) -> bool:
     return type(value) is Traced or isinstance(value, (np.ndarray, np.number, np.bool_, *WEAK_TYPES))
+
+
+# A subclass of `ndarray` that has no more than these of its own computes as an array does.
+_NEUTRAL = {"__new__", "__init__", "__array_finalize__", "__repr__", "__str__", "__reduce__", "__setstate__"}
+
+
+def plain_array_of(leaf: Any, label: str) -> Traced:
+    """The array of a library's object, which the function gets in its place."""
+    kind = leaf.__class__
+    if issubclass(kind, np.ndarray):
+        own = {name for base in kind.__mro__ if not issubclass(np.ndarray, base) for name in vars(base)}
+        if any(callable(getattr(np.ndarray, name, None)) for name in own - _NEUTRAL):
+            raise TypeError(
+                f"{label} is a {kind.__name__}, which would lose its own meaning here; "
+                "pass plain arrays, and make it from those inside the function"
+            )
+    return lift(leaf)
 
 
 class LeafType(NamedTuple):
@@ -84,6 +102,8 @@ def _leaves_like(given: Any, skeleton: Any, name: str) -> Iterator[tuple[str, An
     if wanted is None:
         yield name, given
         return
+    if type(skeleton) is Rows and isinstance(given, (list, tuple)):
+        given = Rows.of(given)
     found = (wanted[0], [None] * len(wanted[0])) if given is None else branches(given)
     if found is None or set(found[0]) != set(wanted[0]):
         came = f"a {given.__class__.__name__}" + (f" with {list(found[0])}" if found else "")

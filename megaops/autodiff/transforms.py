@@ -13,6 +13,7 @@ from megaops.autodiff.forward_pass import Argnums, ForwardPass, check_argnums
 from megaops.autodiff.jacobians import jacobian_of
 from megaops.autodiff.nesting import refill, type_of
 from megaops.autodiff.pullback import Pullback, split_off
+from megaops.capture.control.rows import with_lists
 from megaops.static.function import StaticFunction
 from megaops.static.transformed import (
     DEFAULT_LEVEL,
@@ -56,7 +57,7 @@ class _Derivative(Transformed):
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         forward = ForwardPass(self._stand_in(), args, kwargs, self.argnums, self.has_aux)
-        derivative = jacobian_of(forward) if self.kind == "jacobian" else _gradient_of(forward)
+        derivative = with_lists(jacobian_of(forward) if self.kind == "jacobian" else _gradient_of(forward))
         if self.kind != "value_and_grad":
             return (derivative, forward.aux) if self.has_aux else derivative
         value = wrap(variable_of(forward.outputs[0]))
@@ -151,13 +152,14 @@ def _evaluate_all(fn: Any, args: Sequence[Any], has_aux: bool) -> ForwardPass:
 
 def _vjp(fn: Any, has_aux: bool, level: int, *args: Any) -> Any:
     forward = _evaluate_all(fn, args, has_aux)
-    return _detached(forward.value), forward.aux, *split_off(forward, level)
+    rows = None if forward.with_rows is forward.value else forward.with_rows
+    return _detached(forward.value), rows, forward.aux, *split_off(forward, level)
 
 
 def _pullback_in_trace(forward: ForwardPass) -> Callable[[Any], Any]:
     def pullback(gradients: Any) -> Any:
         given = forward.results.flatten(gradients, "the gradients")
-        return forward.arguments.fill(forward.tape.pull(given))
+        return with_lists(forward.arguments.fill(forward.tape.pull(given)))
 
     return pullback
 
@@ -169,8 +171,8 @@ def vjp(fn: Callable[..., Any], *args: Any, has_aux: bool = False) -> tuple[Any,
     """
     _check_callable(fn)
     if active_recorder() is None:
-        value, aux, backward, residuals = _call_static(_vjp, fn, has_aux, *args)
-        pullback: Callable[[Any], Any] = Pullback(backward, residuals, value)
+        value, rows, aux, backward, residuals = _call_static(_vjp, fn, has_aux, *args)
+        pullback: Callable[[Any], Any] = Pullback(backward, residuals, value if rows is None else rows)
     else:
         forward = _evaluate_all(fn, args, has_aux)
         value, aux, pullback = _detached(forward.value), forward.aux, _pullback_in_trace(forward)
@@ -182,7 +184,10 @@ def _jvp(fn: Any, has_aux: bool, level: int, primals: Any, tangents: Any) -> Any
     tangents = refill(tangents, [*map(as_it_is_now, leaves(tangents))])
     forward = _evaluate_all(fn, primals, has_aux)
     given = forward.arguments.flatten(tangents, "the tangents")
-    results = _detached(forward.value), forward.results.fill(forward.tape.transposed().pull(given))
+    results = (
+        _detached(forward.value),
+        with_lists(forward.results.fill(forward.tape.transposed().pull(given))),
+    )
     return (*results, forward.aux) if has_aux else results
 
 

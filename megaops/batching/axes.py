@@ -6,7 +6,9 @@ import operator
 from collections.abc import Iterator
 from typing import Any
 
-from megaops.trace.trees import branches, leaves_with_paths, map_leaves
+from megaops.capture.control.rows import Rows
+from megaops.trace.refusals import refusal
+from megaops.trace.trees import branches, map_leaves
 
 
 class Axes:
@@ -27,10 +29,18 @@ class Axes:
 
 def axes_of_leaves(name: str, axes: Any, value: Any, label: str) -> Iterator[tuple[str, Any, int | None]]:
     """Each leaf of the value, with what to call it and its axis."""
+    if type(value) is Rows:
+        if branches(axes) is not None:
+            raise refusal(f"{name} must have one axis for {label}, a list that a compiled loop adds to")
+        yield from axes_of_leaves(name, axes if axes is None or axes < 0 else axes + 1, value.item, label)
+        return
     wanted = branches(axes)
     if wanted is None:
-        for path, leaf in leaves_with_paths(value):
-            yield label + "".join(f"[{key!r}]" for key in path), leaf, axes
+        keys, children, _ = branches(value) or (None, (), None)
+        if keys is None:
+            yield label, value, axes
+        for key, child in zip(keys or (), children, strict=True):
+            yield from axes_of_leaves(name, axes, child, f"{label}[{key!r}]")
         return
     found = branches(value)
     is_by_position = (

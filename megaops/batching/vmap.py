@@ -10,15 +10,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from megaops.autodiff.cotangents import retyped
-from megaops.autodiff.nesting import is_numeric, refill
+from megaops.autodiff.nesting import is_numeric, plain_array_of, refill
 from megaops.batching.axes import Axes, axes_of_leaves
 from megaops.capture.control.mapping import ElementTrace
+from megaops.capture.control.rows import with_lists, with_rows
 from megaops.core import Dim, placeholder
 from megaops.static.function import StaticFunction
 from megaops.static.transformed import Transformed, innermost, level_of, remembered
 from megaops.trace.array import Traced, assign, lengths_of, lift, require, reshaped, variable_of, wrap
 from megaops.trace.numbers import as_python_number
-from megaops.trace.opaque import is_opaque, is_stacked
+from megaops.trace.opaque import is_opaque
 from megaops.trace.recorder import current_recorder
 from megaops.trace.refusals import refusal
 
@@ -29,26 +30,32 @@ class _Leaf(NamedTuple):
     axis: int | None
 
 
+_KEYWORD = "keyword argument"
+
+
+def _way_out(label: str) -> str:
+    prefix = "keywords are always mapped, so pass it by position and " if label.startswith(_KEYWORD) else ""
+    return f"{prefix}give it None in in_axes"
+
+
 def _moved(x: Any, source: int, destination: int) -> Any:
     return x if source == destination else np.moveaxis(x, source, destination)
 
 
 def _is_array(leaf: Any) -> bool:
-    return is_numeric(leaf) or is_stacked(leaf) or (is_opaque(leaf) and hasattr(leaf.__class__, "__array__"))
+    return is_numeric(leaf) or (is_opaque(leaf) and hasattr(leaf.__class__, "__array__"))
 
 
 def _batch_of(leaf: _Leaf) -> Traced:
     """With its batch's axis first."""
     label, value, axis = leaf
     if not _is_array(value):
-        raise ValueError(
-            f"{label} is a {value.__class__.__name__} and cannot be mapped; give it None in in_axes"
-        )
-    x = lift(value)
+        raise ValueError(f"{label} is a {value.__class__.__name__} and cannot be mapped; {_way_out(label)}")
+    x = plain_array_of(value, label) if is_opaque(value) else lift(value)
     if axis is None or not -x.ndim <= axis < x.ndim:
         raise ValueError(
             f"{label} has shape {lengths_of(x)}, so it cannot be mapped along axis {axis}; "
-            "give it another in in_axes, or None"
+            f"{_way_out(label)}, or another axis"
         )
     return _moved(x, axis, 0)
 
@@ -107,7 +114,7 @@ class _Mapped(Transformed):
             )
         given = [
             *zip(labels, args, axes, strict=True),
-            *((f"argument `{name}`", x, 0) for name, x in kwargs.items()),
+            *((f"{_KEYWORD} `{name}`", x, 0) for name, x in kwargs.items()),
         ]
         return [
             [_Leaf(label, value, None)]
@@ -122,7 +129,9 @@ class _Mapped(Transformed):
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if current_recorder().environment.is_lazy:
             raise refusal("vmap cannot be used with Dask arrays; call it through map_blocks")
-        function, arguments = self._stand_in(), self._leaves(args, kwargs)
+        given = [*map(with_rows, (*args, *kwargs.values()))]
+        function = self._stand_in()
+        arguments = self._leaves(given[: len(args)], dict(zip(kwargs, given[len(args) :], strict=True)))
         mapped = [leaf for leaf in itertools.chain(*arguments) if leaf.axis is not None]
         if not mapped:
             raise ValueError("vmap needs an array to map over, but in_axes gives no argument an axis")
@@ -130,12 +139,15 @@ class _Mapped(Transformed):
         with ElementTrace(_of_one_size(mapped, batches), [function, *args, *kwargs.values()]) as trace:
             elements = iter(trace.elements)
             passed = [
-                refill(value, [leaf.value if leaf.axis is None else next(elements) for leaf in own])
+                with_lists(
+                    refill(rows, [leaf.value if leaf.axis is None else next(elements) for leaf in own])
+                )
                 if any(leaf.axis is not None for leaf in own)
                 else value
-                for value, own in zip((*args, *kwargs.values()), arguments, strict=True)
+                for value, rows, own in zip((*args, *kwargs.values()), given, arguments, strict=True)
             ]
             returned = function(*passed[: len(args)], **dict(zip(kwargs, passed[len(args) :], strict=True)))
+            returned = with_rows(returned)
             results = [
                 *itertools.starmap(
                     _Leaf, axes_of_leaves("out_axes", self._out_axes.tree, returned, "the result")
@@ -180,7 +192,7 @@ class _Mapped(Transformed):
                 )
             return _moved(wrap(batching.batch_of(y)), 0, axis)
 
-        return refill(returned, [stacked(n, *leaf) for n, leaf in enumerate(results)])
+        return with_lists(refill(returned, [stacked(n, *leaf) for n, leaf in enumerate(results)]))
 
 
 def _from_pickle(function: Any, in_axes: Any, out_axes: Any) -> _Mapped:

@@ -90,7 +90,7 @@ def as_python_int(x: Traced) -> Traced | int:
     result = as_python_number(x)
     if guarded is not None:
         result._number = GuardedNumber(guarded.guards, operator.index(guarded.value))
-        result._number.function, result._number.args = operator.index, [guarded]
+        result._number.function, result._number.args = int, [guarded]
     return result
 
 

@@ -226,7 +226,7 @@ def test_lengths_that_come_from_data():
     mapped = vmap(lambda x, start: x[start : start + 3])
     xs = noise(0, 4, 9)
     same(mapped(xs, np.array([0, 6, 2, 2])), np.array([xs[0, :3], xs[1, 6:], xs[2, 2:5], xs[3, 2:5]]))
-    with pytest.raises(ValueError, match="one shape for all elements"):
+    with pytest.raises(ValueError, match="must have one shape"):
         mapped(xs, np.array([0, 7, 2, 2]))
 
 
@@ -349,7 +349,7 @@ class Counter:
     [
         (lambda: vmap(add)(W, W[1:]), ValueError, "`x` has 20 along axis 0, and argument `y` has 19"),
         (lambda: vmap(add)(W, {"a": W, "b": W[1:]}), ValueError, r"argument `y`\['b'\] has 19"),
-        (lambda: vmap(add)(W, y=W[1:]), ValueError, "argument `y` has 19"),
+        (lambda: vmap(add)(W, y=W[1:]), ValueError, "keyword argument `y` has 19"),
         (lambda: vmap(add, (0,))(W, W), ValueError, "none for argument `y`"),
         (lambda: vmap(add, (0, 0, 0))(W, W), ValueError, "3 entries, for 2"),
         (lambda: vmap(add, (0, 2))(W, W), ValueError, r"argument `y` has shape \(20, 20\).*axis 2"),
@@ -400,3 +400,58 @@ def test_the_op_is_a_value():
 def test_debug_nans_gives_the_element():
     with megaops.debug_nans(), pytest.raises(FloatingPointError, match=r"sqrt.*turn 2"):
         vmap(lambda x: np.sqrt(x))(np.array([1.0, 2, -1]))
+
+
+def path(x, n):
+    steps = [(x, x.sum())]
+    for _ in range(n):
+        x = np.sin(x) + 0.1
+        steps.append((x, x.sum()))
+    return steps
+
+
+@pytest.mark.parametrize("n", [3, 40])
+@pytest.mark.parametrize("axis", [0, -1])
+def test_a_list_that_a_loop_grows_stays_a_list(n, axis):
+    xs = noise(0, 5, 3)
+    paths = [path(x, n) for x in xs]
+    expected = [
+        tuple(np.stack(leaf, axis) for leaf in zip(*step, strict=True)) for step in zip(*paths, strict=True)
+    ]
+    same(vmap(path, (0, None), axis)(xs, n), expected)
+
+    def last_of_each(xs):
+        return vmap(lambda steps: steps[-1][0] * len(steps))(vmap(path, (0, None))(xs, n))
+
+    same(to_static(last_of_each)(xs), np.stack([steps[-1][0] * (n + 1) for steps in paths]))
+
+
+def test_a_library_result_whose_length_comes_from_data():
+    def function(values, counts):
+        return np.repeat(values[: counts.sum()], counts[: counts.sum()])
+
+    values, counts = noise(0, 2, 3), np.array([[1, 1, 1], [1, 2, 0]])
+    same(vmap(function)(values, counts), looped(function, (0, 0), values, counts))
+    with pytest.raises(ValueError, match="must have one shape"):
+        vmap(function)(values, counts + np.eye(2, 3, dtype=int)[:, [1, 1, 2]])
+
+
+def test_a_float32_gradient_of_many_paths_does_not_drift():
+    def function(w, v):
+        while v < 0.05:
+            v = v * w
+        return w * v
+
+    values = np.full(2_000_000, 0.1, "float32")
+    found = grad(lambda w, values: vmap(function, (None, 0))(w, values).sum())(np.float32(2), values)
+    assert found.dtype == np.float32 and found == pytest.approx(200_000, rel=1e-6)
+
+
+@pytest.mark.parametrize("transformation", [vmap, grad])
+def test_a_subclass_does_not_lose_its_meaning(transformation):
+    class Tagged(np.ndarray):
+        unit = "m"
+
+    same(transformation(np.mean)(W.view(Tagged)), transformation(np.mean)(W))
+    with pytest.raises(TypeError, match="MaskedArray, which would lose"):
+        transformation(np.mean)(np.ma.masked_less(W, 0))

@@ -294,3 +294,54 @@ def test_debug_nans_gives_the_turn_of_the_backward_pass():
     x = np.arange(40.0) - 17
     with megaops.debug_nans(), pytest.raises(FloatingPointError, match="backward pass, in turn 17"):
         grad(function)(x)
+
+
+def doublings(x):
+    """Item `n` has `2**n * x` and `4**n * x**2`."""
+    states = [{"x": x, "square": x * x}]
+    while x.sum() < 50:
+        x = x * 2
+        states.append({"x": x, "square": x * x})
+    return states
+
+
+def test_a_returned_list_has_derivatives():
+    x, ones = np.array([1.0, 2.0]), np.ones(2)
+    slopes = [{"x": 2.0**n * ones, "square": 2 * 4**n * x} for n in range(6)]
+    same(megaops.jvp(doublings, (x,), (ones,)), (doublings(x), slopes))
+    same(megaops.jacobian(doublings)(x), [{key: np.diag(y) for key, y in item.items()} for item in slopes])
+    seeds = [{"x": n * ones, "square": None} for n in range(6)]
+
+    def pulled(x):
+        return megaops.vjp(doublings, x)[1](seeds)[0]
+
+    for function in (pulled, to_static(pulled)):
+        same(function(x), sum(n * 2**n for n in range(6)) * ones)
+
+
+def test_a_grown_list_is_differentiated_as_an_argument():
+    def function(x):
+        return grad(lambda states: (states[-1]["x"] * states[1]["square"]).sum())(doublings(x))
+
+    x = np.array([1.0, 2.0])
+    found = to_static(function)(x)
+    same([item["x"] for item in found], [*[0 * x] * 5, 4 * x * x])
+    same(found[1]["square"], 32 * x)
+
+
+def test_a_backward_half_with_a_long_loop():
+    @megaops.custom_vjp
+    def function(a):
+        return np.log1p(a)
+
+    def backward(a, g):
+        u = g
+        for _ in range(60):
+            u = g - a * u
+        return (u,)
+
+    function.defvjp(lambda a: (function(a), a * 1), backward)
+    x, static = np.linspace(0, 0.5, 6).reshape(2, 3), to_static(lambda a: function(a).sum())
+    static(x)
+    same(grad(reloaded(static))(x), 1 / (1 + x))
+    same(grad(lambda a: megaops.vmap(function)(a).sum())(x), 1 / (1 + x))

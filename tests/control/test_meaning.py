@@ -10,6 +10,7 @@ import pytest
 
 import megaops
 from megaops import FallbackWarning, InputSpec, ops, to_static
+from tests.saved_samples import reloaded
 from tests.support.control import agrees, count_of, native, noise, rolled, same, work_of
 from tests.support.static import refused
 
@@ -804,4 +805,5 @@ def test_any_kind_of_count_shares_a_trace(kind):
         for i in range(n):
             x[i % 64] += i * 1000
 
-    rolled(function, *[(noise(0), kind(n)) for n in (100, 0, 1, 40, 255)])
+    static = rolled(function, *[(noise(0), kind(n)) for n in (100, 0, 1, 40, 255)])
+    agrees(function, [(noise(0), kind(77))], reloaded(static))

@@ -7,7 +7,8 @@ way to a `CustomBackward`, which carries what the rule recorded.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from megaops.autodiff.cotangents import zeros_like
@@ -56,10 +57,24 @@ class GraphRule:
         return [*map(found.get, range(len(inputs)))]
 
 
+@contextlib.contextmanager
+def _reopened(steps: Sequence[Step]) -> Iterator[None]:
+    """So that a loop or a branch of the backward half may read what these steps have made."""
+    variables = current_recorder().variables
+    closed = {variables[n].scope for step in steps for n in step.outputs if not variables[n].scope.is_open}
+    for scope in closed:
+        scope.is_open = True
+    try:
+        yield
+    finally:
+        for scope in closed:
+            scope.is_open = False
+
+
 def _with_graph(step: Step, rule: UserRule, forward: Sequence[Step], captured: Sequence[int]) -> Step:
     """`forward` has the steps that make the residuals, unless those are in the trace."""
     recorder = current_recorder()
-    with speculate() as backward, recorder.attributed_to(step):
+    with _reopened(forward), speculate() as backward, recorder.attributed_to(step):
         inputs, outputs = (
             [wrap(recorder.variables[n]) for n in part] for part in (step.inputs, step.outputs)
         )

@@ -185,6 +185,8 @@ def joined(a: Form, b: Form) -> Form:
         parts = tuple(map(joined, a.parts, b.parts))
         is_same = not a.is_fixed and all(x is y for x, y in zip(parts, a.parts, strict=True))
         return a if is_same else dataclasses.replace(a, value=MISSING, parts=parts)
+    if a.name == b.name and (a.structure is None) != (b.structure is None):
+        return impossible(f"it may be {a.name} from outside the function, or another; start from a new one")
     return impossible(f"it is {a.name} on one path and {b.name} on another")
 
 

@@ -26,7 +26,7 @@ from megaops.trace.trees import branches, leaves, map_leaves
 _LISTED = "this array is in a list that a compiled loop adds to, which holds a copy; append a copy yourself"
 
 
-def _refill(like: Any, items: Sequence[Any]) -> Any:
+def refilled(like: Any, items: Sequence[Any]) -> Any:
     remaining = iter(items)
     return map_leaves(lambda _: next(remaining), like)
 
@@ -68,7 +68,7 @@ def unstacked(kinds: Any, parts: Sequence[Any]) -> list[Any]:
     columns = [
         x.tolist() if kind == "number" else [*x] for kind, x in zip(leaves(kinds), arrays, strict=True)
     ]
-    return [*first, *(_refill(kinds, row) for row in zip(*columns, strict=True))]
+    return [*first, *(refilled(kinds, row) for row in zip(*columns, strict=True))]
 
 
 class GrowingList(Stacked):
@@ -109,7 +109,7 @@ class GrowingList(Stacked):
             form and form.pattern and self._are_fixed(form.pattern.shape) for form in forms
         ):
             raise refusal("a compiled loop can keep in a list only numbers and arrays of one fixed shape")
-        return _refill(
+        return refilled(
             item, ["array" if form and form.kind in (np.ndarray, np.generic) else "number" for form in forms]
         )
 
@@ -194,7 +194,7 @@ class GrowingList(Stacked):
         for item in items:
             item._storage.refusal_to_write, item._storage.is_chosen = _LISTED, True
         pairs = zip(leaves(kinds), items, strict=True)
-        return _refill(kinds, [as_python_number(x) if kind == "number" else x for kind, x in pairs])
+        return refilled(kinds, [as_python_number(x) if kind == "number" else x for kind, x in pairs])
 
     def _rows_at(self, key: Any, kinds: Any) -> list[Traced]:
         _mark_listed(self.first)

@@ -218,6 +218,8 @@ class Places:
     def name_of(self, place: Place) -> str:
         if place.owner is None:
             return "the result" if str(place.key).startswith(".") else f"`{place.key}`"
+        if type(self._holders[place.owner][0].target) is types.CellType:
+            return "a variable of an enclosing function"
         is_attribute = isinstance(self._holders[place.owner][0], (_Assigned, Attributes))
         return f"the {'attribute' if is_attribute else 'item'} {place.key!r}"
 
@@ -263,8 +265,8 @@ class Places:
             if container._source.name not in strategy.logged:
                 raise Switch(logged=strategy.logged | {container._source.name})
         raise refusal(
-            "a compiled loop or branch can only append to a list, and this changes a "
-            f"{container.__class__.__name__}"
+            f"this changes a {container.__class__.__name__} in a way that a compiled loop, a branch or vmap "
+            "cannot; the first two can append to a list"
         )
 
     # Forms

@@ -10,15 +10,15 @@ from typing import cast
 import numpy as np
 
 from megaops import core
-from megaops._opdef import Fold, OpDef, RemoveAxis, Ufunc
+from megaops._opdef import Fold, OpDef, RemoveAxis, TypeCvt, Ufunc
 from megaops.compiler.control.affine import Int, is_fixed
 from megaops.compiler.control.block import Block
 from megaops.compiler.control.code import ZERO, Label
 from megaops.compiler.control.integers import LONGEST
-from megaops.compiler.control.regions import CompileBlock, body_of, inner_block, operands_of
+from megaops.compiler.control.regions import RAGGED, CompileBlock, body_of, inner_block, operands_of
 from megaops.compiler.control.values import Formula, Memory, Value, is_large
 from megaops.core import Shape
-from megaops.core.node import DType, Fault
+from megaops.core.node import FLOAT64, DType, Fault
 from megaops.graph.control import Map
 from megaops.graph.inline import FlatGraph, FlatStep
 from megaops.lowering.control import batch_axes
@@ -28,9 +28,6 @@ _MAX_TILES = 64
 # Each tile has totals of its own, so that they do not depend on the number of threads.
 _MAX_SUMMING_TILES, _MAX_TOTAL_BYTES = 16, 1 << 26
 _SIZES_DIFFER = Fault(ValueError, "the batch sizes differ: {value} and {limit}")
-_RAGGED = Fault(
-    ValueError, "a mapped result must have one shape for all elements, but has lengths {value} and {limit}"
-)
 
 
 class _Stack:
@@ -62,7 +59,7 @@ class _Stack:
 def _put(block: Block, target: Memory, value: Value) -> None:
     code = block.code
     for wanted, n in zip(target.shape, value.shape, strict=True):
-        code.check(code.equal(wanted, n), _RAGGED, wanted, n)
+        code.check(code.equal(wanted, n), RAGGED, wanted, n)
     block.assign(target, block.elements.broadcast(block.elements.cast(value, target.dtype), target.shape))
 
 
@@ -143,6 +140,7 @@ class _Mapper:
         graph, column = _with_step(FlatGraph([0, 1], {}, [], []), self.step, Fold(np.add, [0]), 1)
         graph, column = _with_step(graph, self.step, RemoveAxis([0]), column)
         graph, result = _with_step(graph, self.step, Ufunc(np.add), 0, column)
+        graph, result = _with_step(graph, self.step, TypeCvt(total.dtype), result)
         inner = Block(self.block.unit, graph._replace(outputs=[result]), [total, partial], ())
         (value,) = self.compile_block(inner)
         self.block.owned |= inner.owned
@@ -178,7 +176,11 @@ class _Mapper:
         stacks = [_Stack(block, self.count, shape[1:], dtype) for shape, dtype in types[: self.op._stacked]]
         turns = self.count if chunk == 1 else self.count // chunk
         tiles = self._tile_count(turns, stacks)
-        partials = [elements.empty((tiles, *x.shape), x.dtype) for x in self.totals]
+        # Terms that come one by one would be lost in a float32 total.
+        partials = [
+            elements.empty((tiles, *x.shape), FLOAT64 if chunk == 1 and x.dtype.kind == "f" else x.dtype)
+            for x in self.totals
+        ]
         with self._shared(tiles) as tile:
             totals = [elements.at(partial, tile) for partial in partials]
             for total in totals:

@@ -28,6 +28,7 @@ from megaops.lowering.control import Pattern, check_condition, check_count, join
 
 # Writes the code of a block's steps, and gives its outputs.
 CompileBlock = Callable[[Block], list[Value]]
+RAGGED = Fault(ValueError, "results that are stacked must have one shape, not lengths {value} and {limit}")
 
 
 def prepared(graph: FlatGraph) -> FlatGraph:
@@ -265,7 +266,7 @@ def _compile_turns(
         for buffer in stacks:
             code.emit("RESERVE", buffer, ZERO)
         turn, last, top, early, end = code.counter_for(count), code.register(count), Label(), Label(), Label()
-        counter, stacked = code.register(turn), []
+        counter, stacked, rows = code.register(turn), [], []
         code.emit("JUMP_UNLESS", end, starts)
         code.place(top)
         with code.scope():
@@ -281,7 +282,7 @@ def _compile_turns(
                 if outputs is not None:
                     results, stacked = outputs[1:end_of_carried], outputs[end_of_carried:]
                     _require_patterns(patterns, results, "carried value")
-                    _push(inner, stacks, stacked, turn)
+                    rows = [_push(inner, *pair, turn) for pair in zip(stacks, stacked, strict=True)]
                     if (goes_on := _truth(inner, outputs[0])) != 1:
                         code.move(flag := code.fresh(), code.register(goes_on))
                     _go_home(inner, homes, results, inner.owned)
@@ -299,8 +300,8 @@ def _compile_turns(
         is_counted = goes_on == 1 and go == 1 and code.range_of(count)[0] >= 0
         turns = count if is_counted else code.within(taken, 0, code.range_of(turn)[1] + 1)
         wholes = [
-            elements.whole(buffer, (turns, *y.shape), y.dtype)
-            for buffer, y in zip(stacks, stacked, strict=True)
+            elements.whole(buffer, (turns, *row), y.dtype)
+            for buffer, y, row in zip(stacks, stacked, rows, strict=True)
         ]
         return [
             Small.of([code.register(turns)], (), INT64, int),
@@ -311,9 +312,16 @@ def _compile_turns(
     return _until_types_settle(block, step, [*map(_pattern_of, carried)], emit)
 
 
-def _push(block: Block, stacks: Sequence[int], values: Sequence[Value], turn: Int) -> None:
-    for buffer, value in zip(stacks, values, strict=True):
-        if None in _pattern_of(value).shape:
-            raise TypeError("a stacked result must have lengths that are the same in each turn")
-        stack = block.elements.grown(buffer, (turn + 1, *value.shape), value.dtype)
-        block.assign(block.elements.at(stack, turn), value)
+def _push(block: Block, buffer: int, value: Value, turn: Int) -> tuple[Int, ...]:
+    """Gives the shape of a row. A length that only a run knows is that of the first turn."""
+    code, shape = block.code, [*value.shape]
+    for axis, n in enumerate(value.shape):
+        if type(n) is not int:
+            first = code.fresh()
+            with code.only_if(code.register(code.equal(turn, 0))):
+                code.move(first, code.register(n))
+            shape[axis] = code.within(first, 0, LONGEST)
+            code.check(code.equal(shape[axis], n), RAGGED, shape[axis], n)
+    stack = block.elements.grown(buffer, (turn + 1, *shape), value.dtype)
+    block.assign(block.elements.at(stack, turn), block.elements.broadcast(value, tuple(shape)))
+    return tuple(shape)
