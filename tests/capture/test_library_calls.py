@@ -53,7 +53,7 @@ A = np.array([[4.0, 1.0, 0.5], [1.0, 3.0, 0.2], [0.5, 0.2, 2.0]])
         lambda x: special.logsumexp(x) + special.comb(5, 2),
         lambda x: pd.Series(x).rolling(2).mean().fillna(0).to_numpy() * x,
         lambda x: pd.DataFrame({"a": x, "b": x > 1}).groupby("b")["a"].sum(),
-        lambda x: json.dumps({"total": float(x.sum())}),
+        lambda x: json.dumps({"range": float(x.max() - x.min())}),
         lambda x: x.tolist(),
     ],
 )

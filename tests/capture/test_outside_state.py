@@ -413,13 +413,19 @@ def test_a_generator_seeded_inside_is_a_constant():
     )
 
 
-def test_an_escaped_value_is_refused():
+def test_the_users_error_holds_the_real_array():
     def raising(x):
         raise KeyError(x)
 
     with pytest.raises(KeyError) as caught:
         to_static(raising, fallback=False)(ramp(3))
-    leak = types.SimpleNamespace(x=caught.value.args[0])
+    assert type(caught.value.args[0]) is np.ndarray and (caught.value.args[0] == ramp(3)).all()
+
+
+def test_an_escaped_value_is_refused():
+    with pytest.raises(AttributeError) as caught:
+        to_static(lambda x: x.misspelt, fallback=False)(ramp(3))
+    leak = types.SimpleNamespace(x=caught.value.obj)
     with pytest.raises(TraceError, match="outside its trace"):
         leak.x + 1
     refused(lambda x: x + leak.x, ramp(3), match="outside its trace")

@@ -55,7 +55,7 @@ def test_every_op_and_mode_has_a_row():
     tested = [sample.op for row in ROWS.values() for sample in row.samples] + [op for op, _, _ in DRAWS]
     public = {getattr(ops, name) for name in ops.__all__}
     op_types = {kind for kind in public if isinstance(kind, type) and issubclass(kind, ops.OpDef)}
-    holding_graphs = ops.SubgraphOp, ops.CompiledOp, ops.Loop, ops.Branch
+    holding_graphs = ops.SubgraphOp, ops.CompiledOp, ops.Loop, ops.Branch, ops.Map
     assert op_types - {type(op) for op in tested} == {ops.OpDef, ops.PyOpBase, *holding_graphs}
     for op_type in (ops.Elemwise, ops.Reduce):
         assert {op.mode.name for op in tested if type(op) is op_type} == set(op_type.Mode.__members__)
