@@ -19,7 +19,7 @@ from megaops.numpy_api import operators  # noqa: F401  (completes the traced arr
 from megaops.python_ops.journal import Journal
 from megaops.static.effects import checkpoint_of, effects_of
 from megaops.static.entry import make_entry
-from megaops.trace.concrete import is_data, traced_in
+from megaops.trace.concrete import is_data, stand_ins_in
 from megaops.trace.guards import INSTANCE, KEYWORDS, POSITIONAL, Source
 from megaops.trace.recorder import Recorder
 from megaops.trace.refusals import NoGradient, Reason, TraceError, refusal
@@ -118,7 +118,7 @@ class Attempt:
             # An error that holds data can only be made by a run, undecorated or else of the graph.
             if captures.may_fall_back or self._recorder.current_scope is not self._recorder.root:
                 raise
-            if not any(map(is_data, traced_in(error.args))):
+            if not any(is_data(x) or id(x) in captures.calls.texts for x in stand_ins_in(error.args)):
                 raise
             return record_raise(error, line_of(error))
 

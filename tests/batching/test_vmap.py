@@ -291,6 +291,16 @@ def test_a_custom_gradient_sees_each_element():
     same(found, xs / np.linalg.norm(xs, axis=1, keepdims=True))
 
 
+@pytest.mark.parametrize("as_text", [False, True])
+def test_an_error_that_all_raise_has_the_first_elements_values(as_text):
+    def function(x):
+        raise KeyError(f"{x[1] * 2:.0f}" if as_text else x[1] * 2)
+
+    with pytest.raises(KeyError) as caught:
+        vmap(function)(np.arange(6.0).reshape(2, 3))
+    assert caught.value.args == ("2" if as_text else 2,)
+
+
 def test_the_first_elements_error_is_raised():
     def function(x, table):
         while x > 1:

@@ -8,8 +8,10 @@ from typing import Any
 from megaops.capture.control.places import Places
 from megaops.capture.control.sites import current_captures
 from megaops.trace.array import Traced, lengths_of, variable_of, wrap
+from megaops.trace.concrete import is_data, traced_in
 from megaops.trace.maps import Batching, element_like
 from megaops.trace.regions import Region
+from megaops.trace.trees import map_leaves
 
 
 class ElementTrace:
@@ -35,12 +37,21 @@ class ElementTrace:
         return self
 
     def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
-        if error is None:
-            self._recorder.finish_scope()
-        elif self._recorder.current_scope is not self.region:
+        if error is not None and self._recorder.current_scope is not self.region:
             return
+        texts, args = current_captures().calls.texts, error.args if error else ()
+        recipes = {id(arg): texts[id(arg)][2:] for arg in args if id(arg) in texts}
+        held = {id(x): variable_of(x) for x in traced_in((args, recipes)) if is_data(x)}
+        if error is None or held:
+            self._recorder.finish_scope()
         changes = self._places.take_back({})
         self.region.leave()
+        if error is not None and held:
+            # All elements raise it, and the first gets to do so.
+            (batching := self.batching()).record([*held.values()])
+            firsts = {key: wrap(batching.batch_of(variable))[0] for key, variable in held.items()}
+            error.args, recipes = map_leaves(lambda leaf: firsts.get(id(leaf), leaf), (args, recipes))
+            texts.update((key, (*texts[key][:2], *recipe)) for key, recipe in recipes.items())
         if self.region.after:
             self.changed = "an array that all elements share"
         elif changes:
