@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from megaops import _native
 from megaops.capture.callback_only import NotSettled
 from megaops.capture.captures import Captures
-from megaops.capture.control.errors import line_of, record_raise
+from megaops.capture.control.errors import is_left_to_a_run, line_of, record_raise
 from megaops.capture.control.retries import with_less_rolled, with_more_rolled
 from megaops.capture.function_spec import FunctionSpec, Path, describe
 from megaops.capture.history import History
@@ -19,7 +19,6 @@ from megaops.numpy_api import operators  # noqa: F401  (completes the traced arr
 from megaops.python_ops.journal import Journal
 from megaops.static.effects import checkpoint_of, effects_of
 from megaops.static.entry import make_entry
-from megaops.trace.concrete import is_data, stand_ins_in
 from megaops.trace.guards import INSTANCE, KEYWORDS, POSITIONAL, Source
 from megaops.trace.recorder import Recorder
 from megaops.trace.refusals import NoGradient, Reason, TraceError, refusal
@@ -115,10 +114,10 @@ class Attempt:
         try:
             return captures.wrap_constant(function)(*args, **kwargs)
         except Exception as error:
-            # An error that holds data can only be made by a run, undecorated or else of the graph.
+            # A call that may fall back gets its error from the undecorated function.
             if captures.may_fall_back or self._recorder.current_scope is not self._recorder.root:
                 raise
-            if not any(is_data(x) or id(x) in captures.calls.texts for x in stand_ins_in(error.args)):
+            if not is_left_to_a_run(error):
                 raise
             return record_raise(error, line_of(error))
 

@@ -169,3 +169,16 @@ def test_debug_nans_gives_the_turn():
         x[7] = 2.5
         with pytest.raises(FloatingPointError, match=r"(?s)sqrt made a NaN.* in turn 7 of turn 3.*total \+="):
             static(x)
+
+
+@pytest.mark.parametrize("fallback", [False, True])
+def test_an_error_that_is_certain_waits_for_one_that_may_come_first(fallback):
+    def function(x):
+        if x[0] < 0:
+            raise KeyError("first")
+        raise ValueError("second")
+
+    static = megaops.to_static(function, fallback=fallback)
+    for sign, error in ((-1, KeyError), (1, ValueError), (-1, KeyError)):
+        with pytest.raises(error):
+            static(sign * np.ones(3))

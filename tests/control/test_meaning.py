@@ -807,3 +807,18 @@ def test_any_kind_of_count_shares_a_trace(kind):
 
     static = rolled(function, *[(noise(0), kind(n)) for n in (100, 0, 1, 40, 255)])
     agrees(function, [(noise(0), kind(77))], reloaded(static))
+
+
+def test_many_exchanges_in_a_row_stay_quick_to_trace():
+    def function(x, y, z, signs):
+        x, y, z = x.copy(), y.copy(), z.copy()
+        for sign in signs:
+            if sign > 0:
+                x, y, z = y, z, x
+            x[0] += sign
+        return x, y, z
+
+    def twice_over(*args):
+        return function(*args) if args[3][0] > -9 else args[:3]
+
+    agrees(twice_over, [(noise(0), noise(1), noise(2), noise(seed, 24)) for seed in range(3)])

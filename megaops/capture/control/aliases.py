@@ -8,7 +8,7 @@ memories, and a `Loan` says which is where.
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -57,19 +57,33 @@ def _is_alone(value: Any) -> bool:
     return not (storage.family[1:] or storage.problem or storage.refusal_to_write or is_frozen)
 
 
+def all_origins(storages: Iterable[Storage], ends: Collection[Storage] = ()) -> set[Storage]:
+    """These, and the memories that they have taken over. Those behind `ends` do not count."""
+    found, pending = set[Storage](), [*storages]
+    while pending:
+        if (storage := pending.pop()) not in found:
+            found.add(storage)
+            if storage.borrowed is not None and storage not in ends:
+                pending += storage.borrowed[0].originals
+    return found
+
+
 def _origins(storage: Storage, originals: Sequence[Storage]) -> set[Storage]:
-    if storage in originals or storage.borrowed is None:
-        return {storage}
-    return set().union(*(_origins(other, originals) for other in storage.borrowed[0].originals))
+    return {x for x in all_origins([storage], originals) if x in originals or x.borrowed is None}
 
 
 def tag_of(storage: Storage, originals: Sequence[Storage]) -> Any:
     """Which of the `originals` it is: an int, or a traced one."""
-    if storage in originals:
-        return np.int64(originals.index(storage))
-    assert storage.borrowed is not None
-    loan, position = storage.borrowed
-    return pick(loan.tags[position], [tag_of(other, originals) for other in loan.originals])
+
+    @functools.cache  # each exchange would multiply the paths
+    def tag(storage: Storage) -> Any:
+        if storage in originals:
+            return np.int64(originals.index(storage))
+        assert storage.borrowed is not None
+        loan, position = storage.borrowed
+        return pick(loan.tags[position], [*map(tag, loan.originals)])
+
+    return tag(storage)
 
 
 def may_move(values: Sequence[Any]) -> list[Storage | None]:
@@ -118,9 +132,3 @@ def give_up(storage: Storage) -> None:
     if recorder.region is not None:
         recorder.region.note_change(storage)
     storage.problem = STALE
-
-
-def all_origins(storages: set[Storage]) -> set[Storage]:
-    """These, and the memories that they have taken over."""
-    lenders = [{*storage.borrowed[0].originals} for storage in storages if storage.borrowed is not None]
-    return storages.union(*map(all_origins, lenders))

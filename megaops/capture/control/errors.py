@@ -11,6 +11,7 @@ from typing import Any
 from megaops.capture.bytecode import is_protected
 from megaops.capture.control.sites import current_captures
 from megaops.graph.control import Raise
+from megaops.graph.subgraph import all_steps_of, inner_graphs
 from megaops.trace.array import Traced
 from megaops.trace.concrete import is_data, made_real, stand_ins_in
 from megaops.trace.refusals import TraceError, is_ours
@@ -52,6 +53,26 @@ def line_of(error: BaseException) -> tuple[str, int]:
     return entry.tb_frame.f_code.co_filename, entry.tb_lineno
 
 
+def is_raised_by_user(error: BaseException) -> bool:
+    """Whether it comes from a `raise` statement of the traced code."""
+    last = _frames_of(error)[-1]
+    return (
+        last is _users_last(error)
+        and dis.opname[last.tb_frame.f_code.co_code[last.tb_lasti]] == "RAISE_VARARGS"
+        and type(last.tb_frame.f_globals) is not dict
+    )
+
+
+def is_left_to_a_run(error: Exception) -> bool:
+    """For one that has ended the trace: whether it holds data, or an earlier error may take its place."""
+    captures = current_captures()
+    if any(is_data(x) or id(x) in captures.calls.texts for x in stand_ins_in(error.args)):
+        return True
+    graphs = [graph for step in captures.recorder.steps for graph in inner_graphs(step.op)]
+    ops = [step.op for graph in graphs for step in all_steps_of(graph)]
+    return is_raised_by_user(error) and any(type(op) is Raise or getattr(op, "raises", False) for op in ops)
+
+
 def record_raise(error: Exception, line: tuple[str, int] | None) -> None:
     captures, kind = current_captures(), type(error)
     recorder = captures.recorder
@@ -79,12 +100,7 @@ def defers(region: Region | None, frame: types.FrameType) -> bool:
         or is_protected(frame, by_except=True)
     ):
         return False
-    last = _frames_of(error)[-1]
-    is_own = (
-        last is _users_last(error)
-        and dis.opname[last.tb_frame.f_code.co_code[last.tb_lasti]] == "RAISE_VARARGS"
-    )
-    is_own = is_own and type(last.tb_frame.f_globals) is not dict
+    is_own = is_raised_by_user(error)
     if not is_own and not isinstance(error, _OF_VALUES):
         return False
     record_raise(error, line := line_of(error))
