@@ -345,3 +345,20 @@ def test_a_backward_half_with_a_long_loop():
     static(x)
     same(grad(reloaded(static))(x), 1 / (1 + x))
     same(grad(lambda a: megaops.vmap(function)(a).sum())(x), 1 / (1 + x))
+
+
+@pytest.mark.parametrize("size", [3, 20])
+@pytest.mark.parametrize("column", [1, 2])
+def test_a_column_that_is_overwritten_is_still_read_as_it_was(size, column):
+    def function(a, counts):
+        a = a.copy()
+        for i in range(counts[0]):
+            a[0, i] *= 2
+        before = a[:, 1].copy()
+        a[:, counts[1]] = a[:, 1] * a[0, 0] + before
+        return np.sin(a).sum() + (before * a[2]).sum()
+
+    a, counts = noise(0, size, size), np.array([2, column])
+    same(to_static(function)(a, counts), function(a, counts))
+    expected = numeric_jacobian(lambda a: function(a, counts), [a]).reshape(a.shape)
+    assert_close(grad(function)(a, counts), expected, 1e-6)

@@ -110,11 +110,16 @@ class Block:
 
     def later_readers(self, buffer: int, ignored: Collection[int] = ()) -> list[int]:
         """The variables that are wanted after this step, and lie in the buffer or are computed from it."""
+        wanted = [n for n in self.values if self.outlives_step(n) and n not in ignored]
         return [
-            variable
-            for variable, value in self.values.items()
-            if self.outlives_step(variable) and variable not in ignored and buffer in buffers_of(value)
+            variable for variable in wanted if buffer in self._buffers_after_launch(self.values[variable])
         ]
+
+    def _buffers_after_launch(self, value: Value) -> set[int]:
+        """A pending view gets no memory of its own."""
+        if type(value) is not Pending:
+            return buffers_of(value)
+        return buffers_of(self.segment.without_launch(value.node))
 
     def take_over(self, value: Value, ignored: Collection[int] = ()) -> bool:
         """Whether the step may overwrite the value's buffer. If so, nothing later will notice."""
