@@ -177,6 +177,7 @@ class Program:
         vector, other, part = self._pick(*VECTORS), self._pick(*VECTORS), self._slice()
         number, values = f"{self._number()} % 11 - 5", f"{self._vector()} % 11 - 5"
         row, column = self._index(), self._index()
+        line = self._pick("", ":, ") + self._pick(row, "1")
         options = [
             *[f"{self._pick(*NUMBERS)} = {number}"] * 4,
             *[f"{self._pick(*INTS)} = {self._int(2)} % 13"] * 2,
@@ -193,6 +194,8 @@ class Program:
             f"a[{part}, {self._slice()}] *= -1",
             f"{vector} += {self._vector(0)}; {vector} %= 5",
             f"view = {self._pick(f'a[{row}]', f'{vector}[::-1]')}; view[{column}] = {number}; t = view[0]",
+            f"old = a[{line}].copy(); a[{self._pick(line, column)}] = {values}; {vector}[:] = old",
+            f"old = {vector}[::-1].copy(); {vector}[:] = {values}; {other}[{part}] = old[{part}]",
             f"bump({vector}, {row})",
             f"out.append({number})",
             "s, t = t, s",
