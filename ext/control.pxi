@@ -20,6 +20,39 @@ cdef MoBuffer *buffer_at(MoRun *run, Py_ssize_t count, Py_ssize_t number) except
     return &run.buffers[number]
 
 
+cdef struct Caller:
+    PyObject *control
+    PyObject *frame
+
+
+cdef cbool serve_host(MoRun *run, intptr_t position) noexcept with gil:
+    cdef Caller *caller = <Caller *>run.host_data
+    try:
+        (<Control>caller.control).call_host(run, position, <object>caller.frame)
+    except BaseException as error:
+        return keep_error(run.call, error)
+    return True
+
+
+cdef cbool serve_promotion(MoRun *run, intptr_t position) noexcept with gil:
+    cdef Control control = <Control>(<Caller *>run.host_data).control
+    try:
+        run.patience = control.patience = control.promoter(control, position)
+    except BaseException as error:
+        return keep_error(run.call, error)
+    return True
+
+
+cdef bint keep_error(MoCall *call, error) noexcept:
+    if call.host_state == NULL:
+        Py_INCREF(error)
+        call.host_state = <void *>error
+    return False
+
+
+cdef MoControlHost control_host = MoControlHost(serve_host, serve_promotion)
+
+
 @cython.final
 cdef class Control:
     """Runs for one signature, as a Program does.
@@ -36,24 +69,37 @@ cdef class Control:
     cdef readonly object summary
     # If set, to two arrays with an element for each step, runs add their counts and seconds.
     cdef public tuple profile
+    # Once runs have interpreted `patience` steps, `promoter(control, position)` is called and gives the next patience.
+    cdef public object promoter
+    cdef public int64_t patience
+    # What keeps the nests' code alive, by their positions.
+    cdef readonly dict nests
 
     def __cinit__(
         self, tuple steps not None, bytes registers not None, Py_ssize_t buffer_count, tuple extents not None,
         tuple constants not None, tuple calls not None, tuple launches not None, tuple hosts not None,
         tuple faults not None, tuple outputs not None, tuple writes not None, bint brief, keep, summary,
+        tuple strips=(),
     ):
         cdef ControlLayout layout = ControlLayout()
         self.layout, self.registers, self.extents, self.constants = layout, registers, extents, constants
         self.hosts, self.faults, self.outputs, self.writes = hosts, faults, outputs, writes
-        self.keep, self.summary = keep, summary
+        self.keep, self.summary, self.patience, self.nests = keep, summary, INT64_MAX, {}
         layout.control.register_count, layout.control.buffer_count = len(registers) // sizeof(MoWord), buffer_count
         require(len(extents) <= buffer_count < 1 << 31, "its buffers")
         for _, constant in constants:
             require(cnp.PyArray_IS_C_CONTIGUOUS(<cnp.ndarray?>constant), "a constant's layout")
         layout.read_calls(calls)
         layout.read_launches(launches)
-        layout.read_steps(steps, {"f": len(faults), "c": len(calls), "l": len(launches), "h": len(hosts)})
+        layout.read_code(steps, strips, {"f": len(faults), "c": len(calls), "l": len(launches), "h": len(hosts)})
         self.brief = brief and all([(<Program>program).brief for program in layout.programs])
+
+    def add_nest(self, Py_ssize_t position, uintptr_t address, keep):
+        """A position keeps its first nest, since another thread may be in it."""
+        require(0 <= position < self.layout.step_count and address != 0, "a nest")
+        require(self.layout.control.steps[position].opcode in (MO_DO_LOOP, MO_DO_STRIPS), "a nest")
+        if self.nests.setdefault(position, keep) is keep:
+            mo_set_nest(&self.layout.control, position, <MoNest>address)
 
     cdef tuple run(self, const uintptr_t *addresses, frame):
         cdef ControlLayout layout = self.layout
@@ -64,7 +110,7 @@ cdef class Control:
             call.threads = 1
         call.host, call.host_state, call.polls, call.next_poll = &python_host, NULL, not self.brief, 0
         if not mo_start_run(&layout.control, &run, &call, <char *>self.registers):
-            raise MemoryError(f"cannot allocate {layout.control.arena_bytes} bytes for temporaries")
+            raise MemoryError("cannot allocate the registers")
         try:
             self.lend_buffers(&run, addresses)
             self.interpret(&run, frame)
@@ -72,7 +118,7 @@ cdef class Control:
             self.write_back(&run, addresses)
             return results
         finally:
-            mo_end_run(&layout.control, &run)
+            mo_end_run(&run)
 
     cdef int lend_buffers(self, MoRun *run, const uintptr_t *addresses) except -1:
         cdef MoBuffer *buffer = run.buffers
@@ -86,32 +132,31 @@ cdef class Control:
         return 0
 
     cdef int interpret(self, MoRun *run, frame) except -1:
-        cdef const MoControl *control = &self.layout.control
+        cdef Caller caller = Caller(<PyObject *>self, <PyObject *>frame)
         cdef int64_t[::1] counts
         cdef double[::1] seconds
         cdef int status
+        cdef bint may_promote = self.promoter is not None and self.profile is None
+        run.host, run.host_data = &control_host, &caller
         if self.profile is not None:
             counts, seconds = self.profile
             require(len(counts) == len(seconds) == self.layout.step_count, "its profile")
             run.counts, run.seconds = &counts[0], &seconds[0]
-        while True:
-            if self.brief:
-                status = mo_run_control(control, run)
-            else:
-                with nogil:
-                    status = mo_run_control(control, run)
-            if status != MO_WANTS_HOST:
-                return 0 if status == MO_OK else self.raise_failure(status, run)
-            start = perf_counter() if run.seconds else None
-            self.call_host(run, self.hosts[control.steps[run.position].operands[0]], frame)
-            if run.seconds:
-                run.seconds[run.position] += perf_counter() - start
-            run.position += 1
+        if may_promote:
+            run.patience = self.patience
+        if self.brief:
+            status = mo_run_control(run, NULL)
+        else:
+            with nogil:
+                status = mo_run_control(run, NULL)
+        if may_promote:
+            self.patience = min(self.patience, run.patience)
+        return 0 if status == MO_OK else self.raise_failure(status, run)
 
     cdef int raise_failure(self, int status, MoRun *run) except -1:
         cdef const MoStep *step = &self.layout.control.steps[run.position]
-        if status == MO_NO_MEMORY:
-            raise MemoryError(f"cannot allocate {run.registers[step.operands[1]].i} bytes for an array")
+        if status == MO_NO_MEMORY and run.call.host_state == NULL:
+            raise MemoryError(f"cannot allocate {run.call.value} bytes for an array")
         require(status != MO_OUT_OF_BUFFER, "an access")
         if step.opcode == MO_DO_LAUNCH:
             raise_failure((<Program>self.layout.programs[step.operands[0]]).faults, status, run.call)
@@ -145,11 +190,11 @@ cdef class Control:
         cnp.set_array_base(array, allocation)
         return array
 
-    cdef int call_host(self, MoRun *run, host, frame) except -1:
+    cdef int call_host(self, MoRun *run, intptr_t position, frame) except -1:
         cdef MoBuffer *buffer
         cdef cnp.ndarray array
         cdef Py_ssize_t register
-        function, operands, results, origin = host
+        function, operands, results, origin = self.hosts[self.layout.control.steps[position].operands[0]]
         operands = tuple([self.array_of(run, described, False) for described in operands])
         found = function(*operands) if frame is None else (<BaseFrame?>frame).call(function, operands)
         require(len(found) == len(results), "the results of a call")

@@ -9,6 +9,17 @@ def control_opcodes():
     ]
 
 
+cdef list OPERAND_ROLES = [roles for _, roles in control_opcodes()]
+
+LANES = MO_LANES
+STRIP_TURNS = MO_STRIP_TURNS
+
+
+def nest_helpers():
+    """The addresses of what machine code calls."""
+    return {"take_step": <uintptr_t>mo_take_step, "poll": <uintptr_t>mo_poll, "fail": <uintptr_t>mo_fail}
+
+
 @cython.final
 cdef class ControlLayout:
     cdef MoControl control
@@ -23,15 +34,13 @@ cdef class ControlLayout:
 
     cdef int read_calls(self, tuple calls) except -1:
         cdef MoScalarCall *call = <MoScalarCall *>self.memory.allocate(len(calls), sizeof(MoScalarCall))
-        cdef intptr_t loop, data, k
+        cdef intptr_t loop, data
         self.control.calls = call
         for loop, data, call.may_raise, registers, itemsizes in calls:
             registers, itemsizes = tuple(registers), tuple(itemsizes)
             require(loop != 0 and len(registers) == len(itemsizes) <= MO_MAX_ARGS, "a call")
             call.loop, call.data, call.count = <MoLoop>loop, <void *>data, len(registers)
             call.registers, call.itemsizes = self.memory.words(registers), self.memory.words(itemsizes)
-            for k in range(call.count):
-                require(0 <= call.registers[k] < self.control.register_count - (call.itemsizes[k] > 8), "a register")
             call += 1
         return 0
 
@@ -53,28 +62,52 @@ cdef class ControlLayout:
                 require(0 <= window.offset < self.control.register_count, "a window")
                 window += 1
             self.control.slot_count = max(self.control.slot_count, len(windows))
-            self.control.arena_bytes = max(self.control.arena_bytes, launch.program.arena_bytes)
-            self.control.scratch_bytes = max(self.control.scratch_bytes, launch.program.scratch_bytes)
             self.control.parallel |= launch.program.parallel
             self.workers_may_raise |= program.workers_may_raise
             launch += 1
         self.programs = tuple(programs)
         return 0
 
-    cdef int read_steps(self, tuple steps, dict counts) except -1:
+    cdef MoStep *read_steps(self, tuple steps, dict counts, bint is_strip) except NULL:
         """`counts` says how many there are of what each letter stands for."""
-        cdef MoStep *step = <MoStep *>self.memory.allocate(len(steps) + 1, sizeof(MoStep))
+        cdef MoStep *first = <MoStep *>self.memory.allocate(len(steps) + 1, sizeof(MoStep))
+        cdef MoStep *step = first
         cdef int k
-        self.control.steps, self.step_count = step, len(steps) + 1
-        counts.update(dict.fromkeys("wr", self.control.register_count), b=self.control.buffer_count, j=self.step_count)
-        letters = [operands for _, operands in control_opcodes()]
         for opcode, *operands in steps:
             step.opcode = opcode
-            require(0 <= step.opcode < MO_CONTROL_OPCODE_COUNT and len(operands) == len(letters[step.opcode]), "a step")
-            for k, letter in enumerate(letters[step.opcode]):
+            require(0 <= step.opcode < MO_CONTROL_OPCODE_COUNT, "an opcode")
+            if is_strip:
+                is_late_splat = step.opcode == MO_DO_SPLAT and step > first and (step - 1).opcode != MO_DO_SPLAT
+                require(not (MO_DO_CALL < step.opcode < MO_DO_SPLAT or is_late_splat), "an opcode")
+            require((is_strip or step.opcode < MO_DO_SPLAT) and len(operands) == len(OPERAND_ROLES[opcode]), "a step")
+            for k, letter in enumerate(OPERAND_ROLES[opcode]):
                 step.operands[k] = operands[k]
                 require(0 <= step.operands[k] < counts[letter], "a step's operand")
+                require(letter != "o" or OPERAND_ROLES[operands[k]] == "wrr", "a fold")
+            if step.opcode == MO_DO_CALL:
+                self.check_call(&self.control.calls[step.operands[0]], counts["r"], is_strip)
             self.forks |= step.opcode == MO_DO_FORK
             step += 1
         step.opcode = MO_DO_STOP
+        return first
+
+    cdef int check_call(self, const MoScalarCall *call, intptr_t register_count, bint is_strip) except -1:
+        for k in range(call.count):
+            require(0 <= call.registers[k] < register_count - (call.itemsizes[k] > 8), "a register")
+            require(not (is_strip and (call.may_raise or call.itemsizes[k] > 8)), "a call")
+        return 0
+
+    cdef int read_code(self, tuple steps, tuple strips, dict counts) except -1:
+        cdef MoStrip *strip = <MoStrip *>self.memory.allocate(len(strips), sizeof(MoStrip))
+        self.control.strips, self.step_count = strip, len(steps) + 1
+        self.control.nests = <MoNest *>self.memory.allocate(self.step_count, sizeof(MoNest))
+        counts.update(dict.fromkeys("wrps", self.control.register_count), b=self.control.buffer_count)
+        counts.update(j=self.step_count, t=len(strips), o=MO_DO_CALL)
+        self.control.steps = self.read_steps(steps, counts, False)
+        for strip.guard, strip.register_count, own in strips:
+            require(0 <= strip.guard < self.control.register_count and 0 <= strip.register_count < 1 << 20, "a strip")
+            own = tuple(own)
+            strip.step_count = len(own)
+            strip.steps = self.read_steps(own, counts | dict.fromkeys("wr", strip.register_count), True)
+            strip += 1
         return 0

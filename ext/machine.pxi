@@ -94,6 +94,12 @@ def find_loop(str name not None, isa=None):
     return <uintptr_t>mo_find_loop(isa_named(isa), name.encode())
 
 
+def find_in_libmvec(str name not None, isa=None):
+    """The address of the loop, and of the function on one vector that it calls."""
+    cdef MoLibmvecEntry entry = mo_find_in_libmvec(isa_named(isa), name.encode())
+    return <uintptr_t>entry.loop, <uintptr_t>entry.function
+
+
 def find_fold(str name not None, isa=None):
     return <uintptr_t>mo_find_fold(isa_named(isa), name.encode())
 

@@ -81,6 +81,10 @@ cdef class Program:
     cdef object keep
     cdef readonly object summary
     cdef public list timings  # if set, each run appends the seconds of each kernel
+    # After `patience` calls, `promoter(program)` is called and gives the next patience, or 0 for none.
+    cdef public object promoter
+    cdef public int64_t patience
+    cdef readonly Program successor
 
     def __cinit__(
         self, list kernels not None, list input_extents not None, list outputs not None, intptr_t arena_bytes,
@@ -107,10 +111,24 @@ cdef class Program:
             output.pooled = size >= POOLED_OUTPUT_BYTES
             output += 1
 
+    @property
+    def may_fail(self):
+        cdef const MoProgram *program = &self.layout.program
+        return bool(self.faults) or any([program.kernels[i].may_raise for i in range(program.kernel_count)])
+
+    def succeed_by(self, Program successor not None):
+        """From now on `successor` does the work. Its faults start with this one's, which other threads may still meet."""
+        cdef Layout own = self.layout, other = successor.layout
+        require(own.extents[MO_SLOT_FIRST_ARRAY:] == other.extents[MO_SLOT_FIRST_ARRAY:], "its successor")
+        require(successor.faults[: len(self.faults)] == self.faults, "its successor")
+        if self.successor is None:
+            self.successor, self.faults, self.promoter, self.patience = successor, successor.faults, None, 0
+            mo_set_successor(&own.program, &other.program)
+
     cdef tuple run(self, const uintptr_t *addresses):
         cdef uintptr_t few_slots[FEW_SLOTS]
         cdef char stack[STACK_BYTES + 64]
-        cdef const MoProgram *program = &self.layout.program
+        cdef const MoProgram *program = mo_fastest_form(&self.layout.program)
         cdef Py_ssize_t i, slot_count = MO_SLOT_FIRST_ARRAY + self.input_count + self.output_count
         cdef MoCall call
         cdef int status
@@ -140,7 +158,7 @@ cdef class Program:
                 Py_INCREF(array)
                 PyTuple_SET_ITEM(results, i, array)
             if self.timings is not None:
-                status = self.run_timed(&call)
+                status = self.run_timed(program, &call)
             elif self.brief:
                 status = mo_execute(program, &call)
             else:
@@ -153,11 +171,20 @@ cdef class Program:
             raise_failure(self.faults, status, &call)
         return <tuple>results
 
-    cdef int run_timed(self, MoCall *call) except? -3:
-        cdef MoProgram single = self.layout.program
+    cdef inline tuple call(self, const uintptr_t *addresses):
+        """Promotion runs Python, which could move the arguments' memory, so it comes last."""
+        results = self.run(addresses)
+        if self.patience:
+            self.patience -= 1
+            if not self.patience:
+                self.patience = self.promoter(self)
+        return results
+
+    cdef int run_timed(self, const MoProgram *program, MoCall *call) except? -3:
+        cdef MoProgram single = program[0]
         cdef int status = MO_OK
         single.kernel_count = 1
-        for _ in range(self.layout.program.kernel_count):
+        for _ in range(program.kernel_count):
             start = perf_counter()
             with nogil:
                 status = mo_execute(&single, call)

@@ -58,7 +58,7 @@ cdef class Runner:
             program = self.find(&arguments, values)
             if type(program) is Program:
                 require((<Program>program).input_count == len(values), "its inputs")
-                return (<Program>program).run(arguments.addresses)
+                return (<Program>program).call(arguments.addresses)
             if type(program) is Control:
                 require(len((<Control>program).extents) == len(values), "its inputs")
                 return (<Control>program).run(arguments.addresses, frame)

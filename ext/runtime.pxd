@@ -8,6 +8,12 @@ cdef extern from "loops.h" nogil:
     ctypedef void (*MoLoop)(char **, const intptr_t *, const intptr_t *, void *) noexcept
     MoIsa mo_best_isa()
     bint mo_use_libmvec(bint wanted)
+
+    ctypedef struct MoLibmvecEntry:
+        MoLoop loop
+        void *function
+
+    MoLibmvecEntry mo_find_in_libmvec(MoIsa isa, const char *name)
     MoLoop mo_find_loop(MoIsa isa, const char *name)
     void *mo_find_fold(MoIsa isa, const char *name)
     void *mo_find_copy(MoIsa isa, intptr_t itemsize)
@@ -92,13 +98,17 @@ cdef extern from "program.h" nogil:
         double next_poll
         int64_t value, limit
 
+    void mo_set_successor(MoProgram *program, const MoProgram *successor)
+    const MoProgram *mo_fastest_form(const MoProgram *program)
     int mo_execute(const MoProgram *program, MoCall *call)
     MoLoop mo_find_routine(MoIsa isa, const char *name)
 
 cdef extern from "control.h" nogil:
+    ctypedef bint cbool "bool"
+
     enum:
-        MO_CONTROL_OPCODE_COUNT, MO_DO_STOP, MO_DO_LAUNCH, MO_DO_FORK
-        MO_WANTS_HOST, MO_NO_MEMORY, MO_OUT_OF_BUFFER
+        MO_CONTROL_OPCODE_COUNT, MO_DO_CALL, MO_DO_LOOP, MO_DO_STRIPS, MO_DO_FORK, MO_DO_LAUNCH, MO_DO_STOP
+        MO_DO_SPLAT, MO_NO_MEMORY, MO_OUT_OF_BUFFER, MO_LANES, MO_STRIP_TURNS
 
     ctypedef struct MoOpcodeInfo:
         const char *name
@@ -134,22 +144,43 @@ cdef extern from "control.h" nogil:
         intptr_t work, window_count
         MoWindow *windows
 
+    ctypedef struct MoStrip:
+        intptr_t guard, register_count, step_count
+        MoStep *steps
+
+    ctypedef void *MoNest
+
     ctypedef struct MoControl:
         MoStep *steps
         MoScalarCall *calls
         MoLaunch *launches
-        intptr_t register_count, buffer_count, slot_count, arena_bytes, scratch_bytes
+        MoStrip *strips
+        MoNest *nests
+        intptr_t register_count, buffer_count, slot_count
         bint parallel
+
+    ctypedef struct MoRun
+
+    ctypedef struct MoControlHost:
+        cbool (*call)(MoRun *run, intptr_t position) noexcept nogil
+        cbool (*promote)(MoRun *run, intptr_t position) noexcept nogil
 
     ctypedef struct MoRun:
         MoWord *registers
         MoBuffer *buffers
         MoCall *call
+        const MoControlHost *host
+        void *host_data
+        int64_t patience
         intptr_t position
         int64_t *counts
         double *seconds
 
     bint mo_start_run(const MoControl *control, MoRun *run, MoCall *call, const void *registers)
-    void mo_end_run(const MoControl *control, MoRun *run)
-    int mo_run_control(const MoControl *control, MoRun *run)
+    void mo_end_run(MoRun *run)
+    int mo_run_control(MoRun *run, const MoStep *fork)
+    void mo_set_nest(MoControl *control, intptr_t position, MoNest nest)
+    bint mo_take_step(MoRun *run, intptr_t position)
+    bint mo_poll(MoRun *run)
+    void mo_fail(MoRun *run, intptr_t position, int64_t value, int64_t limit)
     bint mo_reserve(MoBuffer *buffer, size_t size, bint keeps_contents)

@@ -55,7 +55,7 @@ cdef class Stage:
                 program = runner.find(&read, arguments)
                 if type(program) is not Stage:
                     require((<Program?>program).input_count == len(arguments), "its inputs")
-                    return (<Program>program).run(read.addresses)
+                    return (<Program>program).call(read.addresses)
             finally:
                 close_arguments(&read)
             stage = <Stage>program

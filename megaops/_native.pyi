@@ -34,6 +34,11 @@ def count_interceptions(change: int) -> None: ...
 class Program:
     summary: Any
     timings: Any
+    promoter: Any
+    patience: int
+    successor: Program | None
+    may_fail: bool
+    def succeed_by(self, successor: Program) -> None: ...
     def __init__(
         self,
         kernels: list[Any],
@@ -169,11 +174,20 @@ class BaseFrame:
     def __init__(self, objects: list[Any], journal: Any = None) -> None: ...
     def call(self, function: Any, operands: tuple[Any, ...]) -> tuple[Any, ...]: ...
 
+LANES: int
+STRIP_TURNS: int
+
+def nest_helpers() -> dict[str, int]: ...
+def find_in_libmvec(name: str, isa: str | None = None) -> tuple[int, int]: ...
 def control_opcodes() -> list[tuple[str, str]]: ...
 
 class Control:
     summary: Any
     profile: tuple[Any, Any] | None
+    promoter: Any
+    patience: int
+    nests: dict[int, object]
+    def add_nest(self, position: int, address: int, keep: object) -> None: ...
     def __init__(
         self,
         steps: tuple[Any, ...],
@@ -190,6 +204,7 @@ class Control:
         brief: bool,
         keep: Any,
         summary: Any,
+        strips: tuple[Any, ...] = (),
     ) -> None: ...
 
 MAX_NOTED: int

@@ -6,7 +6,7 @@ import operator
 import os
 import sys
 
-from megaops import _native
+from megaops import _native, llvm_support
 
 _ISAS = ("baseline", "avx2", "avx512")
 
@@ -51,6 +51,9 @@ def read_environment() -> None:
             raise ValueError(
                 f"MEGAOPS_NUM_THREADS must be a number from 1 to {limit}, not {threads!r}"
             ) from None
+    if (jit := os.environ.get("MEGAOPS_JIT", "").strip()) not in ("", "0", "1"):
+        raise ValueError(f"MEGAOPS_JIT must be 0 or 1, not {jit!r}")
+    llvm_support.is_wanted = jit != "0"
     if cap := os.environ.get("MEGAOPS_ISA", "").strip().lower():
         if cap not in _ISAS:
             raise ValueError(f"MEGAOPS_ISA must be one of {', '.join(_ISAS)}, not {cap!r}")

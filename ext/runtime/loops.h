@@ -38,6 +38,12 @@ bool mo_use_libmvec(bool wanted);
 
 /* "add.f4" (NumPy's name, then the inputs' dtype), "where.f8", "cast.i4.f8" (from, to). */
 MoLoop mo_find_loop(MoIsa isa, const char *name);
+/* The same from libmvec alone, with the function on one vector that the loop calls. */
+typedef struct {
+    MoLoop loop;
+    void *function;
+} MoLibmvecEntry;
+MoLibmvecEntry mo_find_in_libmvec(MoIsa isa, const char *name);
 /* "add.f4.f8": the operation, the elements' dtype, the accumulators' dtype. */
 MoFold mo_find_fold(MoIsa isa, const char *name);
 MoCopy mo_find_copy(MoIsa isa, intptr_t itemsize);

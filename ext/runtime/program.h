@@ -125,13 +125,24 @@ typedef struct {
     MoStream *streams;
 } MoKernel;
 
-typedef struct {
+typedef struct MoProgram {
     intptr_t kernel_count;
     MoKernel *kernels;
     intptr_t arena_bytes;
     intptr_t scratch_bytes; /* for each thread */
     bool parallel;
+    /* The same work with machine code. It is set once, perhaps while other threads run. */
+    const struct MoProgram *successor;
 } MoProgram;
+
+static inline void mo_set_successor(MoProgram *program, const MoProgram *successor) {
+    __atomic_store_n(&program->successor, successor, __ATOMIC_RELEASE);
+}
+
+static inline const MoProgram *mo_fastest_form(const MoProgram *program) {
+    const MoProgram *successor = __atomic_load_n(&program->successor, __ATOMIC_ACQUIRE);
+    return successor ? successor : program;
+}
 
 enum { MO_OK = -1, MO_RAISED = -2 };
 

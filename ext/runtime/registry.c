@@ -17,14 +17,14 @@
 typedef struct {
     const MoLoopEntry *loops[5];
     const MoFoldEntry *folds;
-    MoLoop (*find_libmvec_loop)(const char *name);
+    MoLibmvecEntry (*find_in_libmvec)(const char *name);
     MoCopy (*find_copy)(intptr_t itemsize);
 } IsaTables;
 
 #define ISA_TABLES(isa)                                                                \
     {{mo_arithmetic_##isa, mo_predicates_##isa, mo_conversions_##isa, mo_maths_##isa,  \
       mo_pairs_##isa},                                                                 \
-     mo_folds_##isa, mo_find_libmvec_loop_##isa, mo_find_copy_##isa}
+     mo_folds_##isa, mo_find_in_libmvec_##isa, mo_find_copy_##isa}
 
 static const IsaTables isa_tables[] = {
     [MO_ISA_BASELINE] = ISA_TABLES(baseline),
@@ -81,7 +81,7 @@ void *mo_libmvec_symbol(__attribute__((unused)) const char *symbol) { return NUL
 
 bool mo_use_libmvec(bool wanted) {
     atomic_store(&libmvec_wanted, wanted);
-    return wanted && mo_find_libmvec_loop_baseline("sin.f4");
+    return wanted && mo_find_in_libmvec_baseline("sin.f4").loop;
 }
 
 static MoLoop search(const MoLoopEntry *const *tables, size_t count, const char *name) {
@@ -95,8 +95,12 @@ MoLoop mo_find_loop(MoIsa isa, const char *name) {
     if (!is_available(isa)) return NULL;
     const IsaTables *tables = &isa_tables[isa];
     MoLoop loop = search(tables->loops, COUNT(tables->loops), name);
-    if (!loop && atomic_load(&libmvec_wanted)) loop = tables->find_libmvec_loop(name);
+    if (!loop && atomic_load(&libmvec_wanted)) loop = tables->find_in_libmvec(name).loop;
     return loop ? loop : search(scalar_tables, COUNT(scalar_tables), name);
+}
+
+MoLibmvecEntry mo_find_in_libmvec(MoIsa isa, const char *name) {
+    return is_available(isa) ? isa_tables[isa].find_in_libmvec(name) : (MoLibmvecEntry){NULL, NULL};
 }
 
 MoFold mo_find_fold(MoIsa isa, const char *name) {

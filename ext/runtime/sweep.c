@@ -65,7 +65,7 @@ static inline int run_block(const Block *block, char *const *values, bool is_top
     const MoInstruction *instruction = sweep->instructions, *end = instruction + sweep->instruction_count;
     /* Only compiled loops read past the first. */
     const intptr_t count = block->rows * block->cols;
-    const intptr_t dims[] = {count, (intptr_t)block->started, block->rows, block->cols};
+    const intptr_t dims[] = {count, block->rows, block->cols};
     for (instruction += is_top ? 0 : sweep->setup_count; instruction < end; instruction++) {
         const intptr_t *ids = instruction->values;
         fetch_ahead(ahead);

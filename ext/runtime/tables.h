@@ -30,7 +30,7 @@ extern const MoLoopEntry mo_portable_casts[], mo_portable_selections[], mo_error
     extern const MoLoopEntry mo_conversions_##isa[], mo_maths_##isa[];     \
     extern const MoLoopEntry mo_pairs_##isa[];                             \
     extern const MoFoldEntry mo_folds_##isa[];                             \
-    MoLoop mo_find_libmvec_loop_##isa(const char *name);                   \
+    MoLibmvecEntry mo_find_in_libmvec_##isa(const char *name);             \
     MoCopy mo_find_copy_##isa(intptr_t itemsize);
 
 MO_DECLARE_ISA(baseline)

@@ -24,7 +24,10 @@ class Options(NamedTuple):
     fuse: bool
     # Make one loop call of two operations.
     pair: bool
+    # Compile to machine code at once.
     llvm: bool
+    # Start on the interpreter, and compile to machine code once that will pay.
+    tiers: bool
 
     @classmethod
     def for_level(cls, level: int, isa: str) -> Options:
@@ -36,4 +39,5 @@ class Options(NamedTuple):
             fuse=level >= 2,
             pair=level >= 2,
             llvm=level >= 3,
+            tiers=level == 2,
         )

@@ -56,4 +56,8 @@ def compile_nodes(
     show("tile", kernels)
     program = emit(kernels, signature, outputs, options)
     show("emit", program)
+    # The kernels may be kept to be compiled again, and must not keep the graph's constants alive.
+    for task in tasks:
+        for access in task.accesses:
+            access.buffer.node = None
     return program

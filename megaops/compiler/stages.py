@@ -14,7 +14,7 @@ import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol, TypeAlias
 
-from megaops import _native, core, locks
+from megaops import _native, core, llvm_support, locks
 from megaops.compiler.lower import Lowered, Request, lower
 from megaops.compiler.options import Options, Signature
 from megaops.compiler.pipeline import Observer, compile_nodes
@@ -62,8 +62,9 @@ class Specialiser:
 
     @property
     def options(self) -> Options:
-        """For a program that is compiled now."""
-        return Options.for_level(self.level, _native.get_isa())
+        """For a program that is compiled now. One that is observed stays as it was described."""
+        options = Options.for_level(self.level, _native.get_isa())
+        return options._replace(tiers=options.tiers and self.observer is None and llvm_support.is_promising())
 
     def specialise(self, signature: Signature) -> Any:
         if self._has_control:
@@ -85,7 +86,7 @@ class Specialiser:
 
         options = self.options
         compile_segment = functools.partial(compile_nodes, options=options, observer=self.observer)
-        unit = Unit(signature, options.isa, compile_segment, functools.partial(Specialiser, level=self.level))
+        unit = Unit(signature, options, compile_segment, functools.partial(Specialiser, level=self.level))
         return compile_control(unit, self.graph, self.writes, signature, self.writes_last)
 
     def continuation_at(self, stop: int) -> _Continuation:

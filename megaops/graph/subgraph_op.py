@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from typing import Any, SupportsIndex
 
-from megaops import locks
+from megaops import llvm_support, locks
 from megaops.graph.subgraph import GraphHolder, Subgraph
 
 
@@ -16,11 +16,7 @@ def check_level(level: Any) -> int:
     if not 0 <= level <= 3:
         raise ValueError(f"gopt_level must be from 0 to 3, not {level}")
     if level == 3:
-        try:
-            with locks.loading:
-                import llvmlite.binding  # noqa: F401
-        except ImportError as error:
-            raise ImportError("gopt_level 3 needs llvmlite: install megaops with the 'jit' extra") from error
+        llvm_support.load()
     return level
 
 

@@ -32,11 +32,14 @@ def outcome(function, arguments):
 def check_program(program, folder):
     function = program.load(folder)["function"]
     for way, (limit, counts) in WAYS.items():
-        static = to_static(function, fallback=False)
+        levels = (2, 3) if way == "rolled" else (2,)
+        statics = [to_static(function, gopt_level=level, fallback=False) for level in levels]
         with mock.patch.object(loops, "MAX_UNROLLED_TURNS", limit):
             for turns in counts:
                 arguments = program.arguments(turns)
-                assert outcome(static, arguments) == outcome(function, arguments), f"{way}, {turns} turns"
+                expected = outcome(function, arguments)
+                for static in statics:
+                    assert outcome(static, arguments) == expected, f"{way}, {turns} turns"
 
 
 @pytest.mark.parametrize("first", range(FIRST, FIRST + COUNT, BATCH))

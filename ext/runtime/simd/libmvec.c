@@ -58,7 +58,7 @@ typedef struct {
 
 static const Function functions[] = {EACH_FUNCTION(ENTRY)};
 
-MoLoop MO_FOR_ISA(mo_find_libmvec_loop)(const char *name) {
+MoLibmvecEntry MO_FOR_ISA(mo_find_in_libmvec)(const char *name) {
     for (size_t i = 0; i < sizeof functions / sizeof *functions; i++) {
         const Function *function = &functions[i];
         if (strcmp(function->name, name) != 0) continue;
@@ -68,11 +68,14 @@ MoLoop MO_FOR_ISA(mo_find_libmvec_loop)(const char *name) {
                      function->arity == 1 ? "v" : "vv", function->c_name);
             atomic_store(function->address, mo_libmvec_symbol(symbol));
         }
-        return atomic_load(function->address) ? function->loop : NULL;
+        void *address = atomic_load(function->address);
+        if (address) return (MoLibmvecEntry){function->loop, address};
     }
-    return NULL;
+    return (MoLibmvecEntry){NULL, NULL};
 }
 
 #else
-MoLoop MO_FOR_ISA(mo_find_libmvec_loop)(__attribute__((unused)) const char *name) { return NULL; }
+MoLibmvecEntry MO_FOR_ISA(mo_find_in_libmvec)(__attribute__((unused)) const char *name) {
+    return (MoLibmvecEntry){NULL, NULL};
+}
 #endif

@@ -16,13 +16,23 @@ OPCODES = {name: (number, letters) for number, (name, letters) in enumerate(_nat
 # The register that holds 0.
 ZERO = 0
 
+# By opcode, the operands that are registers which it reads, and which it writes.
+_READ = {
+    name: [k for k, role in enumerate(roles) if role == "r" or roles[: k + 1] == "jw"]
+    for name, (_, roles) in OPCODES.items()
+}
+_WRITTEN = {name: [k for k, role in enumerate(roles) if role == "w"] for name, (_, roles) in OPCODES.items()}
+
 
 class Label:
+    """Among instructions, it reads as one that does nothing."""
+
     position = 0
+    name, operands, inputs, outputs, is_essential = "LABEL", (), (), (), False
 
 
 class Instruction(NamedTuple):
-    """For a call, a launch or a call of the host, the one operand is its description."""
+    """A call, a launch, a call of the host or a strip is an operand by its description."""
 
     name: str
     operands: tuple[Any, ...]
@@ -33,15 +43,26 @@ class Instruction(NamedTuple):
     # Whether it must run even if nothing reads its result.
     is_essential: bool = True
 
+    @property
+    def inputs(self) -> list[int]:
+        return [*[self.operands[k] for k in _READ[self.name]], *self.reads]
+
+    @property
+    def outputs(self) -> list[int]:
+        return [*[self.operands[k] for k in _WRITTEN[self.name]], *self.writes]
+
 
 class Code:
     def __init__(self) -> None:
-        self.instructions: list[Instruction | Label] = []
+        # Instructions and labels.
+        self.instructions: list[Any] = []
         # What each register holds at the start.
         self.words = [0]
         self.constants = {ZERO: 0}
         self.origin: Origin = None
         self.buffer_count = 0
+        # The totals that may take their terms in any order. Those of the user's own loops may not.
+        self.reorderable: set[int] = set()
         self._by_word = {0: ZERO}
         self._done: dict[Any, Any] = {}
 
@@ -69,6 +90,12 @@ class Code:
     def place(self, label: Label) -> None:
         self.instructions.append(label)
 
+    def begin_loop(self) -> Label:
+        """Gives the label for its NEXT."""
+        self.place(top := Label())
+        self.emit("LOOP")
+        return top
+
     def recall(self, key: Any) -> Any:
         return self._done.get(key)
 
@@ -92,6 +119,16 @@ class Code:
         finally:
             while len(self._done) > count:
                 self._done.popitem()
+
+    @contextlib.contextmanager
+    def aside(self) -> Iterator[list[Any]]:
+        """What is written inside goes to a list of its own, and reuses no earlier result."""
+        outer = self.instructions, self._done
+        self.instructions, self._done = [], {}
+        try:
+            yield self.instructions
+        finally:
+            self.instructions, self._done = outer
 
     @contextlib.contextmanager
     def attempt(self) -> Iterator[None]:
@@ -123,33 +160,35 @@ class Code:
         for target, source in moves:
             self.move(target, saved.get(source, source))
 
-    def finished(self, results: Iterable[int]) -> list[Instruction]:
-        """The instructions that the results or an effect depend on. Labels get their positions."""
+    def prune(self, results: Iterable[int]) -> None:
+        """Keeps the instructions that the results or an effect depend on.
+
+        Labels get their places in the list.
+        """
         writers: dict[int, list[int]] = {}
         pending, needed = [], set()
         for position, instruction in enumerate(self.instructions):
-            if isinstance(instruction, Instruction):
-                for register in (*instruction.writes, *_operands(instruction, "w")):
-                    writers.setdefault(register, []).append(position)
-                if instruction.is_essential:
-                    pending.append(position)
+            for register in instruction.outputs:
+                writers.setdefault(register, []).append(position)
+            if instruction.is_essential or type(instruction) is Label:
+                pending.append(position)
         pending += [position for register in results for position in writers.pop(register, ())]
         while pending:
-            position = pending.pop()
-            instruction = self.instructions[position]
-            if position not in needed and isinstance(instruction, Instruction):
+            if (position := pending.pop()) not in needed:
                 needed.add(position)
-                for register in (*instruction.reads, *_operands(instruction, "rw")):
+                for register in self.instructions[position].inputs:
                     pending += writers.pop(register, ())
+        self.instructions = [self.instructions[position] for position in sorted(needed)]
+        for position, label in enumerate(self.instructions):
+            if type(label) is Label:
+                label.position = position
+
+    def without_labels(self) -> list[Instruction]:
+        """Each label gets the position of the instruction after it."""
         kept: list[Instruction] = []
-        for position, instruction in enumerate(self.instructions):
-            if isinstance(instruction, Label):
+        for instruction in self.instructions:
+            if type(instruction) is Label:
                 instruction.position = len(kept)
-            elif position in needed:
+            else:
                 kept.append(instruction)
         return kept
-
-
-def _operands(instruction: Instruction, roles: str) -> list[Any]:
-    pairs = zip(OPCODES[instruction.name][1], instruction.operands, strict=True)
-    return [operand for role, operand in pairs if role in roles]

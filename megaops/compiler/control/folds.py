@@ -1,4 +1,4 @@
-"""Loops that carry something from one element to the next. Each goes strictly in order."""
+"""Loops that carry something from one element to the next."""
 
 from __future__ import annotations
 
@@ -61,6 +61,7 @@ def fold(elements: Elements, ufunc: np.ufunc, x: Value, axes: Sequence[int]) -> 
     result = _result_for(elements, x, axes, x.dtype)
     with _each_line(elements, elements.cast(elements.lazy(x), dtype), axes, result) as (line, found):
         total = code.variable(dtype)
+        code.reorderable.update(registers_of(total))
         # Those with no identity, such as the maximum, can take the first element twice.
         start = (
             elements.element(line)

@@ -60,7 +60,8 @@ def call_host(block: Block, step: FlatStep, results: Sequence[Node], has_effects
         for node in results
     ]
     host = Host(_function_for(block, step, has_effects), tuple(operands), tuple(taken), step)
-    code.emit("HOST", host, reads=[register for operand in operands for register in operand.lengths])
+    reads, writes = ([register for x in side for register in x.lengths] for side in (operands, taken))
+    code.emit("HOST", host, reads=reads, writes=writes)
     values = []
     for node, transfer in zip(results, taken, strict=True):
         pairs = zip(node.shape, transfer.lengths, strict=True)

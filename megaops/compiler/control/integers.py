@@ -6,7 +6,7 @@ import contextlib
 from collections.abc import Iterator
 
 from megaops.compiler.control.affine import Affine, Int, wrapped
-from megaops.compiler.control.code import ZERO, Code, Label
+from megaops.compiler.control.code import ZERO, Code
 from megaops.core.node import Fault
 
 LEAST, MOST = -(1 << 63), (1 << 63) - 1
@@ -19,6 +19,10 @@ class Integers(Code):
         super().__init__()
         self._forms: dict[int, Affine] = {}
         self._ranges: dict[int, tuple[int, int]] = {}
+        # By register, what it is whenever it is positive.
+        self._if_positive: dict[int, Int] = {}
+        # By a loop's counter, the most that it can be.
+        self._last_turns: dict[int, Affine] = {}
 
     def integer(self, register: int) -> Int:
         if register in self.constants:
@@ -46,6 +50,14 @@ class Integers(Code):
         for register, factor in x.terms:
             ends = [factor * end for end in self._ranges.get(register, (LEAST, MOST))]
             low, high = low + min(ends), high + max(ends)
+        return self._narrowed(x, low, high) if self._last_turns else (low, high)
+
+    def _narrowed(self, x: Affine, low: int, high: int) -> tuple[int, int]:
+        """A triangular loop's counter is bounded by the other terms of an index."""
+        for register, factor in reversed(x.terms):
+            if (last := self._last_turns.get(register)) is not None:
+                ends = self._exact_range(x + (last - Affine(((register, 1),))) * factor)
+                return (low, min(high, ends[1])) if factor > 0 else (max(low, ends[0]), high)
         return low, high
 
     def range_of(self, x: Int) -> tuple[int, int]:
@@ -119,7 +131,10 @@ class Integers(Code):
         low, high = self._gap(a, b)
         if high <= 0 or low >= 0:
             return b if high <= 0 else a
-        return self._computed("MAXIMUM_I8", (a, b), *map(max, self.range_of(a), self.range_of(b)))
+        result = self._computed("MAXIMUM_I8", (a, b), *map(max, self.range_of(a), self.range_of(b)))
+        if 0 in (a, b):
+            self._if_positive[self.register(result)] = a + b
+        return result
 
     def _product_range(self, a: Int, b: Int) -> tuple[int, int]:
         ends = [x * y for x in self.range_of(a) for y in self.range_of(b)]
@@ -173,6 +188,10 @@ class Integers(Code):
         """A new counter, set to 0. A negative count is no limit."""
         low, high = self.range_of(count)
         self.move(register := self.fresh(), ZERO)
+        if type(count) is Affine and low >= 0:
+            most = self._if_positive.get(self.register(count), count)
+            if max(map(abs, self._exact_range(most))) < 1 << 32:
+                self._last_turns[register] = most - 1
         return self.within(register, 0, max(min(high, LONGEST) - 1, 0) if low >= 0 else LONGEST)
 
     @contextlib.contextmanager
@@ -181,8 +200,8 @@ class Integers(Code):
         if count == 1:
             yield 0
             return
-        counter, limit, top = self.counter_for(self.maximum(count, 0)), self.register(count), Label()
+        counter, limit = self.counter_for(self.maximum(count, 0)), self.register(count)
         with contextlib.nullcontext() if self.range_of(count)[0] > 0 else self.only_if(limit), self.scope():
-            self.place(top)
+            top = self.begin_loop()
             yield counter
             self.emit("NEXT", top, self.register(counter), limit)

@@ -24,7 +24,7 @@ from megaops.graph.inline import FlatGraph, FlatStep
 from megaops.lowering.control import batch_axes
 from megaops.lowering.effects import is_repeatable
 
-_MAX_TILES = 64
+_MAX_TILES, _UNTIMED_TILE_SECONDS = 64, 1.0
 # Each tile has totals of its own, so that they do not depend on the number of threads.
 _MAX_SUMMING_TILES, _MAX_TOTAL_BYTES = 16, 1 << 26
 _SIZES_DIFFER = Fault(ValueError, "the batch sizes differ: {value} and {limit}")
@@ -155,9 +155,11 @@ class _Mapper:
             return
         tile, limit, top, end = code.counter_for(tiles), code.fresh(), Label(), Label()
         code.move(limit, code.register(tiles))
-        code.emit("FORK", end, code.register(tile), limit)
+        code.place(top)
+        # There are few tiles, so the first run shares them without timing one.
+        code.emit("FORK", end, code.register(tile), limit, code.private_word(_UNTIMED_TILE_SECONDS))
         with code.scope():
-            code.place(top)
+            code.emit("LOOP")
             yield tile
             code.emit("NEXT", top, code.register(tile), limit)
         code.emit("JOIN")

@@ -1,6 +1,6 @@
 """Loops and branches. A value that paths hand to each other has a *home*: registers, or a buffer.
 
-An array gets to its home by an exchange of buffers, so one that is updated in place is never copied.
+An array gets to its home by an exchange of buffers at most, so one that is updated in place is never copied.
 """
 
 from __future__ import annotations
@@ -49,7 +49,7 @@ def _pattern_of(value: Value) -> Pattern:
 
 
 class _Home:
-    def __init__(self, block: Block, pattern: Pattern) -> None:
+    def __init__(self, block: Block, pattern: Pattern, buffer: int | None) -> None:
         code, self.pattern = block.code, pattern
         self.shape = tuple(code.within(code.fresh(), 0, LONGEST) if n is None else n for n in pattern.shape)
         self.registers: Small | None = None
@@ -57,7 +57,7 @@ class _Home:
             scalars = [code.variable(pattern.dtype) for _ in range(block.elements.size_of(self.shape))]
             self.registers = Small.of(scalars, self.shape, pattern.dtype, pattern.weak)
         else:
-            self.buffer = block.keep(code.new_buffer())
+            self.buffer = block.keep(code.new_buffer() if buffer is None else buffer)
 
     def value(self, block: Block) -> Value:
         return self.registers or block.elements.whole(self.buffer, self.shape, self.pattern.dtype)
@@ -70,6 +70,19 @@ def _starts_buffer(block: Block, value: Value) -> bool:
     return not is_fixed(value.shape) and is_same_place(
         value, block.elements.whole(value.buffer, value.shape, value.dtype)
     )
+
+
+def _homes_for(
+    block: Block, patterns: Sequence[Pattern], values: Sequence[Value], spare: Collection[int]
+) -> list[_Home]:
+    """An array stays in its buffer if it can, so that one that is updated in place has one number throughout."""
+    homes, unclaimed = [], set(spare)
+    for pattern, value in zip(patterns, values, strict=True):
+        stays = _starts_buffer(block, value) and value.buffer in unclaimed and value.dtype == pattern.dtype
+        homes.append(_Home(block, pattern, value.buffer if stays else None))
+        if stays:
+            unclaimed.remove(value.buffer)
+    return homes
 
 
 def _go_home(block: Block, homes: Sequence[_Home], values: Sequence[Value], spare: Collection[int]) -> None:
@@ -187,7 +200,7 @@ def compile_branch(block: Block, step: FlatStep, compile_block: CompileBlock) ->
                 if outputs is not None:
                     patterns = [*map(_pattern_of, outputs)] if patterns is None else patterns
                     _require_patterns(patterns, outputs, "result")
-                    homes = [_Home(block, pattern) for pattern in patterns] if homes is None else homes
+                    homes = _homes_for(block, patterns, outputs, side.owned) if homes is None else homes
                     _go_home(side, homes, outputs, side.owned)
             if label is other:
                 code.emit("JUMP", end)
@@ -260,15 +273,15 @@ def _compile_turns(
     starts = code.register(code.both(go, code.not_equal(count, 0)))
 
     def emit(patterns: list[Pattern]) -> list[Value]:
-        homes = [_Home(block, pattern) for pattern in patterns]
+        homes = _homes_for(block, patterns, carried, spare)
         _go_home(block, homes, carried, spare)
         stacks = [block.keep(code.new_buffer()) for _ in body.outputs[end_of_carried:]]
         for buffer in stacks:
             code.emit("RESERVE", buffer, ZERO)
-        turn, last, top, early, end = code.counter_for(count), code.register(count), Label(), Label(), Label()
+        turn, last, early, end = code.counter_for(count), code.register(count), Label(), Label()
         counter, stacked, rows = code.register(turn), [], []
         code.emit("JUMP_UNLESS", end, starts)
-        code.place(top)
+        top = code.begin_loop()
         with code.scope():
             numbers = [code.register(turn * run.size + run.first + n) for n in range(run.size)]
             inputs = [

@@ -9,7 +9,7 @@ import numpy as np
 
 from megaops.compiler.control.affine import Affine, Int
 from megaops.compiler.control.code import ZERO
-from megaops.compiler.control.integers import Integers
+from megaops.compiler.control.integers import LEAST, MOST, Integers
 from megaops.compiler.cpu.inner_loops import Loop, elementwise_loop, is_numpys
 from megaops.core.node import BOOL, FLOAT32, FLOAT64, INT64, UINT64, DType, Function
 
@@ -33,8 +33,10 @@ class ScalarCall(NamedTuple):
     loop: Loop
     registers: Sequence[int]
     itemsizes: Sequence[int]
-    # What owns the loop.
-    ufunc: np.ufunc | None
+    # It owns the loop. With the dtypes of its inputs, it tells machine code what to write in place of the
+    # call.
+    function: Function | None = None
+    dtypes: Sequence[DType] = ()
 
 
 def registers_of(x: Scalar) -> tuple[int, ...]:
@@ -79,6 +81,11 @@ class Scalars(Integers):
         if dtype == BOOL:
             self.within(first, 0, 1)
         return Pair(first, first + 1) if dtype == COMPLEX128 else first
+
+    def private_word(self, value: float) -> int:
+        """A register that starts with this, and that only the runtime uses."""
+        self.words[register := self.fresh()] = int(np.float64(value).view(UINT64))
+        return register
 
     def _address(self, offset: Int) -> tuple[int, int]:
         """Two registers that add up to it. The second has what changes most often."""
@@ -139,6 +146,8 @@ class Scalars(Integers):
             )
         if {source, target} == {FLOAT32, FLOAT64}:
             return self.compute("F4_TO_F8" if source == FLOAT32 else "F8_TO_F4", x)
+        if source == FLOAT64 and target == INT64:
+            return self.compute("F8_TO_I8", x)
         if target == BOOL and source in (FLOAT32, FLOAT64):
             return self._on_floats("not_equal", source, x, ZERO)
         return self._call(Function("cast", (target,)), [source], [x])
@@ -188,16 +197,35 @@ class Scalars(Integers):
         }
         if name in modular:
             return modular[name]()
-        if name.startswith("bitwise_") and b is not None:
-            return self.integer(self.compute(f"{name.upper()}_I8", self.register(a), self.register(b)))
-        if name in ("equal", "not_equal") or (
-            dtype != UINT64
-            and name in ("less", "less_equal", "minimum", "maximum", "floor_divide", "remainder")
-        ):
+        if name in ("left_shift", "right_shift") or (name.startswith("bitwise_") and b is not None):
+            return self._on_bits(name, dtype, a, b)
+        if name in ("equal", "not_equal"):
             return getattr(self, name)(a, b)
+        if name in ("less", "less_equal", "minimum", "maximum", "floor_divide", "remainder"):
+            return self._on_unsigned(name, a, b) if dtype == UINT64 else getattr(self, name)(a, b)
         if name == "absolute" and dtype.kind == "i":
             return self.integer(self.compute("ABSOLUTE_I8", self.register(a)))
         return None
+
+    def _on_bits(self, name: str, dtype: DType, a: Int, b: Int) -> Int:
+        (low, high), (b_low, b_high) = self.range_of(a), self.range_of(b)
+        if name == "bitwise_and" and max(low, b_low) >= 0:
+            low, high = 0, min(high if low >= 0 else MOST, b_high if b_low >= 0 else MOST)
+        elif name == "right_shift" and low >= 0:
+            low = 0
+        else:
+            low, high = LEAST, MOST
+        kind = "U8" if name == "right_shift" and dtype == UINT64 else "I8"
+        return self._computed(f"{name.upper()}_{kind}", (a, b), low, high)
+
+    def _on_unsigned(self, name: str, a: Int, b: Int) -> Int:
+        if name in ("floor_divide", "remainder"):
+            return self._computed(f"{name.upper()}_U8", (a, b), LEAST, MOST)
+        # With the top bit turned over, they are in the order of signed numbers.
+        x, y = (self._on_bits("bitwise_xor", INT64, n, LEAST) for n in (a, b))
+        if name in ("minimum", "maximum"):
+            return self.select(self.less(x, y), *((a, b) if name == "minimum" else (b, a)))
+        return getattr(self, name)(x, y)
 
     def _on_floats(self, name: str, dtype: DType, *args: int) -> Scalar:
         if name == "isnan":
@@ -245,7 +273,7 @@ class Scalars(Integers):
                 first + n for first, x in zip(firsts, args, strict=True) for n in range(len(registers_of(x)))
             ]
             sizes = [dtype.itemsize for dtype in (*dtypes, *function.results)]
-            call = ScalarCall(loop, [*firsts, *map(self._in_a_row, results)], sizes, function.ufunc)
+            call = ScalarCall(loop, [*firsts, *map(self._in_a_row, results)], sizes, function, dtypes)
             writes = [register for x in results for register in registers_of(x)]
             self.emit("CALL", call, reads=reads, writes=writes, is_essential=loop.may_raise)
         return results[function.pick]

@@ -10,8 +10,10 @@ from megaops import core
 from megaops.compiler.control.affine import is_fixed
 from megaops.compiler.control.code import ZERO
 from megaops.compiler.control.elements import Elements
-from megaops.compiler.control.unit import Launch, Unit
+from megaops.compiler.control.flow import Launch, Window
+from megaops.compiler.control.unit import Unit
 from megaops.compiler.control.values import Formula, Memory, Pending, Small, Value, is_same_place
+from megaops.compiler.cpu.emit import extent_of
 from megaops.compiler.passes.simplify import live_nodes
 from megaops.core import Node
 from megaops.core.node import CONST, RESHAPE, VIEW, append_new
@@ -94,9 +96,16 @@ class Segment:
                 strides = tuple(stride // node.dtype.itemsize if n > 1 else 0 for n, stride in pairs)
                 node.attr = len(signature)
                 signature.append((node.dtype, node.weak, node.shape, strides))
-                windows.append((memory.buffer, code.register(memory.offset) if 0 not in node.shape else ZERO))
-            windows += [(memory.buffer, ZERO) for memory in results.values()]
+                offset = code.register(memory.offset) if 0 not in node.shape else ZERO
+                extent = extent_of(node.shape, strides, node.dtype.itemsize)
+                windows.append(Window(memory.buffer, offset, *extent, node in writes))
+            windows += [
+                Window(memory.buffer, ZERO, 0, math.prod(memory.shape) * memory.dtype.itemsize, True)
+                for memory in results.values()
+            ]
             program = self._unit.compile(nodes, [*outputs], writes, tuple(signature))
-            code.emit("LAUNCH", Launch(program, work + 100, windows), reads=[offset for _, offset in windows])
+            code.emit(
+                "LAUNCH", Launch(program, work + 100, windows), reads=[window.offset for window in windows]
+            )
         self.inputs = {}
         return results

@@ -286,7 +286,7 @@ class _Writer:
             size = sum(elements.size_of(x.shape) * x.dtype.itemsize for x in state)
             given = [*map(code.register, (limit - now, size)), stack.turn_bytes, self.block.unit.tape_bytes]
             call = ScalarCall(
-                Loop(_native.find_routine("plan_stretch")), [*given, planned := code.fresh()], [8] * 5, None
+                Loop(_native.find_routine("plan_stretch")), [*given, planned := code.fresh()], [8] * 5
             )
             code.emit("CALL", call, reads=given, writes=[planned])
             length = code.within(planned, -LONGEST, LONGEST)

@@ -8,10 +8,13 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from megaops import _native
-from megaops.compiler.control.code import OPCODES
+from megaops.compiler.control.encoding import Encoder
+from megaops.compiler.control.flow import Listing, loops_of
+from megaops.compiler.control.promotion import plan_promotion
 from megaops.compiler.control.scalars import Scalars
+from megaops.compiler.control.schedule import schedule_loops
 from megaops.compiler.cpu.emit import extent_of
-from megaops.compiler.options import Signature
+from megaops.compiler.options import Options, Signature
 from megaops.core import Node
 from megaops.core.evaluate import Array
 from megaops.core.node import DType, Origin
@@ -37,25 +40,18 @@ class Host(NamedTuple):
     origin: Origin
 
 
-class Launch(NamedTuple):
-    """Each of `windows` is a buffer, and the register with the offset into it."""
-
-    program: _native.Program
-    work: int
-    windows: Sequence[tuple[int, int]]
-
-
 class Unit:
     """`specialiser_for` gives what compiles a graph for each signature that it meets."""
 
     def __init__(
         self,
         signature: Signature,
-        isa: str,
+        options: Options,
         compile_nodes: Compile,
         specialiser_for: Callable[[FlatGraph], Any],
     ) -> None:
-        self.code, self.compile, self.specialiser_for = Scalars(isa), compile_nodes, specialiser_for
+        self.options, self.code = options, Scalars(options.isa)
+        self.compile, self.specialiser_for = compile_nodes, specialiser_for
         self.extents = [extent_of(shape, strides, dtype.itemsize) for dtype, _, shape, strides in signature]
         self.code.buffer_count = len(signature)
         # By the id of the array: the array and its buffer.
@@ -75,34 +71,32 @@ class Unit:
         return self._constants[id(constant)][1]
 
     def finish(self, outputs: Sequence[Transfer], writes: Sequence[tuple[int, int]]) -> _native.Control:
-        code = self.code
-        instructions = code.finished(register for output in outputs for register in output.lengths)
-        tables: dict[str, list[Any]] = {role: [] for role in "fclh"}
-
-        def encoded(role: str, operand: Any, origin: Origin) -> int:
-            if role not in tables:
-                return operand.position if role == "j" else operand
-            tables[role].append((origin, operand) if role == "f" else operand)
-            return len(tables[role]) - 1
-
-        steps = []
-        for name, operands, origin, *_ in instructions:
-            number, roles = OPCODES[name]
-            steps.append((number, *(encoded(*pair, origin) for pair in zip(roles, operands, strict=True))))
-        is_short = not any(instruction.name == "NEXT" for instruction in instructions)
-        return _native.Control(
-            tuple(steps),
+        code, results = self.code, [register for output in outputs for register in output.lengths]
+        code.prune(results)
+        counts = {
+            loop.counter: code.range_of(code.integer(loop.limit)) for loop in loops_of(code.instructions)
+        }
+        kept = [*(output.buffer for output in outputs), *(buffer for _, buffer in writes)]
+        schedule_loops(code, results, [*kept, *range(len(self.extents))], len(self.extents))
+        instructions, encoder = code.without_labels(), Encoder()
+        steps = tuple(map(encoder.step, instructions))
+        calls, launches, hosts, faults, strips = (tuple(encoder.tables[role]) for role in "clhft")
+        control = _native.Control(
+            steps,
             np.array(code.words, np.uint64).tobytes(),
             code.buffer_count,
             tuple(self.extents),
             tuple((buffer, np.ascontiguousarray(array)) for array, buffer in self._constants.values()),
-            tuple((*call.loop, call.registers, call.itemsizes) for call in tables["c"]),
-            tuple(tables["l"]),
-            tuple(tables["h"]),
-            tuple(tables["f"]),
+            calls,
+            launches,
+            hosts,
+            faults,
             tuple(outputs),
             tuple(writes),
-            is_short,
-            [call.ufunc for call in tables["c"]],
+            not any(instruction.name == "NEXT" for instruction in instructions),
+            None,
             instructions,
+            strips,
         )
+        plan_promotion(control, Listing(instructions, code.constants, results, counts), self.options)
+        return control

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
-from megaops import _native, locks
+from megaops import _native, llvm_support
 from megaops.compiler.cpu.inner_loops import borrow
 from megaops.compiler.cpu.instructions import SweepWriter
 from megaops.compiler.cpu.memory_plan import aligned, plan_arena, plan_scratch
@@ -21,6 +22,9 @@ from megaops.core.node import Fault, Origin
 # With less work than this, letting go of the GIL would cost a good part of the call.
 _BRIEF_WORK = 100_000
 _TASK_WORK = 500
+# Estimates, so that when a program changes tiers does not depend on the machine's load.
+WARM_UP_SECONDS = 0.02
+_WORK_SECONDS, _LOOP_CALL_SECONDS, _LINE_COMPILING_SECONDS = 7e-11, 1e-8, 2e-4
 
 
 class Summary(NamedTuple):
@@ -31,18 +35,14 @@ class Summary(NamedTuple):
 
 
 class _Emitter:
-    def __init__(self, options: Options) -> None:
-        self.isa = options.isa
+    def __init__(self, options: Options, batch: Any, faults: Sequence[tuple[Origin, Fault]]) -> None:
+        """With a `batch`, loop bodies go to it."""
+        self.isa, self.batch, self.faults = options.isa, batch, [*faults]
         self.writer: Callable[..., SweepWriter] = PairingWriter if options.pair else SweepWriter
-        self.batch = None
-        if options.llvm:
-            with locks.loading:
-                from megaops.compiler.cpu.llvm.jit import Batch
-                from megaops.compiler.cpu.llvm.writer import CompilingWriter
+        if batch is not None:
+            from megaops.compiler.cpu.llvm.writer import CompilingWriter
 
-            self.batch = Batch(options.isa)
-            self.writer = functools.partial(CompilingWriter, batch=self.batch)
-        self.faults: list[tuple[Origin, Fault]] = []
+            self.writer = functools.partial(CompilingWriter, batch=batch)
         self.scratch_bytes = 0
         # These two are of the kernel in hand.
         self.may_raise, self.loop_calls = False, 1
@@ -128,26 +128,82 @@ def extent_of(shape: Sequence[int], strides: Sequence[int], itemsize: int) -> tu
     ) + itemsize
 
 
+class _Plan(NamedTuple):
+    """All that a program is made from. It is that program's promoter."""
+
+    kernels: list[Kernel]
+    extents: list[tuple[int, int]]
+    outputs: list[tuple[Any, ...]]
+    arena_bytes: int
+    options: Options
+    faults: tuple[tuple[Origin, Fault], ...] = ()
+
+    def describe(self, batch: Any) -> tuple[Any, ...]:
+        """The arguments of `Program`."""
+        emitter = _Emitter(self.options, batch, self.faults)
+        described = [emitter.kernel(kernel) for kernel in self.kernels]
+        tasks = [task for kernel in self.kernels for task in kernel.tasks]
+        return (
+            described,
+            self.extents,
+            self.outputs,
+            self.arena_bytes,
+            emitter.scratch_bytes,
+            tuple(emitter.faults),
+            sum(task.work + _TASK_WORK for task in tasks) < _BRIEF_WORK,
+            (emitter.keep, batch),
+            Summary(len(self.kernels), len(tasks), self.arena_bytes, emitter.scratch_bytes),
+        )
+
+    def patience(self) -> int:
+        """How many calls take as long in their sweeps as compiling those would.
+
+        0 if they have no arithmetic.
+        """
+        sweeps = [task for kernel in self.kernels for task in kernel.tasks if task.operations]
+        lines = sum(len(task.operations) for task in sweeps)
+        seconds = sum(task.work for task in sweeps) * _WORK_SECONDS + lines * _LOOP_CALL_SECONDS
+        return lines and math.ceil(max(WARM_UP_SECONDS, lines * _LINE_COMPILING_SECONDS) / seconds)
+
+    def __call__(self, program: _native.Program) -> int:
+        llvm_support.attempt(functools.partial(promote, [program]))
+        program.promoter = None
+        return 0
+
+
+def _with_machine_code(plans: Sequence[_Plan]) -> list[_native.Program]:
+    from megaops.compiler.cpu.llvm.jit import Batch
+
+    batch = Batch(plans[0].options.isa)
+    described = [plan.describe(batch) for plan in plans]
+    batch.finish()
+    return [_native.Program(*arguments) for arguments in described]
+
+
+def promote(programs: Iterable[_native.Program]) -> None:
+    """Gives machine code to those that are waiting for it. It is for `llvm_support.attempt`."""
+    if waiting := {program: plan for program in programs if (plan := program.promoter) is not None}:
+        for program, successor in zip(waiting, _with_machine_code([*waiting.values()]), strict=True):
+            program.succeed_by(successor)
+
+
 def emit(
     kernels: list[Kernel], signature: Signature, outputs: Sequence[Node], options: Options
 ) -> _native.Program:
     arena_bytes = plan_arena(kernels, reuse=options.reuse_memory)
     if arena_bytes >= 1 << 62:
         raise MemoryError(f"cannot allocate {arena_bytes} bytes for temporaries")
-    emitter = _Emitter(options)
-    described = [emitter.kernel(kernel) for kernel in kernels]
-    if emitter.batch is not None:
-        emitter.batch.finish()
-        emitter.keep.add(emitter.batch)
-    tasks = [task for kernel in kernels for task in kernel.tasks]
-    return _native.Program(
-        described,
+    plan = _Plan(
+        kernels,
         [extent_of(shape, strides, dtype.itemsize) for dtype, _, shape, strides in signature],
         [(node.shape, node.dtype, size_of(node.shape) * node.dtype.itemsize) for node in outputs],
         arena_bytes,
-        emitter.scratch_bytes,
-        tuple(emitter.faults),
-        sum(task.work + _TASK_WORK for task in tasks) < _BRIEF_WORK,
-        emitter.keep,
-        Summary(len(kernels), len(tasks), arena_bytes, emitter.scratch_bytes),
+        options,
     )
+    arguments = plan.describe(None)
+    program = _native.Program(*arguments)
+    if (options.tiers or options.llvm) and (patience := plan.patience()):
+        program.promoter, program.patience = plan._replace(faults=arguments[5]), patience
+        if options.llvm:
+            program.patience = program.promoter(program)
+    return program

@@ -1,10 +1,11 @@
-"""Level 3's machine code, through llvmlite. It is cached in memory by the structure of each loop body."""
+"""Machine code, through llvmlite. That of sweeps is cached in memory by the structure of each loop body."""
 
 from __future__ import annotations
 
 import collections
 import functools
 import weakref
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from megaops import locks
@@ -28,12 +29,12 @@ class _Memory:
         weakref.finalize(self, _retired.append, engine).atexit = False
 
 
-class _Code(NamedTuple):
+class MachineCode(NamedTuple):
     address: int
     memory: _Memory
 
 
-_cache: collections.OrderedDict[tuple[LoopBody, str], _Code] = collections.OrderedDict()
+_cache: collections.OrderedDict[tuple[LoopBody, str], MachineCode] = collections.OrderedDict()
 
 
 @functools.cache
@@ -62,16 +63,32 @@ def _new_machine(isa: str) -> Any:
 _generator = functools.cache(_new_machine)
 
 
-def _compile(bodies: list[LoopBody], isa: str) -> list[_Code]:
+def _optimise(module: Any, machine: Any) -> None:
+    """Nests come with their own vectors. Unrolling them gains little, and takes long."""
+    from llvmlite import binding
+
+    with binding.create_pipeline_tuning_options(speed_level=1) as tuning:
+        tuning.loop_vectorization = tuning.slp_vectorization = tuning.loop_unrolling = False
+        with (
+            binding.create_pass_builder(machine, tuning) as builder,
+            builder.getModulePassManager() as passes,
+        ):
+            passes.run(module, builder)
+
+
+def compile_module(text: str, names: Sequence[str], isa: str, optimises: bool) -> list[MachineCode]:
+    """The code of the functions that are named. The caller holds `locks.loading`."""
     from llvmlite import binding
 
     while _retired:
         _retired.pop().close()
     machine = _new_machine(isa)
     with binding.create_context() as context:
-        with binding.parse_assembly(write_module(bodies), context) as module:
+        with binding.parse_assembly(text, context) as module:
             module.triple, module.data_layout = machine.triple, str(machine.target_data)
             module.verify()
+            if optimises:
+                _optimise(module, _generator(isa))
             object_code = _generator(isa).emit_object(module)
         # An engine must start from a module, which has to go before its context does.
         with binding.parse_assembly("", context) as empty:
@@ -80,13 +97,13 @@ def _compile(bodies: list[LoopBody], isa: str) -> list[_Code]:
     memory = _Memory(engine)
     engine.add_object_file(binding.ObjectFileRef.from_data(object_code))
     engine.finalize_object()
-    return [_Code(engine.get_function_address(f"body{number}"), memory) for number in range(len(bodies))]
+    return [MachineCode(engine.get_function_address(name), memory) for name in names]
 
 
 class Address:
     """That of a loop body's code, once `Batch.finish` has compiled it."""
 
-    def __init__(self, code: _Code | None) -> None:
+    def __init__(self, code: MachineCode | None) -> None:
         self.code = code
 
     def __index__(self) -> int:
@@ -95,7 +112,7 @@ class Address:
 
 
 class Batch:
-    """The loop bodies of one program, which are compiled together since each module has a fixed cost."""
+    """Loop bodies that are compiled together since each module has a fixed cost."""
 
     def __init__(self, isa: str) -> None:
         self.isa = isa
@@ -118,7 +135,9 @@ class Batch:
         if not missing:
             return
         with locks.loading:
-            for body, code in zip(missing, _compile(missing, self.isa), strict=True):
+            names = [f"body{number}" for number in range(len(missing))]
+            compiled = compile_module(write_module(missing), names, self.isa, optimises=False)
+            for body, code in zip(missing, compiled, strict=True):
                 _cache[body, self.isa] = self.addresses[body].code = code
             while len(_cache) > _MAX_CACHED_BODIES:
                 _cache.popitem(last=False)

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from megaops import _native
 
 if TYPE_CHECKING:
-    from megaops.compiler.cpu.llvm.ir import FunctionWriter
+    from megaops.compiler.cpu.llvm.values import ValueWriter
 
 
 class _Format(NamedTuple):
@@ -37,7 +37,7 @@ _FORMATS = {
 class Maths:
     """Values are IR operands, or Python numbers. `writer` is the function that they go into."""
 
-    def __init__(self, writer: FunctionWriter, dtype: str, has_fma: bool) -> None:
+    def __init__(self, writer: ValueWriter, dtype: str, has_fma: bool) -> None:
         self._writer, self._dtype, self._has_fma = writer, dtype, has_fma
         self._format = form = _FORMATS[dtype]
         self._real, self._integer = writer.vector(form.real), writer.vector(form.integer)

@@ -1,22 +1,21 @@
-"""Level 3's way to write a sweep: each stretch of arithmetic is the body of one compiled loop.
+"""Writes a sweep with machine code: each stretch of arithmetic is the body of one compiled loop.
 
-A loop body takes in our own maths functions, and the sums along rows of its values. Others stay calls, so
-`a * sin(b * x + c) + d` is a body, a call and a body. Rows that are apart or repeat are read where they lie.
+A loop body takes in our own maths functions. Others stay calls, so `a * sin(b * x + c) + d` is a body, a call
+and a body. Rows that are apart or repeat are read where they lie. Folds stay the interpreter's, on the same
+blocks, since their order decides their bits.
 """
 
 from __future__ import annotations
 
-import numpy as np
-
 from megaops.compiler.cpu.inner_loops import LOOP, has_fma, is_numpys
 from megaops.compiler.cpu.instructions import SweepWriter, is_flat
 from megaops.compiler.cpu.llvm import maths
-from megaops.compiler.cpu.llvm.ir import OPERAND, REGISTER, SCALAR, Line, LoopBody, can_compile
+from megaops.compiler.cpu.llvm.ir import OPERAND, REGISTER, SCALAR, Line, LoopBody
 from megaops.compiler.cpu.llvm.jit import Batch
+from megaops.compiler.cpu.llvm.values import VECTOR_BYTES, can_compile
 from megaops.compiler.cpu.tasks import Store, Task
 from megaops.core.node import Fault, Origin
 
-_VECTOR_BYTES = {"baseline": 16, "avx2": 32, "avx512": 64}
 # Each line brings at most three inputs and an output, and a loop has at most 72 arguments.
 _MAX_LINES, _MAX_ARGUMENTS = 96, 64
 # In a small sweep, a loop body must save this many loop calls to be worth compiling.
@@ -48,6 +47,8 @@ class CompilingWriter(SweepWriter):
 
     def takes_strides(self) -> bool:
         numbers = range(len(self.task.accesses), len(self.dtypes))
+        if any(store.fold and self.dtypes[store.access].kind in "fc" for store in self.task.stores):
+            return False
         return self.batch.has_room and not self.is_small and all(map(self.compiles, numbers))
 
     def schedule(self) -> list[list[int]]:
@@ -91,10 +92,9 @@ class CompilingWriter(SweepWriter):
         ]
 
     def argument_count(self, unit: list[int], touched: set[int]) -> int:
-        """At most: its inputs, and an output and a sum for each line."""
-        return (
-            len(touched.difference(unit))
-            + sum(self.uses[number] > 1 or number not in touched for number in unit) * 2
+        """At most: its inputs, and an output for each line."""
+        return len(touched.difference(unit)) + sum(
+            self.uses[number] > 1 or number not in touched for number in unit
         )
 
     def row_step(self, number: int) -> int:
@@ -108,22 +108,6 @@ class CompilingWriter(SweepWriter):
         return access.strides[-1] in (0, 1) and not (
             is_flat(access, self.cols) and self.direct_step(number) is not None
         )
-
-    def folded_dims(self, store: Store) -> int:
-        return sum(
-            1 << dim for dim, stride in enumerate(self.task.accesses[store.access].strides) if not stride
-        )
-
-    def row_sums(self, stores: list[Store], may_walk_rows: bool) -> list[Store]:
-        sums = [
-            store
-            for store in stores
-            if store.fold is np.add
-            and self.code(store.value) in ("f4", "f8")
-            and not self.task.accesses[store.access].strides[-1]
-            and (may_walk_rows or self.block_rows == 1 or not self.row_step(store.access))
-        ]
-        return [store for store in sums if self.folded_dims(store) == self.folded_dims(sums[0])][:4]
 
     def argument(self, place: tuple[int, int], by_rows: bool) -> tuple[int, int, int]:
         """An operand or a register with its step along a row, as a body takes it: place, step and kind."""
@@ -151,21 +135,19 @@ class CompilingWriter(SweepWriter):
         lines = [self.line(number) for number in unit]
         inputs = list(dict.fromkeys(arg for line in lines for arg in line.args if arg not in unit))
         vectors = [v for v in inputs if v >= len(self.task.accesses) or self.task.accesses[v].strides[-1]]
-        lanes = _VECTOR_BYTES[self.isa] // max(4, *(self.dtypes[value].itemsize for value in vectors + unit))
+        lanes = VECTOR_BYTES[self.isa] // max(4, *(self.dtypes[value].itemsize for value in vectors + unit))
         may_walk_rows = self.block_cols >= _MIN_ROW_VECTORS * lanes
-        sums = self.row_sums(stores, may_walk_rows)
-        operands = [*inputs, *(store.access for store in stores if not store.fold or store in sums)]
+        operands = [*inputs, *(store.access for store in stores if not store.fold)]
         by_rows = may_walk_rows and any(map(self.needs_rows, operands))
-        if len(unit) == 1 and (self.is_small or not (sums or (by_rows and self.block_rows > 1))):
+        if len(unit) == 1 and (self.is_small or not (by_rows and self.block_rows > 1)):
             return super().run(unit, stores)
 
         sources = [self.argument(self.source(value, by_rows), by_rows) for value in inputs]
-        for value in (*(arg for line in lines for arg in line.args), *(store.value for store in sums)):
+        for value in (arg for line in lines for arg in line.args):
             self.release(value)
         outputs = [number for number in unit if self.uses[number]]
         self.places.update([(number, self.target(number, stores, by_rows)) for number in outputs])
         targets = [self.argument(self.places[number], by_rows) for number in outputs]
-        totals = [self.argument((store.access, 0), by_rows) for store in sums]
         local = {value: position for position, value in enumerate([*inputs, *unit])}
         body = LoopBody(
             tuple((self.code(value), kind) for value, (_, _, kind) in zip(inputs, sources, strict=True)),
@@ -174,14 +156,12 @@ class CompilingWriter(SweepWriter):
                 for number, line in zip(unit, lines, strict=True)
             ),
             tuple((local[number], kind) for number, (_, _, kind) in zip(outputs, targets, strict=True)),
-            tuple((local[store.value], self.code(store.access)) for store in sums),
             lanes,
-            # Several vectors a step hide the latency of a sum or a polynomial, and a short loop's overhead.
-            2 if any(map(self.is_maths, unit)) or sums or len(unit) <= 8 else 1,
+            # Several vectors a step hide the latency of a polynomial, and a short loop's overhead.
+            2 if any(map(self.is_maths, unit)) or len(unit) <= 8 else 1,
             by_rows,
             has_fma(self.isa),
         )
-        places, steps, _ = zip(*sources, *targets, *totals, strict=True)
-        folded = self.folded_dims(sums[0]) if sums else 0
-        self.instructions.append((LOOP, self.batch.address_of(body), folded, places, steps))
-        return [store for store in stores if store not in sums]
+        places, steps, _ = zip(*sources, *targets, strict=True)
+        self.instructions.append((LOOP, self.batch.address_of(body), 0, places, steps))
+        return stores

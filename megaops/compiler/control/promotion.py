@@ -1,0 +1,70 @@
+"""Decides when control code gets machine code, and for which loops.
+
+A run counts the steps that it interprets, and asks at the one where its patience ends. So the loops that take
+the most time tend to come first, and those that take none are never compiled.
+"""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Sequence
+
+from megaops import _native, llvm_support
+from megaops.compiler.control.flow import Listing, Span, loops_of
+from megaops.compiler.cpu.emit import promote
+from megaops.compiler.options import Options
+
+# In steps, which take about a nanosecond each. Loading LLVM takes several times as long as the first of
+# these, but code that has run that long mostly runs for far longer.
+FIRST_PATIENCE, LATER_PATIENCE = 5_000_000, 2_000_000
+# A large nest waits for a part of the time that it takes to compile.
+_PATIENCE_FOR_A_STEP = 5_000
+
+
+class _Promoter:
+    def __init__(self, listing: Listing, isa: str) -> None:
+        self.listing, self.isa, self.spent = listing, isa, FIRST_PATIENCE
+
+    @functools.cached_property
+    def loops(self) -> list[Span]:
+        return loops_of(self.listing.instructions)
+
+    def compile(self, control: _native.Control, loops: Sequence[Span], positions: Sequence[int]) -> None:
+        """The loops, and the launches at `positions`.
+
+        A fork is left to the runtime, so it has a nest of its own.
+        """
+        from megaops.compiler.nests.writer import compile_nests
+
+        instructions = self.listing.instructions
+        promote(instructions[n].operands[0].program for n in positions if instructions[n].name == "LAUNCH")
+        forks = [fork for fork in self.loops if fork.is_forked and any(x.holds(fork.header) for x in loops)]
+        if wanted := [loop for loop in {*loops, *forks} if loop.header not in control.nests]:
+            for loop, code in zip(wanted, compile_nests(self.listing, wanted, self.isa), strict=True):
+                control.add_nest(loop.header, code.address, code)
+
+    def __call__(self, control: _native.Control, position: int) -> int:
+        """A run that is inside a nest's loop goes on interpreting that turn.
+
+        If it asks again, it gets the next in.
+        """
+        loop = next((x for x in self.loops if x.holds(position) and x.header not in control.nests), None)
+        positions = range(loop.header, loop.next) if loop else [position]
+        if (missing := len(positions) * _PATIENCE_FOR_A_STEP - self.spent) > 0:
+            self.spent += missing
+            return missing
+        self.spent = LATER_PATIENCE
+        has_worked = llvm_support.attempt(lambda: self.compile(control, [loop] if loop else [], positions))
+        return LATER_PATIENCE if has_worked else sys.maxsize
+
+    def compile_all(self, control: _native.Control) -> None:
+        outermost = [x for x in self.loops if sum(other.holds(x.header) for other in self.loops) == 1]
+        llvm_support.attempt(lambda: self.compile(control, outermost, ()))
+
+
+def plan_promotion(control: _native.Control, listing: Listing, options: Options) -> None:
+    if options.llvm:
+        _Promoter(listing, options.isa).compile_all(control)
+    elif options.tiers:
+        control.promoter, control.patience = _Promoter(listing, options.isa), FIRST_PATIENCE

@@ -1,0 +1,53 @@
+"""Whether LLVM can be used. Nothing else imports llvmlite until this has said so."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable
+
+from megaops import locks
+
+_OLDEST = (0, 45)
+
+# Whether level 2 may move to machine code.
+is_wanted = True
+_has_failed = False
+
+
+def load() -> None:
+    """Numba pins a version of llvmlite, so the package asks for none, and this checks it."""
+    with locks.loading:
+        try:
+            import llvmlite
+        except ImportError as error:
+            raise ModuleNotFoundError(
+                "machine code needs llvmlite: install megaops with the 'jit' extra"
+            ) from error
+        if tuple(int(part) for part in llvmlite.__version__.split(".")[:2]) < _OLDEST:
+            raise ImportError(
+                f"machine code needs llvmlite 0.{_OLDEST[1]} or later, not {llvmlite.__version__}"
+            )
+        import llvmlite.binding
+
+
+def is_promising() -> bool:
+    return is_wanted and not _has_failed
+
+
+def attempt(compile_code: Callable[[], object]) -> bool:
+    """False if LLVM is missing, or has failed now or before. The interpreter gives the same results."""
+    global _has_failed
+    with locks.loading:
+        if _has_failed:
+            return False
+        try:
+            load()
+            compile_code()
+        except RecursionError:
+            raise
+        except Exception as error:
+            _has_failed = True
+            if not isinstance(error, ModuleNotFoundError):
+                message = f"megaops stays on its interpreter, since LLVM has failed: {error!r}"
+                warnings.warn(message, RuntimeWarning, stacklevel=2)
+        return not _has_failed
