@@ -76,6 +76,9 @@ static bool host_poll(MoCall *call) {
     return ok;
 }
 
+/* By this, threadpoolctl tells this library from others of the same name. */
+__attribute__((visibility("default"))) const int megaops_has_threads = 1;
+
 static const MoHost python_host = {host_guard, host_poll};
 
 static void *pooled_malloc(void *Py_UNUSED(context), size_t bytes) { return mo_buffer_alloc(bytes); }

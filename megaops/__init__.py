@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from megaops import _opdef, locks, old_names, ops, settings
+from megaops import _opdef, locks, old_names, ops, settings, thread_limits
 from megaops._opdef import CompNode, apply
 from megaops._version import __version__ as __version__
 from megaops.graph.input_spec import InputSpec
@@ -100,4 +100,5 @@ def __dir__() -> list[str]:
 
 _opdef.set_runner_factory(runner_for)
 old_names.install()
+thread_limits.install()
 settings.read_environment()

@@ -1,15 +1,22 @@
 """`python -m megaops` prints the version and what was chosen for this machine, or describes a saved file."""
 
 import argparse
-import importlib.util
 import sys
 from collections.abc import Sequence
 
 import numpy as np
 
 import megaops
-from megaops import _native
+from megaops import _native, llvm_support
 from megaops.files.describe import describe
+
+
+def _describe_llvm() -> str:
+    try:
+        llvm_support.load()
+    except (ImportError, OSError) as error:
+        return f"none, since {error}"
+    return "available" if llvm_support.is_wanted else "at level 3 only, since MEGAOPS_JIT is 0"
 
 
 def _print_settings() -> None:
@@ -17,7 +24,7 @@ def _print_settings() -> None:
     print(f"instruction set: {_native.get_isa()} (available: {', '.join(_native.available_isas())})")
     print(f"threads: {megaops.get_num_threads()}")
     print(f"vector maths: own loops and {'libmvec' if _native.find_loop('sin.f8') else 'NumPy'}'s")
-    print(f"level 3: {'available' if importlib.util.find_spec('llvmlite') else 'needs the jit extra'}")
+    print(f"machine code: {_describe_llvm()}")
 
 
 def main(argv: Sequence[str] | None = None) -> None:

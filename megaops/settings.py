@@ -51,6 +51,9 @@ def read_environment() -> None:
             raise ValueError(
                 f"MEGAOPS_NUM_THREADS must be a number from 1 to {limit}, not {threads!r}"
             ) from None
+    elif (outermost := os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()).isdecimal():
+        # It is meant for other libraries too, so a value that makes no sense here is left to them.
+        set_num_threads(min(int(outermost), _native.MAX_THREADS) or get_num_threads())
     if (jit := os.environ.get("MEGAOPS_JIT", "").strip()) not in ("", "0", "1"):
         raise ValueError(f"MEGAOPS_JIT must be 0 or 1, not {jit!r}")
     llvm_support.is_wanted = jit != "0"

@@ -17,8 +17,10 @@ bool mo_reserve(MoBuffer *buffer, size_t size, bool keeps_contents) {
         /* One that has had to grow will again. */
         size_t capacity = size + (buffer->capacity ? size / 2 : 0) + 64;
         const size_t kept = !keeps_contents ? 0 : buffer->size < size ? buffer->size : size;
-        char *start = mo_buffer_grow(buffer->capacity ? buffer->start : NULL, kept, &capacity);
+        const bool is_own = buffer->capacity != 0;
+        char *start = mo_buffer_grow(is_own ? buffer->start : NULL, is_own ? kept : 0, &capacity);
         if (!start) return false;
+        if (kept && !is_own) memcpy(start, buffer->start, kept);
         buffer->start = start;
         buffer->capacity = capacity;
     }

@@ -142,7 +142,7 @@ def test_a_run_with_many_operands_and_results():
     np.testing.assert_equal(megaops.to_static(mix, gopt_level=3)(xs), mix(xs))
 
 
-def test_llvmlite_is_imported_only_for_level_3_which_names_the_extra():
+def test_level_3_without_llvmlite_names_the_extra():
     code = """
 import sys, megaops
 megaops.to_static(lambda x: x + 1)(1.5)

@@ -223,7 +223,13 @@ def test_the_environment_sets_threads_and_caps_the_instruction_set(cap):
 
 
 @pytest.mark.parametrize(
-    ("name", "value"), [("MEGAOPS_ISA", "mmx"), ("MEGAOPS_NUM_THREADS", "0"), ("MEGAOPS_NUM_THREADS", "many")]
+    ("name", "value"),
+    [
+        ("MEGAOPS_ISA", "mmx"),
+        ("MEGAOPS_JIT", "maybe"),
+        ("MEGAOPS_NUM_THREADS", "0"),
+        ("MEGAOPS_NUM_THREADS", "many"),
+    ],
 )
 def test_a_bad_environment_variable_is_named(name, value):
     done = run_module(**{name: value})

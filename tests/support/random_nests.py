@@ -1,4 +1,4 @@
-"""Random nests of loops over arrays, whose turns depend on each other in the ways that vectors and threads must heed.
+"""Random nests of loops over arrays, with the dependences that vectors and threads must heed.
 
 Every value stays a small whole number, so that no order of a sum changes it.
 """
@@ -31,10 +31,9 @@ class Nest:
         other, last = self.pick(*names), self.side - 1
         if self.random.random() < 0.6:
             return name
-        return self.pick(
-            f"{name} - 1", f"{name} + 1", f"{name} - 9", f"{last} - {name}", f"-{name}", f"picks[{name}]", "3",
-            f"{name} // 2", f"{name} - {other}", f"({name} + {other}) % n", f"{name} + n - {self.side}", "n - 1",
-        )  # fmt: skip
+        shifted = [f"{name} {shift}" for shift in ("- 1", "+ 1", "- 9", f"- {other}", f"+ n - {self.side}")]
+        scattered = [f"picks[{name}]", f"{name} // 2", f"({name} + {other}) % n"]
+        return self.pick(*shifted, *scattered, f"{last} - {name}", f"-{name}", "3", "n - 1")
 
     def element(self, names):
         if self.random.random() < 0.35:

@@ -3,6 +3,8 @@
 import contextlib
 from unittest import mock
 
+import numpy as np
+
 from megaops import _native, get_num_threads, set_num_threads
 from megaops.compiler.control import forks, promotion, schedule
 from megaops.reports.walk import subject_of
@@ -32,3 +34,11 @@ def compiled(function, *args):
 
 def opcodes_of(function, *args):
     return [instruction.name for instruction in compiled(function, *args)[2].summary]
+
+
+def bits_of(value):
+    """The sign and the payload of a NaN may differ between the tiers."""
+    if isinstance(value, (tuple, list)):
+        return [*map(bits_of, value)]
+    value = np.asarray(value)
+    return np.where(value == value, value, np.nan if value.dtype.kind == "f" else value).tobytes()

@@ -22,6 +22,8 @@ Timing = dict[str, float]
 _ROOT = Path(__file__).resolve().parents[2]
 _BATCH_COUNT = 9
 _BATCH_SECONDS = 0.02
+# Long enough for level 2 to have moved to machine code.
+_WARM_UP_SECONDS = 0.5
 # Long enough for the BLAS threads that a check woke to stop spinning.
 _SETTLE_SECONDS = 0.15
 
@@ -54,6 +56,9 @@ def _measure(case: Case, call: Call) -> Timing:
     case.check(result)
     del result
     time.sleep(_SETTLE_SECONDS)
+    until = time.perf_counter() + _WARM_UP_SECONDS
+    while time.perf_counter() < until:
+        call()
     count = 1
     while count * _seconds_per_call(call, count) < _BATCH_SECONDS:
         count *= 2

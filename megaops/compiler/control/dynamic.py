@@ -254,16 +254,16 @@ def _product(block: Block, op: Any, result: Node, a: Value, b: Value) -> Value:
     if max(len(a.shape), len(b.shape)) > 2:
         return None
     dtype = FLOAT32 if result.dtype == np.float16 else result.dtype
-    # Both get the axes (rows, columns, terms).
-    left: Any = [None, None, 0] if len(a.shape) == 1 else [1, None, 0] if op.transposeA else [0, None, 1]
-    right: Any = [None, None, 0] if len(b.shape) == 1 else [None, 0, 1] if op.transposeB else [None, 1, 0]
+    # Both get the axes (rows, terms, columns).
+    left: Any = [None, 0, None] if len(a.shape) == 1 else [1, 0, None] if op.transposeA else [0, 1, None]
+    right: Any = [None, 0, None] if len(b.shape) == 1 else [None, 1, 0] if op.transposeB else [None, 0, 1]
     _require_equal(
-        block, a.shape[left[2]], b.shape[right[2]], "cannot multiply {value} columns by {limit} rows"
+        block, a.shape[left[1]], b.shape[right[1]], "cannot multiply {value} columns by {limit} rows"
     )
     if len(a.shape) + len(b.shape) > 2:
         a, b = (elements.copied(x) if type(x) is Formula else x for x in (a, b))
     a, b = elements.rearranged(elements.lazy(a), left), elements.rearranged(elements.lazy(b), right)
-    shape = (a.shape[0], b.shape[1], a.shape[2])
+    shape = (a.shape[0], a.shape[1], b.shape[2])
     maps = [
         [(0, ((axis, 1),) if axes[axis] is not None else ()) for axis in range(3)] for axes in (left, right)
     ]
@@ -272,5 +272,5 @@ def _product(block: Block, op: Any, result: Node, a: Value, b: Value) -> Value:
         for x, index_map in zip((a, b), maps, strict=True)
     ]
     terms = Formula(lambda pair: code.combine(np.multiply, dtype, *pair), args, shape, dtype, code.origin)
-    kept = [axis for axis, axes in enumerate((left, right)) if axes[axis] is not None]
-    return elements.cast(elements.rearranged(folds.fold(elements, np.add, terms, [2]), kept), result.dtype)
+    kept = [axis for axis, axes in ((0, left), (2, right)) if axes[axis] is not None]
+    return elements.cast(elements.rearranged(folds.fold(elements, np.add, terms, [1]), kept), result.dtype)

@@ -12,7 +12,7 @@ from megaops.compiler.control.code import ZERO
 from megaops.compiler.control.elements import Elements
 from megaops.compiler.control.integers import LONGEST
 from megaops.compiler.control.scalars import COMPLEX128, Scalar, registers_of
-from megaops.compiler.control.values import Memory, Positions, Small, Value
+from megaops.compiler.control.values import Formula, Memory, Positions, Small, Value, parts_of
 from megaops.core.node import BOOL, FLOAT32, FLOAT64, INT64, DType, Fault
 
 
@@ -52,14 +52,47 @@ def _require_elements(elements: Elements, x: Value, axes: Sequence[int], message
         elements.code.check(elements.code.less(0, x.shape[axis]), Fault(ValueError, message))
 
 
+def _cost_along(x: Value, axis: int) -> int:
+    """How many of its operands are neither contiguous nor broadcast along the axis."""
+    places = [part for part in parts_of(x) if type(part) is Memory]
+    return sum(part.strides[axis] not in (0, part.dtype.itemsize) for part in places)
+
+
+def _fold_by_rows(elements: Elements, ufunc: np.ufunc, x: Value, axes: Sequence[int]) -> Memory:
+    """Its last axis stays, and is the innermost loop. Each total still takes its terms in order."""
+    code, last = elements.code, len(x.shape) - 1
+    shape = tuple(1 if axis in axes else n for axis, n in enumerate(x.shape))
+    if ufunc.identity is None:
+        start = elements.view(x, shape, [(0, ((n, 1),)) for n in range(last + 1)])
+    else:
+        identity = code.constant(np.array(ufunc.identity).astype(x.dtype), x.dtype)
+        start = Formula(lambda _: identity, (), shape, x.dtype, None)
+    totals = elements.copied(start)
+    places = elements.view(totals, x.shape, [(0, () if n in axes else ((n, 1),)) for n in range(last + 1)])
+    order = [*(axis for axis in range(last) if axis not in axes), *axes, last]
+    with elements.each([elements.rearranged(y, order) for y in (places, x)], len(order)) as (place, item):
+        elements.set_element(
+            place, code.combine(ufunc, x.dtype, elements.element(place), elements.element(item))
+        )
+    return totals
+
+
 def fold(elements: Elements, ufunc: np.ufunc, x: Value, axes: Sequence[int]) -> Value:
     """The axes stay, with length 1."""
     code, dtype = elements.code, _running_dtype(ufunc, x.dtype)
     if ufunc.identity is None:
         message = f"zero-size array to reduction operation {ufunc.__name__} which has no identity"
         _require_elements(elements, x, axes, message)
+    terms, last = elements.cast(elements.lazy(x), dtype), len(x.shape) - 1
+    if (
+        axes
+        and last not in axes
+        and x.shape[last] != 1
+        and _cost_along(terms, last) < _cost_along(terms, axes[-1])
+    ):
+        return elements.cast(_fold_by_rows(elements, ufunc, terms, axes), x.dtype)
     result = _result_for(elements, x, axes, x.dtype)
-    with _each_line(elements, elements.cast(elements.lazy(x), dtype), axes, result) as (line, found):
+    with _each_line(elements, terms, axes, result) as (line, found):
         total = code.variable(dtype)
         code.reorderable.update(registers_of(total))
         # Those with no identity, such as the maximum, can take the first element twice.

@@ -18,8 +18,13 @@ from megaops.compiler.options import Options
 # In steps, which take about a nanosecond each. Loading LLVM takes several times as long as the first of
 # these, but code that has run that long mostly runs for far longer.
 FIRST_PATIENCE, LATER_PATIENCE = 5_000_000, 2_000_000
-# A large nest waits for a part of the time that it takes to compile.
-_PATIENCE_FOR_A_STEP = 5_000
+# A large nest waits for a part of the time that it takes to compile, which grows faster than its length.
+_PATIENCE_FOR_A_STEP, _DOUBLING_LENGTH = 5_000, 1000
+_MAX_NEST_STEPS = 8000
+
+
+def _fits(loop: Span) -> bool:
+    return loop.next - loop.header <= _MAX_NEST_STEPS
 
 
 class _Promoter:
@@ -49,18 +54,25 @@ class _Promoter:
 
         If it asks again, it gets the next in.
         """
-        loop = next((x for x in self.loops if x.holds(position) and x.header not in control.nests), None)
-        positions = range(loop.header, loop.next) if loop else [position]
-        if (missing := len(positions) * _PATIENCE_FOR_A_STEP - self.spent) > 0:
+        around = [loop for loop in self.loops if loop.holds(position) and loop.header not in control.nests]
+        if any(loop.is_forked and not _fits(loop) for loop in around):
+            # Without a nest, its turns are shared only once there is nothing left to wait for.
+            self.compile_all(control)
+            return sys.maxsize
+        loops = [*filter(_fits, around)][:1]
+        positions = range(loops[0].header, loops[0].next) if loops else [position]
+        wanted = len(positions) * _PATIENCE_FOR_A_STEP * (1 + len(positions) // _DOUBLING_LENGTH)
+        if (missing := wanted - self.spent) > 0:
             self.spent += missing
             return missing
         self.spent = LATER_PATIENCE
-        has_worked = llvm_support.attempt(lambda: self.compile(control, [loop] if loop else [], positions))
+        has_worked = llvm_support.attempt(lambda: self.compile(control, loops, positions))
         return LATER_PATIENCE if has_worked else sys.maxsize
 
     def compile_all(self, control: _native.Control) -> None:
-        outermost = [x for x in self.loops if sum(other.holds(x.header) for other in self.loops) == 1]
-        llvm_support.attempt(lambda: self.compile(control, outermost, ()))
+        loops = [*filter(_fits, self.loops)]
+        outermost = [loop for loop in loops if sum(other.holds(loop.header) for other in loops) == 1]
+        llvm_support.attempt(lambda: self.compile(control, outermost, range(len(self.listing.instructions))))
 
 
 def plan_promotion(control: _native.Control, listing: Listing, options: Options) -> None:

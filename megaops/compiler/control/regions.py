@@ -75,7 +75,7 @@ def _starts_buffer(block: Block, value: Value) -> bool:
 def _homes_for(
     block: Block, patterns: Sequence[Pattern], values: Sequence[Value], spare: Collection[int]
 ) -> list[_Home]:
-    """An array stays in its buffer if it can, so that one that is updated in place has one number throughout."""
+    """An array stays in its buffer if it can, so one that is updated in place keeps its number."""
     homes, unclaimed = [], set(spare)
     for pattern, value in zip(patterns, values, strict=True):
         stays = _starts_buffer(block, value) and value.buffer in unclaimed and value.dtype == pattern.dtype

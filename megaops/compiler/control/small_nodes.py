@@ -10,21 +10,31 @@ from typing import Any
 import numpy as np
 
 from megaops.compiler.control.scalars import Scalar, Scalars
+from megaops.compiler.control.small_linalg import FACTORISATIONS, Algebra, on_stacks
 from megaops.compiler.control.values import MAX_SMALL
 from megaops.core import Node
 from megaops.core.evaluate import Array, positions_of
-from megaops.core.node import CONCAT, CONST, MAP, REDUCE, RESHAPE, RESULT, ROUTINE, UPDATE, VIEW
+from megaops.core.node import CONCAT, CONST, FLOAT64, MAP, REDUCE, RESHAPE, RESULT, ROUTINE, UPDATE, VIEW
 
 
 def _is_product(node: Node) -> bool:
     return np.matmul in (node.routine.function, node.routine.combine)
 
 
+def _is_factorisation(node: Node) -> bool:
+    name = getattr(node.routine.function, "__name__", None)
+    return name in FACTORISATIONS and node.dtype == FLOAT64 and math.prod(node.args[0].shape) <= MAX_SMALL
+
+
+def _factorised(code: Scalars, node: Node, found: Mapping[Node, Array]) -> list[Array]:
+    function = getattr(Algebra(code, node.routine.fault), node.routine.function.__name__)  # type: ignore[union-attr]
+    return on_stacks(function, [found[arg] for arg in node.args])
+
+
 def can_write_out(nodes: Sequence[Node]) -> bool:
     return all(
         math.prod(node.shape) <= 4 * MAX_SMALL
-        and node.kind != RESULT
-        and (node.kind != ROUTINE or _is_product(node))
+        and (node.kind != ROUTINE or _is_product(node) or _is_factorisation(node))
         for node in nodes
     )
 
@@ -86,6 +96,10 @@ def write_out(code: Scalars, nodes: Sequence[Node], inputs: Mapping[Node, Array]
     """
     found = dict(inputs)
     for node in nodes:
-        if node not in found:
+        if node.kind == RESULT:
+            found[node] = _factorised(code, node.args[0], found)[node.attr]
+        elif node.kind == ROUTINE and _is_factorisation(node):
+            found[node] = _factorised(code, node, found)[0]
+        elif node not in found:
             found[node] = _written_out(code, node, [found[arg] for arg in node.args])
     return found

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from megaops import _native, core
-from megaops._opdef import GetVarShape, PythonArithmetic, Unread
+from megaops._opdef import Cofactors, GetVarShape, PythonArithmetic, Unread
 from megaops.compiler.control.affine import is_fixed
 from megaops.compiler.control.batches import chunk_length, lower_map
 from megaops.compiler.control.block import Block
@@ -18,6 +18,7 @@ from megaops.compiler.control.hosts import call_host
 from megaops.compiler.control.indexing import READS, WRITES, compile_indexing
 from megaops.compiler.control.maps import compile_map
 from megaops.compiler.control.regions import compile_branch, compile_loop, prepared
+from megaops.compiler.control.small_linalg import Algebra, on_stacks
 from megaops.compiler.control.small_nodes import can_write_out, write_out
 from megaops.compiler.control.tapes import TapeOp, compile_tape_op
 from megaops.compiler.control.unit import Transfer, Unit
@@ -25,7 +26,7 @@ from megaops.compiler.control.values import Formula, Memory, Pending, Small, Val
 from megaops.compiler.options import Signature
 from megaops.core import Dim, Length, Node
 from megaops.core.dims import contiguous_strides
-from megaops.core.node import INT64, Fault, append_new
+from megaops.core.node import FLOAT64, INT64, Fault, append_new
 from megaops.graph.control import Branch, Loop, Map
 from megaops.graph.inline import FlatGraph, FlatStep
 from megaops.graph.subgraph import all_steps_of, inner_graphs
@@ -80,6 +81,16 @@ def _on_python_ints(block: Block, step: FlatStep) -> list[Value] | None:
             [code.register(code.exactly(_EXACT[ufunc], numbers[0], numbers[1], _OVERFLOW))], (), INT64, int
         )
     ]
+
+
+def _small_cofactors(block: Block, step: FlatStep) -> list[Value] | None:
+    """The rule asks Python whether the matrix is regular."""
+    (result,), elements = _inferred(block, step), block.elements
+    if result.dtype.kind != "f" or not is_small(shape := block[step.inputs[0]].shape) or 0 in shape:
+        return None
+    matrices = elements.cast(elements.small(block.at_hand(step.inputs)[0]), FLOAT64)
+    (found,) = on_stacks(Algebra(block.code).cofactors, [matrices.scalars])
+    return [elements.cast(Small(found, FLOAT64), result.dtype)]
 
 
 def _by_nodes(block: Block, step: FlatStep) -> list[Value]:
@@ -141,6 +152,8 @@ def _results_of(block: Block, step: FlatStep) -> Sequence[Value]:
     if has_effects(op):
         return call_host(block, step, _inferred(block, step), has_effects=True)
     if kind is PythonArithmetic and (found := _on_python_ints(block, step)):
+        return found
+    if kind is Cofactors and (found := _small_cofactors(block, step)):
         return found
     is_indexing = kind in READS or kind in WRITES
     if is_indexing:
