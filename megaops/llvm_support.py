@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Callable
 
 from megaops import locks
+from megaops.signals import comes_from_signal_handler
 
 _OLDEST = (0, 45)
 
@@ -20,9 +21,8 @@ def load() -> None:
         try:
             import llvmlite
         except ImportError as error:
-            raise ModuleNotFoundError(
-                "machine code needs llvmlite: install megaops with the 'jit' extra"
-            ) from error
+            message = "machine code needs llvmlite: install megaops with the 'jit' extra"
+            raise ImportError(message, name="llvmlite") from error
         if tuple(int(part) for part in llvmlite.__version__.split(".")[:2]) < _OLDEST:
             raise ImportError(
                 f"machine code needs llvmlite 0.{_OLDEST[1]} or later, not {llvmlite.__version__}"
@@ -43,11 +43,11 @@ def attempt(compile_code: Callable[[], object]) -> bool:
         try:
             load()
             compile_code()
-        except RecursionError:
-            raise
         except Exception as error:
+            if isinstance(error, RecursionError) or comes_from_signal_handler(error):
+                raise
             _has_failed = True
-            if not isinstance(error, ModuleNotFoundError):
+            if not (isinstance(error, ImportError) and error.name == "llvmlite"):
                 message = f"megaops stays on its interpreter, since LLVM has failed: {error!r}"
                 warnings.warn(message, RuntimeWarning, stacklevel=2)
         return not _has_failed

@@ -17,6 +17,7 @@ static const struct {
     {"top_k", mo_top_k},
     {"plain_product", mo_plain_product},
     {"plan_stretch", mo_plan_stretch},
+    {"small_lapack", mo_small_lapack},
 };
 
 #ifdef __x86_64__

@@ -25,6 +25,7 @@ MO_ROUTINE(mo_top_k);
 MO_ROUTINE(mo_plain_product);
 /* For control code alone. */
 MO_ROUTINE(mo_plan_stretch);
+MO_ROUTINE(mo_small_lapack);
 extern atomic_llong mo_gradient_budget;
 /* Among how many threads, this one included, that is divided. */
 extern _Thread_local int mo_gradient_sharers;

@@ -17,6 +17,7 @@ from megaops.capture.logged_containers import is_logged
 from megaops.capture.reach import Checkpoint
 from megaops.numpy_api import operators  # noqa: F401  (completes the traced array)
 from megaops.python_ops.journal import Journal
+from megaops.signals import comes_from_signal_handler
 from megaops.static.effects import checkpoint_of, effects_of
 from megaops.static.entry import make_entry
 from megaops.trace.guards import INSTANCE, KEYWORDS, POSITIONAL, Source
@@ -117,7 +118,7 @@ class Attempt:
             # A call that may fall back gets its error from the undecorated function.
             if captures.may_fall_back or self._recorder.current_scope is not self._recorder.root:
                 raise
-            if not is_left_to_a_run(error):
+            if not is_left_to_a_run(error) or comes_from_signal_handler(error):
                 raise
             return record_raise(error, line_of(error))
 
@@ -193,6 +194,8 @@ def trace_call(request: Request) -> _native.Entry | Failure:
             if strategy in tried:
                 raise refusal("tracing the function again would only end in the same way")
         except Exception as error:
+            if comes_from_signal_handler(error):
+                raise
             if isinstance(error, NoGradient):
                 no_gradient = no_gradient if no_gradient and error.package else error
             if (other := attempt.strategy_after(error)) is None or other in tried:

@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import os
+import signal
 import subprocess
 import sys
 import textwrap
@@ -13,6 +14,7 @@ import pytest
 from megaops import llvm_support, to_static
 from megaops.compiler.cpu.llvm import jit
 from megaops.compiler.nests import writer
+from megaops.trace.recorder import Recorder
 from tests.support.control import noise
 from tests.support.levels import ISAS, using_isa
 from tests.support.tiers import bits_of, compiled, promoting_after
@@ -195,3 +197,26 @@ def test_the_number_of_threads_follows_other_libraries_settings(tmp_path, before
             assert megaops.get_num_threads() == {count}
     """
     assert not run_script(tmp_path, before, script, **environment)
+
+
+@pytest.mark.parametrize("place", ["tracing", "compiling"])
+@pytest.mark.parametrize("has_named_parameters", [False, True])
+def test_a_signal_handlers_error_is_not_taken_for_a_failure(place, has_named_parameters, monkeypatch):
+    def handler(*args):
+        raise TimeoutError
+
+    def interrupted(*args, **kwargs):
+        signal.raise_signal(signal.SIGUSR1)
+
+    monkeypatch.setattr(
+        *((Recorder, "emit") if place == "tracing" else (writer, "compile_module")), interrupted
+    )
+    before = signal.signal(
+        signal.SIGUSR1, (lambda number, frame: handler()) if has_named_parameters else handler
+    )
+    try:
+        with promoting_after(10), pytest.raises(TimeoutError):
+            to_static(recurrence)(noise(0))
+    finally:
+        signal.signal(signal.SIGUSR1, before)
+    assert llvm_support.is_promising()

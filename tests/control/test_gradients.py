@@ -268,7 +268,8 @@ def test_memory_stays_within_the_budget(loop, tmp_path):
 
         u, gradient = np.linspace(0, 1, 20_000), megaops.grad(function)
         megaops.set_gradient_memory(32 << 20)
-        gradient(u[:100])
+        for _ in range(40):  # until LLVM has been loaded
+            gradient(u[:100])
         before = peak()
         gradient(u)
         print(peak() - before)

@@ -65,3 +65,28 @@ def test_the_gradient_of_a_determinant_calls_no_python(side):
     slopes = (np.linalg.det(stack + steps) - np.linalg.det(stack - steps)) / 2e-6
     np.testing.assert_allclose(gradient(stack), slopes.T.reshape(stack.shape), atol=1e-7)
     assert "HOST" not in opcodes_of(gradient, stack)
+
+
+def outcome(function, *args):
+    try:
+        return function(*args)
+    except np.linalg.LinAlgError as error:
+        return str(error).rpartition(": ")[2]
+
+
+@pytest.mark.parametrize("level", [1, 3])
+@pytest.mark.parametrize("name", ["inv", "det", "slogdet", "cholesky", "solve"])
+def test_a_matrix_near_to_singular_gets_numpys_own_answer(name, level):
+    def function(a):
+        return np.linalg.solve(a, a[..., :2] + 1) if name == "solve" else getattr(np.linalg, name)(a)
+
+    static = to_static(for_each(function), gopt_level=level)
+    for factor in np.random.default_rng(0).integers(-9, 9, (30, 3, 2)):
+        for matrix in (
+            factor @ factor.T,
+            np.arange(1, 10).reshape(3, 3),
+            [[3, 5, 8], [7, 11, 18], [13, 2, 15]],
+        ):
+            if name != "cholesky" or np.array_equal(matrix, np.transpose(matrix)):
+                stack = np.array([matrix] * 2, float)
+                np.testing.assert_equal(outcome(static, stack, 0), outcome(function, stack))

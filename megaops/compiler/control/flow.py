@@ -5,6 +5,7 @@ The code may still have its labels, or not. Either way each label knows its posi
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -52,6 +53,9 @@ class Span(NamedTuple):
     counter: int
     limit: int
     is_forked: bool
+    # How many loops are around it, and the headers of those directly inside it.
+    depth: int
+    inner: tuple[int, ...]
 
     def holds(self, position: int) -> bool:
         return self.header <= position <= self.next
@@ -59,14 +63,16 @@ class Span(NamedTuple):
 
 def loops_of(instructions: Sequence[Any]) -> list[Span]:
     """Each comes before those inside it."""
-    found, headers = [], []
+    found, around = [], list[list[int]]()
     for position, instruction in enumerate(instructions):
         if instruction.name in HEADERS:
-            headers.append(position)
+            for outer in around[-1:]:
+                outer.append(position)
+            around.append([position])
         elif instruction.name == "NEXT":
-            header, (_, counter, limit) = headers.pop(), instruction.operands
+            (header, *inner), (_, counter, limit) = around.pop(), instruction.operands
             is_forked = header > 0 and instructions[header - 1].name == "FORK"
-            found.append(Span(header, position, counter, limit, is_forked))
+            found.append(Span(header, position, counter, limit, is_forked, len(around), tuple(inner)))
     return sorted(found)
 
 
@@ -91,52 +97,74 @@ def exchanged_with(instructions: Iterable[Any]) -> dict[int, set[int]]:
     return groups
 
 
-def _mask(numbers: Iterable[int], shift: int = 0) -> int:
-    mask = 0
-    for number in numbers:
-        mask |= 1 << number
-    return mask << shift
-
-
 def _members(mask: int) -> Iterator[int]:
     while mask:
         yield (lowest := (mask & -mask).bit_length() - 1)
         mask ^= 1 << lowest
 
 
-class Liveness:
-    """Which registers, and which buffers' contents, may be read after each position before they are set."""
+def _effects_of(block: Sequence[Any]) -> tuple[set[int], set[int]]:
+    """What it reads before setting it, and what it sets.
 
-    def __init__(
-        self, instructions: Sequence[Any], buffer_count: int, results: Iterable[int], kept: Iterable[int] = ()
-    ) -> None:
+    A buffer is there as the complement of its number.
+    """
+    read, written = set[int](), set[int]()
+    for instruction in reversed(block):
+        is_reset = instruction.name == "RESERVE"
+        outputs = [~instruction.operands[0]] if is_reset else instruction.outputs
+        written.update(outputs)
+        read.difference_update(outputs)
+        read.update(instruction.inputs, () if is_reset else [~buffer for buffer in buffers_of(instruction)])
+    return read, written
+
+
+class Liveness:
+    """Which of the registers that steps set, and which buffers, may be read before they are set again.
+
+    It knows this at each header and FORK, and wherever a jump leads or ends.
+    """
+
+    def __init__(self, instructions: Sequence[Any], results: Iterable[int], kept: Iterable[int] = ()) -> None:
         """The registers `results`, and the buffers `kept`, are read at the end."""
-        self._shift = shift = buffer_count
-        effects = []
-        for instruction in instructions:
-            read, written = _mask(instruction.inputs, shift), _mask(instruction.outputs, shift)
-            if instruction.name == "RESERVE":
-                written |= 1 << instruction.operands[0]
-            else:
-                read |= _mask(buffers_of(instruction))
-            target = instruction.operands[0].position if instruction.name in JUMPS else None
-            effects.append((read, ~written, target, instruction.name != "JUMP"))
-        self._live = live = [*[0] * len(instructions), _mask(results, shift) | _mask(kept)]
+        cuts = {0, len(instructions)}
+        for position, instruction in enumerate(instructions):
+            if instruction.name in (*HEADERS, "FORK"):
+                cuts.add(position)
+            if instruction.name in (*JUMPS, "FORK"):
+                cuts.update((position + 1, instruction.operands[0].position))
+        blocks = [*itertools.pairwise(sorted(cuts))]
+        effects = [_effects_of(instructions[start:end]) for start, end in blocks]
+        at_end = {*results, *(~buffer for buffer in kept)}
+        # Most registers never leave their block, and need no bit.
+        shared = at_end.union(*(read for read, _ in effects)) & set().union(
+            *(written for _, written in effects)
+        )
+        self._names = sorted(shared | {x for x in at_end.union(*(read for read, _ in effects)) if x < 0})
+        self._bits = {name: bit for bit, name in enumerate(self._names)}
+        transfers = []
+        for (start, end), (read, written) in zip(blocks, effects, strict=True):
+            last = instructions[end - 1]
+            successors = [end] * (last.name != "JUMP") + [
+                x.position for x in last.operands[: last.name in JUMPS]
+            ]
+            transfers.append((start, successors[0], successors[-1], self._mask(read), ~self._mask(written)))
+        self._live = live = dict.fromkeys(cuts, 0) | {len(instructions): self._mask(at_end)}
         has_changed = True
         while has_changed:
             has_changed = False
-            for position in reversed(range(len(instructions))):
-                read, surviving, target, goes_on = effects[position]
-                later = (live[position + 1] if goes_on else 0) | (0 if target is None else live[target])
-                if (now := later & surviving | read) != live[position]:
-                    live[position], has_changed = now, True
+            for start, first, second, reading, surviving in reversed(transfers):
+                if (now := (live[first] | live[second]) & surviving | reading) != live[start]:
+                    live[start], has_changed = now, True
+
+    def _mask(self, names: Iterable[int]) -> int:
+        return sum(1 << self._bits[name] for name in names if name in self._bits)
 
     def registers(self, position: int) -> set[int]:
         """Just before the step there."""
-        return {*_members(self._live[position] >> self._shift)}
+        return {name for bit in _members(self._live[position]) if (name := self._names[bit]) >= 0}
 
     def has_register(self, position: int, register: int) -> bool:
-        return bool(self._live[position] >> self._shift + register & 1)
+        return register in self._bits and bool(self._live[position] >> self._bits[register] & 1)
 
     def has_buffer(self, position: int, buffer: int) -> bool:
-        return bool(self._live[position] >> buffer & 1)
+        return self.has_register(position, ~buffer)

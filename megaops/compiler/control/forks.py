@@ -37,7 +37,7 @@ class _Prover:
     def __init__(
         self, code: Integers, loops: Sequence[Span], liveness: Liveness, argument_count: int
     ) -> None:
-        self.code, self.loops, self.liveness = code, loops, liveness
+        self.code, self.loops, self.liveness = code, {loop.header: loop for loop in loops}, liveness
         self.writers: dict[int, list[Any]] = collections.defaultdict(list)
         for instruction in code.instructions:
             for register in instruction.outputs:
@@ -61,7 +61,7 @@ class _Prover:
     def steps_of(self, loop: Span, end: int) -> int:
         """The least, with an `end` of 0, and the most with 1."""
         steps, position = 0, loop.header
-        inner = {other.header: other for other in self.loops if other != loop and loop.holds(other.header)}
+        inner = {header: self.loops[header] for header in loop.inner}
         while position < loop.next:
             instruction = self.code.instructions[position]
             if position in inner:
@@ -73,9 +73,7 @@ class _Prover:
 
     def is_worth_sharing(self, loop: Span) -> bool:
         """A fork costs a tenth of a microsecond, too much for a short loop that is entered over and over."""
-        is_inner = any(other != loop and other.holds(loop.header) for other in self.loops)
-        is_innermost = not any(other != loop and loop.holds(other.header) for other in self.loops)
-        return self.steps_of(loop, 0 if is_inner and is_innermost else 1) >= _LEAST_STEPS
+        return self.steps_of(loop, 0 if loop.depth and not loop.inner else 1) >= _LEAST_STEPS
 
     def accesses_of(self, body: Sequence[Any]) -> dict[int, set[_Access]]:
         found = collections.defaultdict(set)
@@ -135,7 +133,7 @@ class _Prover:
             name, operands = instruction.name, instruction.operands
             if name in ("HOST", "GROW") or (name in JUMPS and not loop.holds(operands[0].position)):
                 return False
-            if name == "CALL" and (operands[0].loop.may_raise or operands[0].function is None):
+            if name == "CALL" and operands[0].loop.may_raise:
                 return False
             if name in ("RESERVE", "SWAP"):
                 private.update(operands if name == "SWAP" else operands[:1])

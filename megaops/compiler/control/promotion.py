@@ -70,8 +70,10 @@ class _Promoter:
         return LATER_PATIENCE if has_worked else sys.maxsize
 
     def compile_all(self, control: _native.Control) -> None:
-        loops = [*filter(_fits, self.loops)]
-        outermost = [loop for loop in loops if sum(other.holds(loop.header) for other in loops) == 1]
+        outermost: list[Span] = []
+        for loop in filter(_fits, self.loops):
+            if not (outermost and outermost[-1].holds(loop.header)):
+                outermost.append(loop)
         llvm_support.attempt(lambda: self.compile(control, outermost, range(len(self.listing.instructions))))
 
 

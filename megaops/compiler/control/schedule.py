@@ -52,7 +52,7 @@ def schedule_loops(
     """The code has been pruned. The registers `results` and the buffers `kept` are read at its end."""
     if not (loops := loops_of(code.instructions)):
         return
-    liveness = Liveness(code.instructions, code.buffer_count, results, kept)
+    liveness = Liveness(code.instructions, results, kept)
     forks = choose_forks(code, loops, liveness, argument_count)
     plans = {loop: None if loop.is_forked else plan_strips(code, loop, liveness) for loop in loops}
     # A rewritten loop takes one place, so that the positions of those around it still hold.

@@ -5,12 +5,12 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from megaops.compiler.control.scalars import Scalar, Scalars
-from megaops.compiler.control.small_linalg import FACTORISATIONS, Algebra, on_stacks
+from megaops.compiler.control.small_linalg import FACTORISATIONS, factorise, on_stacks
 from megaops.compiler.control.values import MAX_SMALL
 from megaops.core import Node
 from megaops.core.evaluate import Array, positions_of
@@ -27,7 +27,7 @@ def _is_factorisation(node: Node) -> bool:
 
 
 def _factorised(code: Scalars, node: Node, found: Mapping[Node, Array]) -> list[Array]:
-    function = getattr(Algebra(code, node.routine.fault), node.routine.function.__name__)  # type: ignore[union-attr]
+    function = functools.partial(factorise, code, cast(np.ufunc, node.routine.function), node.routine.fault)
     return on_stacks(function, [found[arg] for arg in node.args])
 
 

@@ -66,7 +66,7 @@ class Frame(Arithmetic):
             if count > 1 or register in live:
                 self.variables[register] = self.new_variable(TYPES[self.kind_of(register)])
         used = {register for step in body for register in step.inputs} | self.written
-        self.reload(sorted((live & used).difference(self.constants)))
+        self.reload(sorted((used - (self.written - live)).difference(self.constants)))
         moving = {
             x for step in body if step.name in ("RESERVE", "GROW", "SWAP", "HOST") for x in buffers_of(step)
         }

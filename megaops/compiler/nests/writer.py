@@ -41,9 +41,7 @@ class _NestWriter:
 
     def is_brief(self, loop: Span) -> bool:
         low, high = self.ranges[loop.counter]
-        return (
-            0 <= low and high <= _BRIEF_TURNS and not any(loop.header < end < loop.next for end in self.loops)
-        )
+        return 0 <= low and high <= _BRIEF_TURNS and not loop.inner
 
     def header(self, instruction: Any, position: int) -> None:
         frame, loop = self.frame, self.loops[position]
@@ -137,7 +135,7 @@ def write_module(listing: Listing, nests: Sequence[Span], isa: str) -> str:
     """It has a function for each loop, named `nest0`, `nest1` and so on."""
     instructions, text, declarations = listing.instructions, [], set[str]()
     buffer_count = 1 + max((buffer for step in instructions for buffer in buffers_of(step)), default=0)
-    liveness, loops = Liveness(instructions, buffer_count, listing.results), loops_of(instructions)
+    liveness, loops = Liveness(instructions, listing.results), loops_of(instructions)
     kinds, groups = infer_kinds(instructions, listing.constants), exchanged_with(instructions)
     for number, nest in enumerate(nests):
         frame = Frame(declarations, isa, listing.constants, kinds, groups)
