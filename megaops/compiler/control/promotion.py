@@ -6,9 +6,9 @@ the most time tend to come first, and those that take none are never compiled.
 
 from __future__ import annotations
 
-import functools
 import sys
 from collections.abc import Sequence
+from typing import Any
 
 from megaops import _native, llvm_support
 from megaops.compiler.control.flow import Listing, Span, loops_of
@@ -30,36 +30,35 @@ def _fits(loop: Span) -> bool:
 class _Promoter:
     def __init__(self, listing: Listing, isa: str) -> None:
         self.listing, self.isa, self.spent = listing, isa, FIRST_PATIENCE
-
-    @functools.cached_property
-    def loops(self) -> list[Span]:
-        return loops_of(self.listing.instructions)
+        self.loops = loops_of(listing.instructions)
+        self.compiler: Any = None
 
     def compile(self, control: _native.Control, loops: Sequence[Span], positions: Sequence[int]) -> None:
         """The loops, and the launches at `positions`.
 
         A fork is left to the runtime, so it has a nest of its own.
         """
-        from megaops.compiler.nests.writer import compile_nests
+        from megaops.compiler.nests.writer import NestCompiler
 
         instructions = self.listing.instructions
         promote(instructions[n].operands[0].program for n in positions if instructions[n].name == "LAUNCH")
         forks = [fork for fork in self.loops if fork.is_forked and any(x.holds(fork.header) for x in loops)]
         if wanted := [loop for loop in {*loops, *forks} if loop.header not in control.nests]:
-            for loop, code in zip(wanted, compile_nests(self.listing, wanted, self.isa), strict=True):
+            self.compiler = self.compiler or NestCompiler(self.listing, self.loops, self.isa)
+            for loop, code in zip(wanted, self.compiler.compile(wanted), strict=True):
                 control.add_nest(loop.header, code.address, code)
 
     def __call__(self, control: _native.Control, position: int) -> int:
-        """A run that is inside a nest's loop goes on interpreting that turn.
-
-        If it asks again, it gets the next in.
-        """
+        """A run finishes its turn on the interpreter. If that is long, it asks again for the next loop in."""
         around = [loop for loop in self.loops if loop.holds(position) and loop.header not in control.nests]
         if any(loop.is_forked and not _fits(loop) for loop in around):
             # Without a nest, its turns are shared only once there is nothing left to wait for.
             self.compile_all(control)
             return sys.maxsize
         loops = [*filter(_fits, around)][:1]
+        step = self.listing.instructions[position]
+        if not (loops or (step.name == "LAUNCH" and step.operands[0].program.promoter)):
+            return self.spent
         positions = range(loops[0].header, loops[0].next) if loops else [position]
         wanted = len(positions) * _PATIENCE_FOR_A_STEP * (1 + len(positions) // _DOUBLING_LENGTH)
         if (missing := wanted - self.spent) > 0:

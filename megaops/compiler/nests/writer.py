@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from megaops.compiler.control.flow import Listing, Liveness, Span, buffers_of, exchanged_with, loops_of
+from megaops.compiler.control.flow import Listing, Liveness, Span, buffers_of, exchanged_with
 from megaops.compiler.cpu.llvm.jit import MachineCode, compile_module
 from megaops.compiler.cpu.llvm.values import FOOTER
 from megaops.compiler.nests.arithmetic import Typed
@@ -131,19 +131,22 @@ class _NestWriter:
         return [*frame.allocations, *frame.text, "unreachable", "failed:", "ret i64 -1"]
 
 
-def write_module(listing: Listing, nests: Sequence[Span], isa: str) -> str:
-    """It has a function for each loop, named `nest0`, `nest1` and so on."""
-    instructions, text, declarations = listing.instructions, [], set[str]()
-    buffer_count = 1 + max((buffer for step in instructions for buffer in buffers_of(step)), default=0)
-    liveness, loops = Liveness(instructions, listing.results), loops_of(instructions)
-    kinds, groups = infer_kinds(instructions, listing.constants), exchanged_with(instructions)
-    for number, nest in enumerate(nests):
-        frame = Frame(declarations, isa, listing.constants, kinds, groups)
-        text.append(f"define i64 @nest{number}(ptr %registers, ptr %buffers, ptr %run) #0 {{")
-        text += [*_NestWriter(frame, listing, liveness, loops, nest).write(), "}"]
-    return "\n".join([*text, *declarations, *FOOTER, *tag_definitions(FIRST_CONTENTS_TAG + buffer_count)])
+class NestCompiler:
+    """What is worked out once for all the nests of some code."""
 
+    def __init__(self, listing: Listing, loops: Sequence[Span], isa: str) -> None:
+        self.listing, self.loops, self.isa, instructions = listing, loops, isa, listing.instructions
+        self.liveness, self.groups = Liveness(instructions, listing.results), exchanged_with(instructions)
+        self.kinds = infer_kinds(instructions, listing.constants)
+        self.buffer_count = 1 + max(
+            (buffer for step in instructions for buffer in buffers_of(step)), default=0
+        )
 
-def compile_nests(listing: Listing, nests: Sequence[Span], isa: str) -> list[MachineCode]:
-    names = [f"nest{number}" for number in range(len(nests))]
-    return compile_module(write_module(listing, nests, isa), names, isa, optimises=True)
+    def compile(self, nests: Sequence[Span]) -> list[MachineCode]:
+        text, declarations, names = [], set[str](), [f"nest{nest.header}" for nest in nests]
+        for name, nest in zip(names, nests, strict=True):
+            frame = Frame(declarations, self.isa, self.listing.constants, self.kinds, self.groups)
+            text.append(f"define i64 @{name}(ptr %registers, ptr %buffers, ptr %run) #0 {{")
+            text += [*_NestWriter(frame, self.listing, self.liveness, self.loops, nest).write(), "}"]
+        text += [*declarations, *FOOTER, *tag_definitions(FIRST_CONTENTS_TAG + self.buffer_count)]
+        return compile_module("\n".join(text), names, self.isa, optimises=True)
