@@ -2,6 +2,7 @@
  *
  * The FORK's private register has the seconds that a turn last took, or 0. They decide only who runs the turns.
  */
+#include <math.h>
 #include <string.h>
 
 #include "control.h"
@@ -10,7 +11,9 @@
 
 /* Turns are timed for this long, and shared if the rest should take as long as this. */
 #define PROBE_SECONDS 2e-6
-#define WORTH_SHARING_SECONDS 12e-6
+#define WORTH_SHARING_SECONDS 25e-6
+/* What waking the workers and moving data between their caches may add. */
+#define SHARING_SECONDS 8e-6
 #define TILES_FOR_A_THREAD 16
 
 typedef struct {
@@ -130,7 +133,8 @@ int mo_fork(MoRun *run, const MoStep *step) {
     }
     const bool shares = end - first > grain && *turn_seconds * (double)(end - first) >= WORTH_SHARING_SECONDS;
     status = shares ? share_turns(run, step, first, end, grain) : run_turns(run, step, first, end);
-    *turn_seconds = (mo_seconds_now() - start) * (shares ? threads : 1) / (double)(end - first);
+    const double seconds = mo_seconds_now() - start;
+    *turn_seconds = (shares ? fmax(seconds - SHARING_SECONDS, 0) * threads : seconds) / (double)(end - first);
     counter->i = limit->i = end;
     return status;
 }

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 from megaops import to_static
+from megaops.compiler.control.flow import loops_of
 from tests.support.control import agrees, noise
-from tests.support.tiers import always_sharing, opcodes_of
+from tests.support.tiers import always_sharing, compiled, opcodes_of
 
 SIDE = 50
 
@@ -89,7 +90,9 @@ def test_which_loops_are_shared(function, level):
     args = noise(0, SIDE, SIDE), np.random.default_rng(0).integers(0, SIDE, SIDE)
     with always_sharing():
         static = agrees(function, [args], to_static(function, gopt_level=level))
-        assert ("FORK" in opcodes_of(static, *args)) == (function in INDEPENDENT)
+        loops = loops_of(compiled(static, *args)[2].summary)
+    # The elements of one array statement are always independent.
+    assert any(x.is_forked and (x.inner or not x.depth) for x in loops) == (function in INDEPENDENT)
 
 
 def test_a_short_loop_is_not_shared():

@@ -15,6 +15,7 @@ from megaops.compiler.control.elements import Elements
 from megaops.compiler.control.segment import Segment
 from megaops.compiler.control.unit import Transfer, Unit
 from megaops.compiler.control.values import (
+    Formula,
     Memory,
     Pending,
     Small,
@@ -180,7 +181,7 @@ class Block:
 
     def copied(self, value: Value) -> Memory:
         """In a buffer of its own."""
-        if not is_large(value.shape):
+        if not is_large(value.shape) or (type(value) is Formula and value.args):
             return self.elements.copied(value)
         self.hold([value])
         return self.flush([self.segment.copy_of(value)])[0]

@@ -3,13 +3,25 @@
 from __future__ import annotations
 
 import contextlib
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from megaops import _native, core
-from megaops._opdef import Cofactors, GetVarShape, PythonArithmetic, Unread
+from megaops._opdef import (
+    Cofactors,
+    Dot,
+    Fold,
+    GetVarShape,
+    MatrixMul,
+    PythonArithmetic,
+    TypeCvt,
+    Ufunc,
+    Unread,
+    Where,
+)
 from megaops.compiler.control.affine import is_fixed
 from megaops.compiler.control.batches import chunk_length, lower_map
 from megaops.compiler.control.block import Block
@@ -22,7 +34,16 @@ from megaops.compiler.control.small_linalg import Algebra, on_stacks
 from megaops.compiler.control.small_nodes import can_write_out, write_out
 from megaops.compiler.control.tapes import TapeOp, compile_tape_op
 from megaops.compiler.control.unit import Transfer, Unit
-from megaops.compiler.control.values import Formula, Memory, Pending, Small, Value, is_small, parts_of
+from megaops.compiler.control.values import (
+    MAX_SMALL,
+    Formula,
+    Memory,
+    Pending,
+    Small,
+    Value,
+    is_small,
+    parts_of,
+)
 from megaops.compiler.options import Signature
 from megaops.core import Dim, Length, Node
 from megaops.core.dims import contiguous_strides
@@ -42,6 +63,7 @@ _OVERFLOW = Fault(OverflowError, "a Python integer is out of bounds for int64")
 # A small step joins a segment that has this much work, so as not to cut it in two.
 _WORTH_FUSING = 4096
 _MAX_FORMULA_PARTS = 40
+_ON_SHORT_VECTORS, _LONGEST_SHORT = (Ufunc, TypeCvt, Where, Fold, MatrixMul, Dot), 256
 
 
 class _DependsOnData(Exception):
@@ -139,6 +161,23 @@ def _mapped(block: Block, step: FlatStep) -> Sequence[Value]:
     )
 
 
+def _suits_strips(block: Block, step: FlatStep) -> bool:
+    """On short vectors in a loop, machine code is done before a launch would have begun."""
+    if type(step.op) not in _ON_SHORT_VECTORS or not _is_in_loop(step):
+        return False
+    values = [block.as_view(variable) for variable in step.inputs]
+    shapes = [x.shape for x in values]
+    if Pending in map(type, values) or max(map(len, shapes)) != 1 or not all(map(is_fixed, shapes)):
+        return False
+    return MAX_SMALL < max(map(math.prod, shapes)) <= _LONGEST_SHORT and all(
+        x.dtype.kind != "c" for x in values
+    )
+
+
+def _is_in_loop(step: Any) -> bool:
+    return isinstance(step, FlatStep) and (type(step.op) is Loop or _is_in_loop(step.parent))
+
+
 def _results_of(block: Block, step: FlatStep) -> Sequence[Value]:
     op, kind = step.op, type(step.op)
     if kind in (Loop, Branch):
@@ -160,7 +199,11 @@ def _results_of(block: Block, step: FlatStep) -> Sequence[Value]:
         _inferred(block, step)
         if found := compile_indexing(block, step, may_decline=True):
             return found
-    if kind is not Unread and all(is_fixed(block[variable].shape) for variable in step.inputs):
+    if (
+        kind is not Unread
+        and not _suits_strips(block, step)
+        and all(is_fixed(block[variable].shape) for variable in step.inputs)
+    ):
         try:
             return _by_nodes(block, step)
         except _DependsOnData:

@@ -25,7 +25,7 @@ class Typed(NamedTuple):
 class Arithmetic(ValueWriter):
     def __init__(self, declarations: set[str], isa: str) -> None:
         super().__init__(declarations, has_fma(isa))
-        self.isa = isa
+        self.isa, self.has_vectors = isa, False
 
     def number(self, n: int) -> str:
         return str(wrapped(n)) if self.lanes == 1 else f"splat (i64 {wrapped(n)})"
@@ -131,7 +131,7 @@ class Arithmetic(ValueWriter):
     def through_libmvec(self, address: int, dtype: str, args: Sequence[str]) -> str:
         """Its functions take one vector of the machine's width, and give each lane a result of its own."""
         element, lanes, width = TYPES[dtype], self.lanes, VECTOR_BYTES[self.isa] // int(dtype[1])
-        kind, parts = f"<{width} x {element}>", []
+        kind, parts, self.has_vectors = f"<{width} x {element}>", [], True
         if lanes == 1:
             args = [self.add(f"insertelement <1 x {element}> poison, {element} {x}, i32 0") for x in args]
         for start in range(0, lanes, width):

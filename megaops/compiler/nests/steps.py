@@ -47,6 +47,20 @@ class StepWriter:
             register, buffer, address, int(step.name[-1])
         )
 
+    def checked(self, name: str, x: str, y: str, position: int) -> str:
+        result, is_valid = self.frame.checked(name, x, y)
+        self.require(is_valid, position, *((x, y) if name == "WRAP" else ("0", "0")))
+        return result
+
+    def wrapped(self, index: str, length: str, position: int) -> str:
+        """One that counts from the start costs a comparison, and the load need not wait for that."""
+        frame, found = self.frame, self.frame.new_variable("i64")
+        frame.text.append(f"store i64 {index}, ptr {found}")
+        after = frame.skip_if(frame.on_words("icmp ult", index, length))
+        frame.text.append(f"store i64 {self.checked('WRAP', index, length, position)}, ptr {found}")
+        frame.place(after)
+        return frame.add(f"load i64, ptr {found}")
+
     def write(self, step: Any, position: int) -> bool:
         """False if it is no such step."""
         frame, name, operands = self.frame, step.name, step.operands
@@ -62,8 +76,8 @@ class StepWriter:
             self.require(self.get(operands[0], "b1"), position, self.get(operands[1]), self.get(operands[2]))
         elif name == "WRAP" or name.endswith("_EXACT"):
             x, y = self.get(operands[1]), self.get(operands[2])
-            result, is_valid = frame.checked(name, x, y)
-            self.require(is_valid, position, *((x, y) if name == "WRAP" else ("0", "0")))
+            is_single = name == "WRAP" and frame.lanes == 1
+            result = self.wrapped(x, y, position) if is_single else self.checked(name, x, y, position)
             self.set(operands[0], Typed(result, "i8"))
         elif types := types_of(name):
             self.set(

@@ -176,7 +176,7 @@ class VectorWriter(StepWriter):
         )
         last = frame.on_words("add", frame.get(self.counter), frame.on_words("and", left, -LANES))
         scalars = {step.operands[0]: frame.value(step.operands[1]) for step in steps if step.name == "SPLAT"}
-        frame.lanes = LANES
+        frame.lanes, frame.has_vectors = LANES, True
         self.vectors = {
             register: Typed(frame.splat(x.dtype, x.text), x.dtype) for register, x in scalars.items()
         }

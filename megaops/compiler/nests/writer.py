@@ -144,9 +144,14 @@ class NestCompiler:
 
     def compile(self, nests: Sequence[Span]) -> list[MachineCode]:
         text, declarations, names = [], set[str](), [f"nest{nest.header}" for nest in nests]
+        has_vectors = False
         for name, nest in zip(names, nests, strict=True):
             frame = Frame(declarations, self.isa, self.listing.constants, self.kinds, self.groups)
             text.append(f"define i64 @{name}(ptr %registers, ptr %buffers, ptr %run) #0 {{")
             text += [*_NestWriter(frame, self.listing, self.liveness, self.loops, nest).write(), "}"]
+            has_vectors |= frame.has_vectors
         text += [*declarations, *FOOTER, *tag_definitions(FIRST_CONTENTS_TAG + self.buffer_count)]
-        return compile_module("\n".join(text), names, self.isa, optimises=True)
+        # With AVX-512, LLVM picks between scalars by way of a mask register, which doubles a recurrence's
+        # time.
+        isa = "avx2" if self.isa == "avx512" and not has_vectors else self.isa
+        return compile_module("\n".join(text), names, isa, optimises=True)
