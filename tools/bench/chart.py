@@ -10,8 +10,6 @@ from matplotlib import pyplot
 
 from tools.bench.report import speed_ups
 
-_LEVELS = {"megaops2": ("level 2", "#8fb4d9"), "megaops3": ("level 3", "#1f5c99")}
-
 
 def main() -> None:
     parser = argparse.ArgumentParser("python -m tools.bench.chart", description=__doc__)
@@ -21,15 +19,13 @@ def main() -> None:
     suites = json.loads(options.timings.read_text())
     results = {case: row for name in ("workloads", "others") for case, row in suites.get(name, {}).items()}
     figure, axes = pyplot.subplots(figsize=(7.5, 0.3 * len(results) + 1), layout="constrained")
-    for shift, (engine, (label, colour)) in zip((-0.2, 0.2), _LEVELS.items(), strict=True):
-        gains = [speed_ups(results, engine)[case] - 1 for case in results]
-        axes.barh([row + shift for row in range(len(results))], gains, 0.4, 1, color=colour, label=label)
+    gains = speed_ups(results, "megaops2")
+    axes.barh(range(len(results)), [gains[case] - 1 for case in results], 0.7, 1, color="#1f5c99")
     axes.set_xscale("log", base=2)
     axes.xaxis.set_major_formatter("{x:g}x")
     axes.set(xlabel="the fastest peer's time over megaops's", ylim=(len(results) - 0.4, -0.6))
     axes.set_yticks(range(len(results)), list(results))
     axes.axvline(1, color="black", linewidth=0.8)
-    axes.legend(frameon=False, loc="lower right")
     figure.savefig(options.picture, dpi=110)
 
 
