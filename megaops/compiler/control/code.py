@@ -28,7 +28,9 @@ class Label:
     """Among instructions, it reads as one that does nothing."""
 
     position = 0
-    name, operands, inputs, outputs, is_essential = "LABEL", (), (), (), False
+    name, operands, inputs, outputs = "LABEL", (), (), ()
+    # Pruning keeps it.
+    is_essential, may_fail = True, False
 
 
 class Instruction(NamedTuple):
@@ -50,6 +52,10 @@ class Instruction(NamedTuple):
     @property
     def outputs(self) -> list[int]:
         return [*[self.operands[k] for k in _WRITTEN[self.name]], *self.writes]
+
+    @property
+    def may_fail(self) -> bool:
+        return self.operands[0].program.may_fail if self.name == "LAUNCH" else "f" in OPCODES[self.name][1]
 
 
 class Code:
@@ -170,7 +176,7 @@ class Code:
         for position, instruction in enumerate(self.instructions):
             for register in instruction.outputs:
                 writers.setdefault(register, []).append(position)
-            if instruction.is_essential or type(instruction) is Label:
+            if instruction.is_essential:
                 pending.append(position)
         pending += [position for register in results for position in writers.pop(register, ())]
         while pending:

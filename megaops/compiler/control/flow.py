@@ -76,7 +76,7 @@ def loops_of(instructions: Sequence[Any]) -> list[Span]:
     return sorted(found)
 
 
-def buffers_of(instruction: Any) -> Sequence[int]:
+def buffers_named_by(instruction: Any) -> Sequence[int]:
     name, operands = instruction.name, instruction.operands
     if name.startswith(("LOAD", "STORE")):
         return operands[1:2]
@@ -114,7 +114,9 @@ def _effects_of(block: Sequence[Any]) -> tuple[set[int], set[int]]:
         outputs = [~instruction.operands[0]] if is_reset else instruction.outputs
         written.update(outputs)
         read.difference_update(outputs)
-        read.update(instruction.inputs, () if is_reset else [~buffer for buffer in buffers_of(instruction)])
+        read.update(
+            instruction.inputs, () if is_reset else [~buffer for buffer in buffers_named_by(instruction)]
+        )
     return read, written
 
 
@@ -136,18 +138,16 @@ class Liveness:
         effects = [_effects_of(instructions[start:end]) for start, end in blocks]
         at_end = {*results, *(~buffer for buffer in kept)}
         # Most registers never leave their block, and need no bit.
-        shared = at_end.union(*(read for read, _ in effects)) & set().union(
-            *(written for _, written in effects)
-        )
-        self._names = sorted(shared | {x for x in at_end.union(*(read for read, _ in effects)) if x < 0})
+        read = at_end.union(*(read for read, _ in effects))
+        written = set().union(*(written for _, written in effects))
+        self._names = sorted(name for name in read if name < 0 or name in written)
         self._bits = {name: bit for bit, name in enumerate(self._names)}
         transfers = []
         for (start, end), (read, written) in zip(blocks, effects, strict=True):
             last = instructions[end - 1]
-            successors = [end] * (last.name != "JUMP") + [
-                x.position for x in last.operands[: last.name in JUMPS]
-            ]
-            transfers.append((start, successors[0], successors[-1], self._mask(read), ~self._mask(written)))
+            jumps_to = last.operands[0].position if last.name in JUMPS else end
+            falls_to = jumps_to if last.name == "JUMP" else end
+            transfers.append((start, falls_to, jumps_to, self._mask(read), ~self._mask(written)))
         self._live = live = dict.fromkeys(cuts, 0) | {len(instructions): self._mask(at_end)}
         has_changed = True
         while has_changed:
@@ -163,8 +163,10 @@ class Liveness:
         """Just before the step there."""
         return {name for bit in _members(self._live[position]) if (name := self._names[bit]) >= 0}
 
-    def has_register(self, position: int, register: int) -> bool:
-        return register in self._bits and bool(self._live[position] >> self._bits[register] & 1)
+    def outlasts_turn(self, loop: Span, register: int) -> bool:
+        """Whether the next turn, or the code after the loop, may read what a turn leaves in it."""
+        live = self._live[loop.header] | self._live[loop.next + 1]
+        return register in self._bits and bool(live >> self._bits[register] & 1)
 
-    def has_buffer(self, position: int, buffer: int) -> bool:
-        return self.has_register(position, ~buffer)
+    def buffer_outlasts_turn(self, loop: Span, buffer: int) -> bool:
+        return self.outlasts_turn(loop, ~buffer)

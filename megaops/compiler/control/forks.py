@@ -8,7 +8,6 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from megaops.compiler.control.affine import Affine, Int
-from megaops.compiler.control.code import OPCODES
 from megaops.compiler.control.flow import JUMPS, Liveness, Span, exchanged_with
 from megaops.compiler.control.integers import Integers
 
@@ -38,10 +37,10 @@ class _Prover:
         self, code: Integers, loops: Sequence[Span], liveness: Liveness, argument_count: int
     ) -> None:
         self.code, self.loops, self.liveness = code, {loop.header: loop for loop in loops}, liveness
-        self.writers: dict[int, list[Any]] = collections.defaultdict(list)
-        for instruction in code.instructions:
-            for register in instruction.outputs:
-                self.writers[register].append(instruction)
+        # By the result of each WRAP, the index that it was given.
+        self.indices = {
+            step.operands[0]: step.operands[1] for step in code.instructions if step.name == "WRAP"
+        }
         groups = exchanged_with(code.instructions)
         self.arguments = set().union(*(groups.get(buffer, {buffer}) for buffer in range(argument_count)))
         self.forms: dict[int, Int] = {}
@@ -50,9 +49,8 @@ class _Prover:
         """Its value, if the steps that give it have not failed."""
         if register not in self.forms:
             self.forms[register] = found = self.code.integer(register)
-            writers = self.writers.get(register, ())
-            if len(writers) == 1 and writers[0].name == "WRAP":
-                index = self.form(writers[0].operands[1])
+            if register in self.indices:
+                index = self.form(self.indices[register])
                 self.forms[register] = index if self.code.range_of(index)[0] >= 0 else found
             elif type(found) is Affine and found != Affine(((register, 1),)):
                 self.forms[register] = sum((self.form(r) * n for r, n in found.terms), found.constant)
@@ -124,11 +122,7 @@ class _Prover:
         low, high = self.code.range_of(self.code.integer(loop.limit))
         if low < 0 or high < 2 or not self.is_worth_sharing(loop):
             return False
-
-        def outlasts_turn(is_live: Any, number: int) -> bool:
-            return is_live(loop.header, number) or is_live(loop.next + 1, number)
-
-        varying, private, may_fail = {loop.counter}, set(), False
+        varying, private = {loop.counter}, set()
         for instruction in body:
             name, operands = instruction.name, instruction.operands
             if name in ("HOST", "GROW") or (name in JUMPS and not loop.holds(operands[0].position)):
@@ -137,13 +131,12 @@ class _Prover:
                 return False
             if name in ("RESERVE", "SWAP"):
                 private.update(operands if name == "SWAP" else operands[:1])
-            may_fail |= name in OPCODES and OPCODES[name][1].endswith("f")
-            may_fail |= name == "LAUNCH" and operands[0].program.may_fail
             varying.update(instruction.outputs)
-        if any(outlasts_turn(liveness.has_register, register) for register in varying - {loop.counter}):
+        if any(liveness.outlasts_turn(loop, register) for register in varying - {loop.counter}):
             return False
-        if any(outlasts_turn(liveness.has_buffer, buffer) for buffer in private):
+        if any(liveness.buffer_outlasts_turn(loop, buffer) for buffer in private):
             return False
+        may_fail = any(instruction.may_fail for instruction in body)
         for buffer, accesses in self.accesses_of(body).items():
             writes = [access for access in accesses if access.is_written and buffer not in private]
             # After an error, the caller must find just what the turns before it have written.

@@ -1,4 +1,4 @@
-"""Steps for which the run pauses, and calls Python."""
+"""Steps that call Python."""
 
 from __future__ import annotations
 

@@ -65,10 +65,6 @@ class _Unsuitable(Exception):
     pass
 
 
-def _may_fail(step: Instruction) -> bool:
-    return OPCODES[step.name][1].endswith("f")
-
-
 class _Planner:
     def __init__(self, code: Scalars, body: Sequence[Instruction], loop: Span) -> None:
         self.code, self.body, self.count = code, body, code.integer(loop.limit)
@@ -145,7 +141,7 @@ class _Planner:
             self.filled.add(register)
 
     def add_as_it_is(self, step: Instruction) -> None:
-        if _may_fail(step) and self.has_stored:
+        if step.may_fail and self.has_stored:
             raise _Unsuitable
         self.fill(step, step.inputs)
         self.steps.append(step)
@@ -212,7 +208,7 @@ class _Planner:
             step.name.startswith("LOAD") and step.operands[1] in self.stored
         ):
             return False
-        return self.varying.isdisjoint(step.inputs) and (is_first_effect or not _may_fail(step))
+        return self.varying.isdisjoint(step.inputs) and (is_first_effect or not step.may_fail)
 
     def plan(self, totals: dict[int, int]) -> tuple[Strip, list[Instruction]]:
         """`totals` are by the register with each one's next value."""
@@ -262,7 +258,7 @@ def _totals(body: Sequence[Instruction], loop: Span, liveness: Liveness) -> dict
         raise _Unsuitable
     totals = {}
     for total, move in writers.items():
-        if liveness.has_register(loop.header, total) or liveness.has_register(loop.next + 1, total):
+        if liveness.outlasts_turn(loop, total):
             step = writers.get(move.operands[1]) if move.name == "MOVE" else None
             if (
                 step is None

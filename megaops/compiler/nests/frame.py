@@ -13,7 +13,7 @@ from typing import Any
 
 from megaops import _native
 from megaops.compiler.control.affine import wrapped
-from megaops.compiler.control.flow import buffers_of
+from megaops.compiler.control.flow import buffers_named_by
 from megaops.compiler.cpu.llvm.values import LIKELY, TYPES
 from megaops.compiler.nests.arithmetic import Arithmetic, Typed
 
@@ -68,9 +68,12 @@ class Frame(Arithmetic):
         used = {register for step in body for register in step.inputs} | self.written
         self.reload(sorted((used - (self.written - live)).difference(self.constants)))
         moving = {
-            x for step in body if step.name in ("RESERVE", "GROW", "SWAP", "HOST") for x in buffers_of(step)
+            x
+            for step in body
+            if step.name in ("RESERVE", "GROW", "SWAP", "HOST")
+            for x in buffers_named_by(step)
         }
-        for buffer in sorted({x for step in body for x in buffers_of(step)} - moving):
+        for buffer in sorted({x for step in body for x in buffers_named_by(step)} - moving):
             self.starts[buffer] = self.start_of(buffer)
         self.text.append(f"store i64 {_STEPS_BETWEEN_POLLS}, ptr {self.budget}")
 

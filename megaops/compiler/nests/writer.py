@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from megaops.compiler.control.flow import Listing, Liveness, Span, buffers_of, exchanged_with
+from megaops.compiler.control.flow import Listing, Liveness, Span, buffers_named_by, exchanged_with
 from megaops.compiler.cpu.llvm.jit import MachineCode, compile_module
 from megaops.compiler.cpu.llvm.values import FOOTER
 from megaops.compiler.nests.arithmetic import Typed
@@ -139,7 +139,7 @@ class NestCompiler:
         self.liveness, self.groups = Liveness(instructions, listing.results), exchanged_with(instructions)
         self.kinds = infer_kinds(instructions, listing.constants)
         self.buffer_count = 1 + max(
-            (buffer for step in instructions for buffer in buffers_of(step)), default=0
+            (buffer for step in instructions for buffer in buffers_named_by(step)), default=0
         )
 
     def compile(self, nests: Sequence[Span]) -> list[MachineCode]:
