@@ -37,7 +37,8 @@ cdef cbool serve_host(MoRun *run, intptr_t position) noexcept with gil:
 cdef cbool serve_promotion(MoRun *run, intptr_t position) noexcept with gil:
     cdef Control control = <Control>(<Caller *>run.host_data).control
     try:
-        run.patience = control.patience = control.promoter(control, position)
+        registers = memoryview((<char *>run.registers)[:len(control.registers)]).cast("q")
+        run.patience = control.patience = control.promoter(control, position, registers)
     except BaseException as error:
         return keep_error(run.call, error)
     return True
@@ -69,7 +70,7 @@ cdef class Control:
     cdef readonly object summary
     # If set, to two arrays with an element for each step, runs add their counts and seconds.
     cdef public tuple profile
-    # Once runs have interpreted `patience` steps, `promoter(control, position)` is called and gives the next patience.
+    # Once runs have interpreted `patience` steps, `promoter(control, position, registers)` gives the next patience.
     cdef public object promoter
     cdef public int64_t patience
     # What keeps the nests' code alive, by their positions.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import warnings
 from collections.abc import Callable
 
@@ -28,6 +29,10 @@ def load() -> None:
                 f"machine code needs llvmlite 0.{_OLDEST[1]} or later, not {llvmlite.__version__}"
             )
         import llvmlite.binding
+
+
+def is_loaded() -> bool:
+    return "llvmlite.binding" in sys.modules
 
 
 def is_promising() -> bool:

@@ -6,6 +6,7 @@
 
 /* However small the budget, no turn is run more often than this. */
 #define MOST_REPEATS 32
+#define CACHED_BYTES (4 << 20)
 
 atomic_llong mo_gradient_budget = 256 << 20;
 _Thread_local int mo_gradient_sharers = 1;
@@ -22,6 +23,9 @@ static double reach(double snapshots, int repeats) {
 static double spacing(double left, double state, double turn, double room) {
     /* With the least memory, if each stretch can then be logged whole. */
     double even = ceil(sqrt(left * state / turn));
+    /* More snapshots are worth having if the log then stays in the cache. */
+    double cached = fmin(even, ceil(fmax(CACHED_BYTES / turn, left * state / (0.75 * room))));
+    if (cached * turn + left / cached * state <= room) return cached;
     if (even * turn + left / even * state <= room) return even;
     double snapshots = fmax(floor(room / fmax(state, turn)), 1);
     while (reach(snapshots, MOST_REPEATS) < left) snapshots++;

@@ -16,6 +16,7 @@ from megaops.compiler.passes.copy_insertion import insert_copies
 from megaops.compiler.passes.fuse import fuse
 from megaops.compiler.passes.materialize import choose_materialized
 from megaops.compiler.passes.simplify import simplify
+from megaops.compiler.passes.stencils import merge_updates
 from megaops.core import Node
 
 
@@ -39,11 +40,15 @@ def compile_nodes(
             observer.after_pass(name, result)
 
     show("lower", nodes)
+    roots = [*outputs, *writes.values(), *writes]
+    if options.fuse:
+        nodes, roots = merge_updates(nodes, roots, writes)
+        show("merge_updates", nodes)
     if options.simplify:
         products = functools.partial(choose_product, options.isa) if options.own_products else None
-        nodes, roots = simplify(nodes, [*outputs, *writes.values(), *writes], products)
-        outputs, writes = roots[: len(outputs)], dict(zip(writes, roots[len(outputs) :], strict=False))
+        nodes, roots = simplify(nodes, roots, products)
         show("simplify", nodes)
+    outputs, writes = roots[: len(outputs)], dict(zip(writes, roots[len(outputs) :], strict=False))
     with_copies = insert_copies(nodes, outputs, writes, [strides for *_, strides in signature])
     show("insert_copies", with_copies.nodes)
     materialized = choose_materialized(with_copies, options.fuse)

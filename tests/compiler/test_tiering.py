@@ -135,7 +135,7 @@ def run_script(tmp_path, before, after, **environment):
                 return "megaops.compiler.cpu.llvm.jit" in sys.modules
 
             def works_for_long():
-                return count(np.int64(5_000_001)) == 0
+                return count(np.int64(15_000_001)) == 0
 
             """
         )
@@ -155,6 +155,14 @@ def test_llvm_is_loaded_only_once_it_pays(tmp_path):
             count(np.int64(500)), megaops.to_static(lambda x: x * x + 1)(np.ones(1000))
         assert "llvmlite" not in sys.modules
         assert works_for_long() and is_loaded()
+    """
+    assert not run_script(tmp_path, "", script)
+
+
+def test_a_run_that_is_nearly_over_leaves_loading_to_the_next(tmp_path):
+    script = """
+        assert count(np.int64(2_000_001)) == 0 and "llvmlite" not in sys.modules
+        assert count(np.int64(2_000_001)) == 0 and is_loaded()
     """
     assert not run_script(tmp_path, "", script)
 

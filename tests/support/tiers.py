@@ -11,7 +11,9 @@ from megaops.reports.walk import subject_of
 
 
 def promoting_after(steps):
-    return mock.patch.multiple(promotion, FIRST_PATIENCE=steps, LATER_PATIENCE=steps, _PATIENCE_FOR_A_STEP=0)
+    return mock.patch.multiple(
+        promotion, FIRST_PATIENCE=steps, LATER_PATIENCE=steps, LOADING_STEPS=0, _PATIENCE_FOR_A_STEP=0
+    )
 
 
 @contextlib.contextmanager

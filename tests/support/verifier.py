@@ -39,7 +39,7 @@ class Verifier:
 
     def after_pass(self, name, result):
         self.passes.append(name)
-        if name in ("lower", "simplify", "insert_copies"):
+        if name in ("lower", "merge_updates", "simplify", "insert_copies"):
             verify_nodes(result)
             self.nodes = set(result)
         elif name == "choose_materialized":

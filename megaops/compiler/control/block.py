@@ -146,6 +146,9 @@ class Block:
         segment, writes = self.segment, dict(writes or {})
         self.hold(segment.inputs.values())
         pending = {variable: value.node for variable, value in self.values.items() if type(value) is Pending}
+        merged = segment.merge_updates([*pending.values(), *wanted, *writes.values()], writes)
+        pending, wanted = {n: merged[node] for n, node in pending.items()}, [merged[node] for node in wanted]
+        writes = {place: merged[node] for place, node in writes.items()}
         nodes, found = dict.fromkeys([*pending.values(), *wanted]), {}
         for node in nodes:
             if (

@@ -6,6 +6,7 @@ the most time tend to come first, and those that take none are never compiled.
 
 from __future__ import annotations
 
+import math
 import sys
 from collections.abc import Sequence
 from typing import Any
@@ -18,6 +19,8 @@ from megaops.compiler.options import Options
 # In steps, which take about a nanosecond each. Loading LLVM takes several times as long as the first of
 # these, but code that has run that long mostly runs for far longer.
 FIRST_PATIENCE, LATER_PATIENCE = 5_000_000, 2_000_000
+# A run with fewer steps than this to go is over before LLVM would have loaded.
+LOADING_STEPS = 30_000_000
 # A large nest waits for a part of the time that it takes to compile, which grows faster than its length.
 _PATIENCE_FOR_A_STEP, _DOUBLING_LENGTH = 5_000, 1000
 _MAX_NEST_STEPS = 8000
@@ -32,6 +35,7 @@ class _Promoter:
         self.listing, self.isa, self.spent = listing, isa, FIRST_PATIENCE
         self.loops = loops_of(listing.instructions)
         self.compiler: Any = None
+        self.has_asked = False
 
     def compile(self, control: _native.Control, loops: Sequence[Span], positions: Sequence[int]) -> None:
         """The loops, and the launches at `positions`.
@@ -48,8 +52,20 @@ class _Promoter:
             for loop, code in zip(wanted, self.compiler.compile(wanted), strict=True):
                 control.add_nest(loop.header, code.address, code)
 
-    def __call__(self, control: _native.Control, position: int) -> int:
+    def _steps_left(self, position: int, registers: Sequence[int]) -> float:
+        """Of the outermost loop, if its turns go on as they began."""
+        loop = min((x for x in self.loops if x.holds(position)), key=lambda x: x.depth, default=None)
+        if loop is None or not 0 < (taken := registers[loop.counter]) <= (count := registers[loop.limit]):
+            return math.inf
+        return FIRST_PATIENCE * (count - taken) / taken
+
+    def __call__(self, control: _native.Control, position: int, registers: Sequence[int]) -> int:
         """A run finishes its turn on the interpreter. If that is long, it asks again for the next loop in."""
+        is_first, self.has_asked = not self.has_asked, True
+        if is_first and not llvm_support.is_loaded():
+            if (left := self._steps_left(position, registers)) < LOADING_STEPS:
+                self.spent += (patience := int(left) + LATER_PATIENCE)
+                return patience
         around = [loop for loop in self.loops if loop.holds(position) and loop.header not in control.nests]
         if any(loop.is_forked and not _fits(loop) for loop in around):
             # Without a nest, its turns are shared only once there is nothing left to wait for.

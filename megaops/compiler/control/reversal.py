@@ -15,6 +15,7 @@ import numpy as np
 
 from megaops import _opdef
 from megaops._opdef import GetVarShape, PythonArithmetic
+from megaops.compiler.control.recomputation import steps_to_repeat
 from megaops.compiler.control.tapes import Action, Tape, TapeOp
 from megaops.compiler.control.unused import narrowed
 from megaops.graph.control import Branch, ControlGradient, Loop
@@ -124,6 +125,10 @@ class _Halves:
         self.backward.steps = kept
 
     def _choose_logged(self, input_count: int) -> None:
+        read = [n for n in free_variables(self.backward.steps, self.gradients) if n not in self.further]
+        self.backward.steps[:0] = steps_to_repeat(
+            self.forward.steps, read, self._repeatable, self.inputs, self._constants
+        )
         read = free_variables(self.backward.steps, self.gradients)
         repeatable = [
             step for step in self.forward.steps if step.outputs and self._repeatable.issuperset(step.outputs)
@@ -205,8 +210,13 @@ class _LoopPair:
 
     def _turn(self, draft: Draft, is_repeat: bool) -> Draft:
         draft.line = self._lines[0]
-        draft.steps += self._halves.forward.steps
-        draft.add(self._own(Action.PUSH, is_repeat), self._halves.logged)
+        halves, push = self._halves, self._own(Action.PUSH, is_repeat)
+        # The state is logged before the turn overwrites it, and anything else where it can fuse.
+        if comes_first := {*halves.logged} <= {*halves.inputs}:
+            draft.add(push, halves.logged)
+        draft.steps += halves.forward.steps
+        if not comes_first:
+            draft.add(push, halves.logged)
         return draft
 
     def _forward(self) -> Subgraph:

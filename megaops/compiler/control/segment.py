@@ -15,6 +15,7 @@ from megaops.compiler.control.unit import Unit
 from megaops.compiler.control.values import Formula, Memory, Pending, Small, Value, is_same_place
 from megaops.compiler.cpu.emit import extent_of
 from megaops.compiler.passes.simplify import live_nodes
+from megaops.compiler.passes.stencils import merge_updates
 from megaops.core import Node
 from megaops.core.node import CONST, RESHAPE, VIEW, append_new
 
@@ -79,6 +80,16 @@ class Segment:
         if type(base) is Memory and base.is_whole:
             return self._elements.whole(base.buffer, node.shape, node.dtype)
         return None
+
+    def merge_updates(self, results: Sequence[Node], in_place: Collection[Node]) -> dict[Node, Node]:
+        """What stands for each result. It comes before the choice of the inputs to overwrite."""
+        roots = results
+        if self._unit.options.fuse:
+            self.add([*in_place])
+            self.nodes, roots = merge_updates(
+                self.nodes, [*results, *in_place], in_place, copies_inputs=False
+            )
+        return dict(zip(results, roots, strict=False))
 
     def launch(self, outputs: Collection[Node], writes: Mapping[Node, Node]) -> dict[Node, Memory]:
         """Ends the segment. `writes` maps an input to what is left in its memory."""

@@ -7,6 +7,7 @@ runtime, chooses. Above each stretch lies a *header*, with its first turn and wh
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import enum
 from collections.abc import Sequence
@@ -178,7 +179,7 @@ class _Writer:
         )
 
     def push(self, record: Any, values: Sequence[Value], is_kept: Int) -> None:
-        """One that is not kept is written all the same, and the next one overwrites it."""
+        """One that is not kept may be written all the same, and the next one overwrites it."""
         block, code, slots = self.block, self.code, self._layout(record, values)
         shapes = [
             [n if fixed is None else fixed for n, fixed in zip(x.shape, slot.shape, strict=True)]
@@ -190,6 +191,7 @@ class _Writer:
         top, writes, later = self._now(self.stack.top, 0), {}, []
         code.emit("GROW", self.stack.buffer, code.register(top + size))
         block.hold(values)
+        only_copies = Pending not in map(type, block.values.values())
         for value, slot, shape, offset in zip(values, slots, shapes, offsets, strict=True):
             place = self._place(top + offset, shape, slot.dtype)
             if slot.known or 0 in shape:
@@ -207,7 +209,9 @@ class _Writer:
         for place, value in later:
             block.elements.fill(place, value)
         if writes:
-            block.flush(writes=writes)
+            # A launch that only copies can be left out.
+            with code.only_if(code.register(is_kept)) if only_copies else contextlib.nullcontext():
+                block.flush(writes=writes)
         varying = [
             n
             for shape, slot in zip(shapes, slots, strict=True)

@@ -10,8 +10,9 @@ A sweep's depth is above those of all that it waits for, so no merge can make a 
 from __future__ import annotations
 
 import heapq
+from collections import Counter
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -82,6 +83,32 @@ class Sweep:
             self.operands.update(statement.loads, [statement.target])
 
 
+_Places: TypeAlias = dict[Node, tuple[Node, IndexMap]]
+
+
+def _pieces_of(join: Node, places: _Places) -> Iterator[tuple[Node, IndexMap]]:
+    """Each with its region of the memory that the join lies in."""
+    start = 0
+    for piece in join.args:
+        region = list(broadcast_map(piece.shape, piece.ndim))
+        region[join.attr] = (start, region[join.attr][1])
+        yield piece, compose(places[join][1], tuple(region)) if join in places else tuple(region)
+        start += piece.shape[join.attr]
+
+
+def _inner_joins(with_copies: WithCopies) -> _Places:
+    """A join that is only a piece of another is written straight to its region of the outermost."""
+    joins = [node for node in with_copies.nodes if node.kind == CONCAT]
+    places: _Places = {}
+    if len(joins) > 1:
+        uses = Counter([*with_copies.outputs, *(arg for node in with_copies.nodes for arg in node.args)])
+        for join in reversed(joins):
+            for piece, region in _pieces_of(join, places):
+                if piece.kind == CONCAT and uses[piece] == 1:
+                    places[piece] = (places[join][0] if join in places else join), region
+    return places
+
+
 class Fuser:
     def __init__(self, with_copies: WithCopies, materialized: dict[Node, str], merge: bool) -> None:
         self.with_copies, self.materialized, self.merge = with_copies, materialized, merge
@@ -90,6 +117,7 @@ class Fuser:
         self.readers: dict[Node, list[tuple[Statement, Expression]]] = {}
         self._expressions: dict[tuple[Node, IndexMap, Shape], Expression] = {}
         self._latest: dict[Shape, Statement] = {}
+        self._inner_joins = _inner_joins(with_copies) if merge else {}
 
     def root_of(self, node: Node) -> Node:
         return self.with_copies.aliases[node].root if node.kind == RESHAPE else node
@@ -122,12 +150,9 @@ class Fuser:
         elif node.kind == UPDATE:
             yield node.args[1], node.index_map
         elif node.kind == CONCAT:
-            start = 0
-            for piece in node.args:
-                region = list(broadcast_map(piece.shape, piece.ndim))
-                region[node.attr] = (start, region[node.attr][1])
-                yield piece, tuple(region)
-                start += piece.shape[node.attr]
+            yield from (
+                pair for pair in _pieces_of(node, self._inner_joins) if pair[0] not in self._inner_joins
+            )
         elif node in self.materialized:
             yield node, None
 
@@ -136,9 +161,10 @@ class Fuser:
             self._add_routine(node)
         elif node.kind == RESULT:
             self.writers[node] = self.writers.get(node.args[0], [])
+        whole = self._inner_joins[node][0] if node in self._inner_joins else node
         for value, region in self._regions(node):
             if 0 not in value.shape:
-                self._add_statement(node, value, region)
+                self._add_statement(whole, value, region)
 
     def _add_routine(self, node: Node) -> None:
         if 0 in node.routine.batch:
