@@ -66,7 +66,8 @@ def to_whole(x: Traced, name: str) -> Any:
     if not is_scalar(x):
         raise TypeError(f"only a real scalar can be converted to an int, not {x!r}")
     if x.dtype.kind == "f":
-        x = getattr(np, name)(cast(x, np.float64))
+        # The cast to an integer truncates by itself.
+        x = cast(x, np.float64) if name == "trunc" else getattr(np, name)(cast(x, np.float64))
         x = require(x, ~np.isnan(x), ValueError, "cannot convert float NaN to integer")
         x = require(
             x, abs(x) < 2.0**63, OverflowError, "cannot convert float infinity, or past 64 bits, to integer"

@@ -233,6 +233,11 @@ class Scalars(Integers):
         if name in ("isinf", "isfinite"):
             size, infinity = self._on_floats("absolute", dtype, *args), self.constant(np.inf, dtype)
             return self._on_floats("equal" if name == "isinf" else "less", dtype, size, infinity)
+        if name == "power" and (exponent := self.value_of(args[1], dtype)) in (2, 3, 4):
+            # As in sweeps.
+            square = self._on_floats("multiply", dtype, args[0], args[0])
+            other = args[0] if exponent == 3 else square
+            return square if exponent == 2 else self._on_floats("multiply", dtype, square, other)
         if name not in _FLOAT_OPCODES.split():
             return None
         result = self.compute(f"{name.upper()}_F{dtype.itemsize}", *args)
