@@ -103,6 +103,7 @@ cdef class Layout:
         routine.core_step_count, routine.core_steps = len(core_steps), self.words(core_steps)
         routine.parameters = self.words(tuple(parameters))
         require(loop != 0 and 1 <= routine.batch_rank <= task.rank, "a routine")
+        require(not routine.borrowed or (len(parameters) == 1 and parameters[0] > 0), "a routine's pieces")
         require(-1 <= routine.fault < self.fault_count, "a fault")
         require(task.operand_count <= MO_MAX_ARGS, "a routine's size")
         require(task.operand_count + routine.core_step_count <= MO_MAX_OPERANDS, "a routine's size")

@@ -33,7 +33,7 @@ class Helper(NamedTuple):
 @functools.cache
 def find_helpers() -> dict[str, Helper]:
     """Reads the source, since the package cannot be imported before it is built."""
-    helpers = dict.fromkeys(("Masked", "Added"), Helper("megaops.autodiff.cotangents"))
+    helpers = dict.fromkeys(("Masked", "Added", "conjugated"), Helper("megaops.autodiff.cotangents"))
     helpers["cast"] = Helper("megaops.trace.array")
     for path in sorted(_HELPERS.glob("[!_]*.py")):
         for node in ast.parse(path.read_bytes()).body:

@@ -2,6 +2,7 @@
 #include <time.h>
 
 #include "buffers.h"
+#include "routines.h"
 #include "steps.h"
 
 #define MO_DESCRIBE(name, operands) {#name, operands},
@@ -68,6 +69,7 @@ static void call_loop(void *argument) {
     static const intptr_t one = 1;
     char *args[MO_MAX_ARGS];
     for (intptr_t k = 0; k < call->count; k++) args[k] = (char *)&invocation->registers[call->registers[k]];
+    if (call->may_raise) mo_clear_float_flags();
     call->loop(args, &one, call->itemsizes, call->data);
 }
 

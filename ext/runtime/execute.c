@@ -7,8 +7,6 @@
 
 #define POLL_SECONDS 0.1
 #define WORK_BETWEEN_LOOKS 16384
-/* Divided by the square of each of a matrix's lengths, this many matrices take well under a second. */
-#define BORROWED_PIECE ((intptr_t)1 << 18)
 
 typedef struct {
     const MoProgram *program;
@@ -54,19 +52,16 @@ bool mo_look_up(MoWatch *watch) {
     return is_over;
 }
 
-/* A borrowed loop cannot be stopped, so it gets a long stack of matrices a piece at a time. Returns false if
+/* A borrowed loop cannot be stopped, so it gets a long stack in pieces of its one parameter. Returns false if
  * it failed: NumPy's LAPACK loops say so by this thread's flag, and keep one that earlier work has raised. */
 static bool run_borrowed(const MoTask *task, const intptr_t *dims, char **pointers, const intptr_t *steps,
                          MoWatch *watch) {
     const MoRoutine *routine = task->routine;
     const int rank = task->rank - routine->batch_rank + 1;
-    intptr_t piece_dims[MO_MAX_DIMS], piece = BORROWED_PIECE;
+    const intptr_t piece = routine->parameters[0];
+    intptr_t piece_dims[MO_MAX_DIMS];
     char *args[MO_MAX_ARGS];
-    for (int dim = 1; dim < rank; dim++) {
-        piece_dims[dim] = dims[dim];
-        if (dims[0] > 1 && dims[dim] > 1) piece = piece / dims[dim] / dims[dim];
-    }
-    piece += 1;
+    for (int dim = 1; dim < rank; dim++) piece_dims[dim] = dims[dim];
     for (intptr_t done = 0; done < dims[0]; done += piece) {
         piece_dims[0] = dims[0] - done < piece ? dims[0] - done : piece;
         for (intptr_t k = 0; k < task->operand_count; k++) args[k] = pointers[k] + done * steps[k];

@@ -57,6 +57,7 @@ static struct {
     UNSHARED _Atomic uint64_t gate;
     MoShare share;
     void *job;
+    uint64_t float_mode;
     MoTiles tiles;
     atomic_bool oversubscribed;
 
@@ -67,6 +68,26 @@ static struct {
     Run runs[MO_MAX_THREADS];
     Bed beds[MO_MAX_THREADS];
 } pool;
+
+/* The rounding, and whether subnormals are flushed, which libraries change for the calling thread alone. */
+static uint64_t float_mode(void) {
+    uint64_t mode = 0;
+#if defined(__x86_64__)
+    mode = __builtin_ia32_stmxcsr() & ~0x3fu;
+#elif defined(__aarch64__)
+    __asm__ volatile("mrs %0, fpcr" : "=r"(mode));
+#endif
+    return mode;
+}
+
+static void adopt_float_mode(uint64_t mode) {
+    if (mode == float_mode()) return;
+#if defined(__x86_64__)
+    __builtin_ia32_ldmxcsr((unsigned)mode);
+#elif defined(__aarch64__)
+    __asm__ volatile("msr fpcr, %0" : : "r"(mode));
+#endif
+}
 
 static bool reserve(Run *run) {
     return atomic_load_explicit(&run->unclaimed, memory_order_relaxed) > 0 &&
@@ -178,6 +199,7 @@ static void *work(void *argument) {
     const int thread = (int)(intptr_t)argument;
     for (uint64_t epoch = UINT64_MAX;;) {
         epoch = join_job(thread, epoch);
+        adopt_float_mode(pool.float_mode);
         pool.share(pool.job, &pool.tiles, thread);
         /* Release: the caller who sees us gone also sees what we wrote. */
         uint64_t gate = atomic_fetch_sub(&pool.gate, 1) - 1;
@@ -256,6 +278,7 @@ void mo_parallel_with(MoShare share, void (*waiting)(void *), void *job, intptr_
     uint64_t epoch = (atomic_load_explicit(&pool.gate, memory_order_relaxed) >> EPOCH_SHIFT) + 1;
     pool.share = share;
     pool.job = job;
+    pool.float_mode = float_mode();
     pool.tiles = tiles;
     atomic_store_explicit(&pool.oversubscribed, threads > pool.cpu_count, memory_order_relaxed);
     atomic_store(&pool.gate, epoch << EPOCH_SHIFT | (uint64_t)threads << ADMITTED_SHIFT);

@@ -3,6 +3,13 @@
 
 #include <string.h>
 
+static MO_ROUTINE(clear_flags) {
+    (void)args, (void)dims, (void)steps, (void)data;
+    mo_clear_float_flags();
+}
+
+#define TYPED(dtype, name) {#name "." #dtype, mo_##name##_##dtype},
+
 static const struct {
     const char *name;
     MoLoop loop;
@@ -16,6 +23,12 @@ static const struct {
     {"argsort", mo_argsort},
     {"top_k", mo_top_k},
     {"plain_product", mo_plain_product},
+    {"clear_flags", clear_flags},
+    {"search_sorted", mo_search_sorted},
+    {"symmetric_eigen", mo_symmetric_eigen},
+    {"banded", mo_banded},
+    MO_EACH_INEXACT(TYPED, sparse_rows)
+    MO_EACH_INEXACT(TYPED, sparse_scatter)
     {"plan_stretch", mo_plan_stretch},
     {"small_lapack", mo_small_lapack},
 };
@@ -25,6 +38,7 @@ static const struct {
 #else
 #define FOR_EACH_ISA(name) {name##_baseline}
 #endif
+#define TYPED_FOR_EACH_ISA(dtype, name) {#name "." #dtype, FOR_EACH_ISA(mo_##name##_##dtype)},
 
 static const struct {
     const char *name;
@@ -36,6 +50,7 @@ static const struct {
     {"convolution.f8", FOR_EACH_ISA(mo_convolution_double)},
     {"depthwise.f4", FOR_EACH_ISA(mo_depthwise_float)},
     {"depthwise.f8", FOR_EACH_ISA(mo_depthwise_double)},
+    MO_EACH_INEXACT(TYPED_FOR_EACH_ISA, triangular)
 };
 
 MoLoop mo_find_routine(MoIsa isa, const char *name) {

@@ -2,6 +2,8 @@
 #ifndef MEGAOPS_ROUTINES_H
 #define MEGAOPS_ROUTINES_H
 
+#include <fenv.h>
+
 #include "program.h"
 
 #define MO_ROUTINE(name) void name(char **args, const intptr_t *dims, const intptr_t *steps, void *data)
@@ -14,7 +16,15 @@
 
 static inline intptr_t mo_piece_of(intptr_t left) { return left < MO_PIECE ? left : MO_PIECE; }
 
+/* SciPy's loops report the floating-point flags that they find, whatever has raised them. */
+static inline void mo_clear_float_flags(void) {
+    const int raised = fetestexcept(FE_DIVBYZERO | FE_INVALID | FE_OVERFLOW | FE_UNDERFLOW);
+    if (raised) feclearexcept(raised);
+}
+
 MO_ROUTINE(mo_gather);
+MO_ROUTINE(mo_search_sorted);
+MO_ROUTINE(mo_symmetric_eigen);
 MO_ROUTINE(mo_scatter);
 MO_ROUTINE(mo_scan);
 MO_ROUTINE(mo_scan_columns);
@@ -23,6 +33,11 @@ MO_ROUTINE(mo_sort);
 MO_ROUTINE(mo_argsort);
 MO_ROUTINE(mo_top_k);
 MO_ROUTINE(mo_plain_product);
+MO_ROUTINE(mo_banded);
+#define MO_EACH_INEXACT(X, ...) X(f4, __VA_ARGS__) X(f8, __VA_ARGS__) X(c8, __VA_ARGS__) X(c16, __VA_ARGS__)
+#define MO_DECLARE_TYPED(dtype, name, suffix) MO_ROUTINE(mo_##name##_##dtype##suffix);
+MO_EACH_INEXACT(MO_DECLARE_TYPED, sparse_rows, )
+MO_EACH_INEXACT(MO_DECLARE_TYPED, sparse_scatter, )
 /* For control code alone. */
 MO_ROUTINE(mo_plan_stretch);
 MO_ROUTINE(mo_small_lapack);
@@ -46,7 +61,8 @@ extern _Thread_local int mo_gradient_sharers;
     MO_ROUTINE(mo_convolution_float_##isa);  \
     MO_ROUTINE(mo_convolution_double_##isa); \
     MO_ROUTINE(mo_depthwise_float_##isa);    \
-    MO_ROUTINE(mo_depthwise_double_##isa);
+    MO_ROUTINE(mo_depthwise_double_##isa);   \
+    MO_EACH_INEXACT(MO_DECLARE_TYPED, triangular, _##isa)
 
 MO_DECLARE_PRODUCTS(baseline)
 MO_DECLARE_PRODUCTS(avx2)

@@ -1,4 +1,9 @@
-"""Gradients on their way back, and how those that reach one variable are added up."""
+"""Gradients on their way back, and how those that reach one variable are added up.
+
+An element that the result does not use must pass back zero, even through a step whose derivative is infinite
+there. A zero that merely comes out of the arithmetic must not, since the true value is then open. So a
+gradient may say which elements are *used*: by a mask beside it, or by *marks* in the array itself.
+"""
 
 from __future__ import annotations
 
@@ -13,6 +18,7 @@ from megaops._opdef import (
     Broadcast,
     Identity,
     IncrSubtensor,
+    IsUsed,
     OpDef,
     PythonArithmetic,
     Reduce,
@@ -24,6 +30,15 @@ from megaops.core.dims import is_concrete
 from megaops.trace.array import Traced, apply, cast, lengths_of, lift, shape_operand, variable_of, wrap
 from megaops.trace.recorder import current_recorder
 from megaops.trace.scopes import Variable
+
+# Adding it changes no number, not even the other zero. So sums and rearrangements carry marks for nothing.
+UNUSED = -0.0
+
+
+class Marked(NamedTuple):
+    """A gradient that is `UNUSED` at the elements that are not used, and nowhere else."""
+
+    value: Traced
 
 
 class Masked(NamedTuple):
@@ -43,6 +58,7 @@ class Added(NamedTuple):
     """
 
     op: OpDef
+    # The first may be `Marked`.
     operands: tuple[Any, ...]
 
 
@@ -53,7 +69,7 @@ class Cleared(NamedTuple):
     """
 
     op: SetSubtensor
-    whole: Traced
+    whole: Traced | Marked
     bounds: tuple[Traced, ...]
 
     def is_filled_by(self, part: Any) -> bool:
@@ -70,7 +86,35 @@ class InView(NamedTuple):
     parts: Sequence[Any]
 
 
-Part: TypeAlias = Traced | Masked | Added | Cleared | InView
+Part: TypeAlias = Traced | Masked | Marked | Added | Cleared | InView
+
+
+def dense(gradient: Any) -> Any:
+    return (
+        gradient.dense()
+        if type(gradient) is Masked
+        else gradient.value
+        if type(gradient) is Marked
+        else gradient
+    )
+
+
+def conjugated(gradient: Any) -> Any:
+    """Between the tape's convention and the user's."""
+    return np.conjugate(gradient) if gradient is not None and np.iscomplexobj(gradient) else gradient
+
+
+def with_marks(gradient: Traced | Masked | Marked) -> Traced:
+    """Adding 0.0 turns a zero that only happens to be negative into the other."""
+    if isinstance(gradient, Marked):
+        return gradient.value
+    if isinstance(gradient, Masked):
+        return apply(Where(), gradient.mask, gradient.value + 0.0, np.array(UNUSED, gradient.value.dtype))
+    return gradient + 0.0
+
+
+def as_masked(gradient: Any) -> Any:
+    return Masked(gradient.value, apply(IsUsed(), gradient.value)) if type(gradient) is Marked else gradient
 
 
 def fresh_variable(x: Any) -> Variable:
@@ -107,7 +151,9 @@ def fitted(gradient: Any, x: Traced) -> Part:
     """What a rule gave for `x`, in the shape and dtype of `x`."""
     if type(gradient) in (Added, Cleared, InView):
         return gradient
-    if type(gradient) is not Masked:
+    if type(gradient) is Marked and lengths_of(gradient.value) == lengths_of(x):
+        return Marked(cast(gradient.value, x.dtype))
+    if type(gradient := as_masked(gradient)) is not Masked:
         return cast(_sum_like(gradient if type(gradient) is Traced else lift(gradient), x), x.dtype)
     value, mask = gradient
     if lengths_of(value) == lengths_of(x):
@@ -117,9 +163,9 @@ def fitted(gradient: Any, x: Traced) -> Part:
     return Masked(cast(_sum_like(gradient.dense(), x), x.dtype), reached)
 
 
-def retyped(gradient: Traced, x: Traced) -> Traced:
-    """For a gradient that is sure to have the lengths of `x`, even where those are open."""
-    if lengths_of(gradient) == lengths_of(x):
+def retyped(gradient: Any, x: Traced) -> Any:
+    """For None, or a gradient that is sure to have the lengths of `x`, even where those are open."""
+    if gradient is None or lengths_of(gradient) == lengths_of(x):
         return gradient
     node = placeholder(lengths_of(x), gradient.dtype)
     return wrap(current_recorder().add_step(Identity(), [variable_of(gradient)], [node])[0])
@@ -132,18 +178,22 @@ def is_sparse(parts: Sequence[Part]) -> bool:
 def add_part(parts: list[Part], part: Any) -> None:
     for position, other in enumerate(parts):
         if type(other) is Cleared and other.is_filled_by(part):
-            parts[position] = apply(other.op, other.whole, *part.operands)
+            pair, bounds = (other.whole, part.operands[0]), part.operands[1:]
+            if Marked in map(type, pair):
+                parts[position] = Marked(apply(other.op, *map(with_marks, pair), *bounds))
+            else:
+                parts[position] = apply(other.op, *pair, *bounds)
             return
     parts.append(part)
 
 
-def _with_sparse(result: Traced, parts: Sequence[Part]) -> Traced:
+def _with_sparse(result: Traced, parts: Sequence[Part], as_array: Callable[[Any], Traced]) -> Traced:
     # Views of views nest deeper than Python lets a function call itself.
     outer: list[tuple[InView, Traced, Iterator[Part]]] = []
     rest = iter(parts)
     while (part := next(rest, None)) is not None or outer:
         if type(part) is Added:
-            result = apply(part.op, result, *part.operands)
+            result = apply(part.op, result, as_array(part.operands[0]), *part.operands[1:])
         elif type(part) is InView:
             outer.append((part, result, rest))
             result, rest = part.read(result), iter(part.parts)
@@ -153,21 +203,25 @@ def _with_sparse(result: Traced, parts: Sequence[Part]) -> Traced:
     return result
 
 
-def total(parts: Sequence[Part], x: Traced) -> Traced | Masked:
-    terms: list[Any] = [
-        apply(part.op, part.whole, 0, *part.bounds) if type(part) is Cleared else part
+def _sum_of_masked(terms: Sequence[Masked]) -> Masked:
+    if all(term.mask is terms[0].mask for term in terms):
+        return Masked(functools.reduce(operator.add, (term.value for term in terms)), terms[0].mask)
+    masks = {id(term.mask): term.mask for term in terms}.values()
+    return Masked(functools.reduce(operator.add, map(dense, terms)), functools.reduce(operator.or_, masks))
+
+
+def total(parts: Sequence[Part], x: Traced, may_mark: bool) -> Traced | Masked | Marked:
+    """There may be no parts."""
+    if parts and all(type(part) is Masked for part in parts):
+        return _sum_of_masked(parts)  # type: ignore[arg-type]
+    marks = may_mark and Traced not in map(type, parts)
+    as_array: Any = with_marks if marks else dense
+    zero = UNUSED if marks else 0.0
+    terms = [
+        apply(part.op, as_array(part.whole), zero, *part.bounds) if type(part) is Cleared else as_array(part)
         for part in parts
         if not is_sparse([part])
     ]
-    if len(parts) == len(terms) == 1:
-        return terms[0]
-    summed = functools.reduce(operator.add, map(dense, terms)) if terms else zeros_like(x)
-    if any(type(part) is not Masked for part in parts):
-        return _with_sparse(summed, parts)
-    return Masked(
-        summed, functools.reduce(lambda a, b: a if a is b else a | b, [term.mask for term in terms])
-    )
-
-
-def dense(gradient: Any) -> Any:
-    return gradient.dense() if type(gradient) is Masked else gradient
+    summed = functools.reduce(operator.add, terms) if terms else filled_like(x, zero)
+    summed = _with_sparse(summed, parts, as_array)
+    return Marked(summed) if marks else summed

@@ -50,7 +50,7 @@ def differentiated_copy(leaf: Any) -> Traced:
         guarded = (
             GuardedNumber(current_recorder().environment.guards, leaf) if is_python_number(leaf) else None
         )
-    if guarded is not None and is_python_number(leaf):
+    if guarded is not None and is_python_number(leaf) and copy._kind is not complex:
         copy._number = guarded.alias(differentiated=True)
     return copy
 
@@ -66,14 +66,14 @@ def _differentiated(leaf: Any, position: int, allow_integers: bool, differentiat
     if is_opaque(leaf) and hasattr(leaf.__class__, "__array__"):
         leaf = plain_array_of(leaf, f"argument {position}")  # its gradient can only be an array
     found = type_of(leaf)
-    if found is not None and found.dtype.kind == "f":
+    if found is not None and found.dtype.kind in "fc":
         before = leaf._storage.variable if type(leaf) is Traced else None
         differentiated.append(_Argument(leaf, differentiated_copy(leaf), before))
         return differentiated[-1].copy
-    if leaf is None or (allow_integers and found is not None and found.dtype.kind != "c"):
+    if leaf is None or (allow_integers and found is not None):
         return leaf
     came = leaf.__class__.__name__ if found is None or found.weak else found.dtype
-    raise TypeError(f"argument {position} must hold real floats to be differentiated, not {came}")
+    raise TypeError(f"argument {position} must hold floats to be differentiated, not {came}")
 
 
 def _is_seen_otherwise(original: Traced, arguments: Any, start: Mark) -> bool:
@@ -139,11 +139,6 @@ class ForwardPass:
         self.value: Any = returned[0] if has_aux else returned
         self.aux: Any = returned[1] if has_aux else None
         self.with_rows = with_rows(self.value)
-        for found in filter(None, map(type_of, leaves(self.with_rows))):
-            if found.dtype.kind == "c":
-                raise TypeError(
-                    f"the function must return real values to be differentiated, not {found.dtype}"
-                )
         self.results, self.outputs = Nesting(self.with_rows), float_leaves(self.with_rows)
         self.tape = Tape(recorder.since(start), self.inputs, self.outputs)
         _pass_writes_on(differentiated, (args, kwargs), start)

@@ -11,6 +11,7 @@ import numpy as np
 
 from megaops._opdef import Broadcast, Concat, Identity
 from megaops.autodiff.backward import NotLinear, Tape
+from megaops.autodiff.cotangents import conjugated
 from megaops.autodiff.forward_pass import ForwardPass
 from megaops.capture.control.mapping import ElementTrace
 from megaops.core.dims import is_concrete
@@ -77,22 +78,32 @@ def _passes(tape: Tape, seeds: Sequence[Traced], results: Sequence[Traced]) -> l
 
 def _blocks(tape: Tape, inputs: Sequence[Traced], outputs: Sequence[Traced]) -> list[list[Traced]]:
     def block(passes: Any, y: Traced, x: Traced) -> Traced:
-        return reshaped(cast(passes, x.dtype), y.shape + x.shape)
+        dtype = np.promote_types(x.dtype, np.complex64) if y.dtype.kind == "c" else x.dtype
+        return reshaped(cast(passes, dtype), y.shape + x.shape)
 
-    if _size(inputs) < _size(outputs):
-        with contextlib.suppress(NotLinear):
+    # A unit vector is real, so the passes must start from the real end.
+    takes_complex, gives_complex = (any(x.dtype.kind == "c" for x in xs) for xs in (inputs, outputs))
+    if takes_complex and gives_complex:
+        raise TypeError(
+            "a Jacobian of complex results by complex arguments needs four real numbers for each pair; "
+            "pass or return the real and imaginary parts"
+        )
+    if gives_complex or (_size(inputs) < _size(outputs) and not takes_complex):
+        with contextlib.nullcontext() if gives_complex else contextlib.suppress(NotLinear):
             columns: Any = _passes(tape.transposed(), inputs, outputs)
             return [
                 [block(np.moveaxis(columns[j][i], 0, -1), y, x) for j, x in enumerate(inputs)]
                 for i, y in enumerate(outputs)
             ]
     rows = _passes(tape, outputs, inputs)
-    return [[block(rows[i][j], y, x) for j, x in enumerate(inputs)] for i, y in enumerate(outputs)]
+    return [
+        [block(conjugated(rows[i][j]), y, x) for j, x in enumerate(inputs)] for i, y in enumerate(outputs)
+    ]
 
 
 def jacobian_of(forward: ForwardPass) -> Any:
     """Nested as the results are and, within that, as the arguments are."""
     if not forward.outputs:
-        raise TypeError("the function must return real floating-point values to be differentiated")
+        raise TypeError("the function must return floating-point values to be differentiated")
     blocks = _blocks(forward.tape, forward.inputs, forward.outputs)
     return forward.results.fill(map(forward.arguments.fill, blocks))

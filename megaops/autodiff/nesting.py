@@ -56,7 +56,7 @@ def type_of(leaf: Any) -> LeafType | None:
 
 def holds_floats(leaf: Any) -> bool:
     found = type_of(leaf)
-    return found is not None and found.dtype.kind == "f"
+    return found is not None and found.dtype.kind in "fc"
 
 
 def float_leaves(tree: Any) -> list[Traced]:
@@ -121,7 +121,8 @@ def _checked(leaf: Any, wanted: LeafType, name: str) -> Any:
         raise TypeError(f"{name} must be an array or a number, not {leaf.__class__.__name__}")
     if unify(found.shape, wanted.shape) is None:
         raise ValueError(f"{name} must have shape {wanted.shape}, not {found.shape}")
-    if found.dtype != wanted.dtype and (found.dtype.kind == "c" or not (found.weak or wanted.weak)):
+    loses_a_part = found.dtype.kind == "c" != wanted.dtype.kind
+    if found.dtype != wanted.dtype and (loses_a_part or not (found.weak or wanted.weak)):
         raise TypeError(f"{name} must be {wanted.dtype}, not {found.dtype}")
     if is_dask_array(leaf):
         return leaf.astype(wanted.dtype)

@@ -43,7 +43,9 @@ def split_off(forward: ForwardPass, level: int) -> tuple[Backward, list[Traced]]
     recorder = current_recorder()
     with recorder.scope(Scope) as scope:
         seeds = [recorder.new_variable(placeholder(lengths_of(y), y.dtype)) for y in forward.outputs]
-        results = [variable_of(gradient).number for gradient in forward.tape.pull([*map(wrap, seeds)])]
+        results = [
+            variable_of(gradient).number for gradient in forward.tape.pull_for_user([*map(wrap, seeds)])
+        ]
 
     given = [seed.number for seed in seeds]
     own, steps = set(given), []

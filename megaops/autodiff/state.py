@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
 from typing import Any, Protocol
 
 from megaops.graph.subgraph import Step
@@ -36,7 +37,22 @@ class GradientState:
         self.replays: dict[int, tuple[Any, Step]] = {}
         # By the id of a loop or a branch and its inputs, its graphs with their types.
         self.bodies: dict[Any, Any] = {}
+        # Whether gradients may carry marks. A pass that is only recorded to be transposed must stay linear.
+        self.may_mark = True
+        # What the rule in hand is to give for an element that no result has.
+        self.unused = 0.0
 
 
 def gradient_state() -> GradientState:
     return current_recorder().state(GradientState)
+
+
+@contextlib.contextmanager
+def marking(is_wanted: bool) -> Iterator[None]:
+    """Inside, gradients carry marks only if that is wanted, both here and further out."""
+    state = gradient_state()
+    before, state.may_mark = state.may_mark, state.may_mark and is_wanted
+    try:
+        yield
+    finally:
+        state.may_mark = before

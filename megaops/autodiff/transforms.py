@@ -42,7 +42,7 @@ def _gradient_of(forward: ForwardPass) -> Any:
         raise TypeError(
             f"grad needs a function that returns a float scalar, not {came}; see jacobian and vjp"
         )
-    return forward.arguments.fill(forward.tape.pull([np.ones((), found.dtype)]))
+    return forward.arguments.fill(forward.tape.pull_for_user([np.ones((), found.dtype)]))
 
 
 class _Derivative(Transformed):
@@ -159,7 +159,7 @@ def _vjp(fn: Any, has_aux: bool, level: int, *args: Any) -> Any:
 def _pullback_in_trace(forward: ForwardPass) -> Callable[[Any], Any]:
     def pullback(gradients: Any) -> Any:
         given = forward.results.flatten(gradients, "the gradients")
-        return with_lists(forward.arguments.fill(forward.tape.pull(given)))
+        return with_lists(forward.arguments.fill(forward.tape.pull_for_user(given)))
 
     return pullback
 

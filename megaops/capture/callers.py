@@ -38,9 +38,21 @@ def _errstate(**settings: Any) -> Any:
     return np.errstate(**settings)
 
 
+def _make_array(shape: Any, dtype: Any = float, *rest: Any, **options: Any) -> Any:
+    if active_recorder() and not rest and options.keys() <= {"order"}:
+        return call_function(np.empty, (shape, dtype, options.get("order") or "C"), {})
+    return np.ndarray(shape, dtype, *rest, **options)
+
+
+_REPLACEMENTS: dict[type, Any] = {
+    np.errstate: _errstate,
+    np.ndarray: _make_array,
+    **{kind: functools.partial(_make_scalar, kind) for kind in _SCALAR_TYPES},
+}
+
+
 def for_caller(value: Any) -> Any:
     """What the caller's caller gets for a name."""
-    if issubclass(type(value), type) and (value in _SCALAR_TYPES or value is np.errstate):
-        if loads_to_call(sys._getframe(2)):
-            return _errstate if value is np.errstate else functools.partial(_make_scalar, value)
+    if type(value) is type and value in _REPLACEMENTS and loads_to_call(sys._getframe(2)):
+        return _REPLACEMENTS[value]
     return value

@@ -135,6 +135,9 @@ class Captures:
     ) -> Any:
         return self.calls.record(label, receiver, args, kwargs, method)
 
+    def truth_of(self, x: Any) -> bool:
+        return self.calls.record("bool", bool, (x,), {}, "__call__", pinned=True)
+
     def as_array(self, value: Any) -> Traced:
         handler = handler_of(value)
         array = handler.read("__array__", (), as_plain, "")

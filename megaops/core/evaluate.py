@@ -45,6 +45,8 @@ def _map(node: Node, args: Sequence[Array]) -> Any:
         return args[0].astype(node.dtype) if args[0].dtype.kind != "c" else None
     if function.name == "check":
         return np.broadcast_to(args[0], node.shape) if args[1].all() else None
+    if function.name == "is_used":
+        return (args[0] != 0) | ~np.signbit(args[0])
     if function.name == "where":
         return np.where(*args)
     exact = all(dtype.kind in "biu" for dtype in (node.dtype, args[0].dtype)) or (

@@ -9,18 +9,22 @@ import numpy as np
 from numpy.linalg import LinAlgError, _umath_linalg
 
 from megaops.core.dims import Dim, Length, Shape, broadcast_shapes, is_concrete, may_equal, size_of, unify
-from megaops.core.node import FLOAT64, DType, Fault, Node, cast, checked, placeholder
+from megaops.core.node import FLOAT64, DType, Fault, Node, arange, cast, checked, placeholder, ufunc, where
 from megaops.core.reduction import reduce
 from megaops.core.routines import Routine, call
-from megaops.core.views import broadcast_to, eye, full, reshape
+from megaops.core.views import along, broadcast_to, expand_dims, eye, full, reshape
 
 # These are NumPy's words, which callers may look for.
-_SINGULAR = Fault(LinAlgError, "Singular matrix")
+SINGULAR = Fault(LinAlgError, "Singular matrix")
 _NOT_DEFINITE = Fault(LinAlgError, "Matrix is not positive definite")
-_NO_EIGENVALUES = Fault(LinAlgError, "Eigenvalues did not converge")
+NO_EIGENVALUES = Fault(LinAlgError, "Eigenvalues did not converge")
 _NO_SVD = Fault(LinAlgError, "SVD did not converge")
 
+_NOT_FINITE = Fault(LinAlgError, "Array must not contain infs or NaNs")
+_NO_FIT = Fault(LinAlgError, "SVD did not converge in Linear Least Squares")
+
 _SQUARE = (0, 0)
+_COMPLEX128 = np.dtype(np.complex128)
 
 
 def _run(
@@ -30,9 +34,10 @@ def _run(
     results: Sequence[tuple[tuple[int, ...], DType]],
     fault: Fault | None = None,
     arg_axes: Sequence[tuple[int, ...]] = (_SQUARE,),
+    works_on_copy: bool = False,
 ) -> tuple[Node, ...]:
     """`results` has the named axes and the dtype of each. Of an empty matrix they are zeros."""
-    batch = broadcast_shapes(*(arg.shape[:-2] for arg in args))
+    batch = broadcast_shapes(*(x.shape[: x.ndim - len(axes)] for x, axes in zip(args, arg_axes, strict=True)))
     types = [(batch + tuple(lengths[i] for i in axes), dtype) for axes, dtype in results]
     if not all(is_concrete(arg.shape) for arg in args):
         return tuple(placeholder(shape, dtype) for shape, dtype in types)
@@ -54,6 +59,7 @@ def _run(
         cost=(rows * columns * max(lengths) + 1000) / size_of(lengths * 2),
         fault=fault,
         threaded=True,
+        works_on_copy=works_on_copy,
     )
     return call(routine, *args)
 
@@ -62,6 +68,18 @@ def _matrix_shape(x: Node) -> Shape:
     if x.ndim < 2:
         raise LinAlgError(f"takes matrices, which have at least two axes, not shape {x.shape}")
     return x.shape[-2:]
+
+
+def _lengths_of(x: Node) -> Shape:
+    """The rows, the columns, and the fewer of those."""
+    m, n = _matrix_shape(x)
+    return m, n, min(m, n) if is_concrete((m, n)) else m if m == n else Dim()
+
+
+def _name_for(name: str, x: Node) -> str:
+    """NumPy 2.0 has a gufunc for each of the two lengths that may be the shorter."""
+    m, _, count = _lengths_of(x)
+    return name if hasattr(_umath_linalg, name) else f"{name}_m" if count == m else f"{name}_n"
 
 
 def order_of(x: Node) -> Length:
@@ -75,7 +93,7 @@ def order_of(x: Node) -> Length:
 
 def inverse(x: Node, raises: bool = True) -> Node:
     """Unless it `raises`, the inverse of a singular matrix is all NaN."""
-    return _run("inv", [x], (order_of(x),), [(_SQUARE, x.dtype)], _SINGULAR if raises else None)[0]
+    return _run("inv", [x], (order_of(x),), [(_SQUARE, x.dtype)], SINGULAR if raises else None)[0]
 
 
 @functools.cache
@@ -88,15 +106,18 @@ def _factorises_for_no_columns() -> bool:
     return False
 
 
+def check_rows(a: Node, b: Node, rows: Length) -> None:
+    if b.ndim < 2 or not may_equal(rows, b.shape[-2]):
+        raise ValueError(f"b must have {rows} rows to go with a of shape {a.shape}, not shape {b.shape}")
+
+
 def solve(a: Node, b: Node) -> Node:
-    order = order_of(a)
-    if b.ndim < 2 or not may_equal(order, b.shape[-2]):
-        raise ValueError(f"b must have {order} rows to go with a of shape {a.shape}, not shape {b.shape}")
-    (x,) = _run("solve", [a, b], (order, b.shape[-1]), [((0, 1), a.dtype)], _SINGULAR, [_SQUARE, (0, 1)])
+    check_rows(a, b, order := order_of(a))
+    (x,) = _run("solve", [a, b], (order, b.shape[-1]), [((0, 1), a.dtype)], SINGULAR, [_SQUARE, (0, 1)])
     if b.shape[-1] == 0 and 0 not in x.shape[:-1] and is_concrete(x.shape) and _factorises_for_no_columns():
         # With nothing to solve for, a singular matrix is still an error. The check keeps the loop alive.
         ran = reduce(np.logical_and, cast(inverse(a), bool) | True, range(a.ndim))
-        return checked(x, reshape(ran, ()), *_SINGULAR)
+        return checked(x, reshape(ran, ()), *SINGULAR)
     return x
 
 
@@ -119,17 +140,13 @@ def log_determinant(x: Node) -> tuple[Node, Node]:
 def eigh(x: Node, upper: bool, vectors: bool) -> tuple[Node, ...]:
     name = ("eigh" if vectors else "eigvalsh") + ("_up" if upper else "_lo")
     results = [((0,), FLOAT64), (_SQUARE, x.dtype)]
-    return _run(name, [x], (order_of(x),), results[: 1 + vectors], _NO_EIGENVALUES)
+    return _run(name, [x], (order_of(x),), results[: 1 + vectors], NO_EIGENVALUES)
 
 
 def svd(x: Node, vectors: bool = True, full_matrices: bool = False) -> tuple[Node, ...]:
     """U, S and Vh, or without `vectors` S alone."""
-    m, n = _matrix_shape(x)
-    known = is_concrete((m, n))
-    count = min(m, n) if known else m if m == n else Dim()
-    # NumPy 2.0 has a gufunc for each of the two lengths that may be the shorter.
-    stem = "svd" if hasattr(_umath_linalg, "svd") else "svd_m" if known and m < n else "svd_n"
-    values = ((2,), FLOAT64)
+    m, n, count = _lengths_of(x)
+    stem, values = _name_for("svd", x), ((2,), FLOAT64)
     if not vectors:
         return _run(stem, [x], (m, n, count), [values], _NO_SVD, [(0, 1)])
     suffix, left, right = ("_f", (0, 0), (1, 1)) if full_matrices else ("_s", (0, 2), (2, 1))
@@ -138,3 +155,35 @@ def svd(x: Node, vectors: bool = True, full_matrices: bool = False) -> tuple[Nod
     if full_matrices and count == 0:
         return broadcast_to(eye(m, m, x.dtype), u.shape), s, broadcast_to(eye(n, n, x.dtype), vh.shape)
     return u, s, vh
+
+
+def eig(x: Node, vectors: bool) -> tuple[Node, ...]:
+    results = [((0,), _COMPLEX128), (_SQUARE, _COMPLEX128)][: 1 + vectors]
+    order, x = order_of(x), checked(x, ufunc(np.isfinite, x), *_NOT_FINITE)
+    return _run("eig" if vectors else "eigvals", [x], (order,), results, NO_EIGENVALUES)
+
+
+def qr(x: Node, complete: bool) -> tuple[Node, Node]:
+    m, n, count = lengths = _lengths_of(x)
+    width = m if complete else count
+    if not is_concrete(x.shape):
+        return placeholder((*x.shape[:-1], width), x.dtype), placeholder((*x.shape[:-2], width, n), x.dtype)
+    results = [((0, 1), x.dtype), ((2,), x.dtype)]
+    packed, scales = _run(_name_for("qr_r_raw", x), [x], lengths, results, None, [(0, 1)], works_on_copy=True)
+    name, axes = ("qr_complete", _SQUARE) if width > count else ("qr_reduced", (0, 2))
+    (q,) = _run(name, [packed, scales], lengths, [(axes, x.dtype)], None, [(0, 1), (2,)])
+    r = where(expand_dims(arange(width), [1]) <= arange(n), along(packed, x.ndim - 2, slice(width)), 0)
+    return q if count else broadcast_to(eye(m, width, x.dtype), q.shape), r
+
+
+def least_squares(a: Node, b: Node, cutoff: Node) -> tuple[Node, Node, Node]:
+    """The solution, the rank and the singular values."""
+    m, n, count = _lengths_of(a)
+    check_rows(a, b, m)
+    if b.shape[-1] == 0:
+        _, rank, values = least_squares(a, full((m, 1), 0, b.dtype), cutoff)
+        return full((n, 0), 0, b.dtype), rank, values
+    results = [((1, 2), a.dtype), ((2,), FLOAT64), ((), np.dtype(np.int32)), ((3,), FLOAT64)]
+    lengths, args = (m, n, b.shape[-1], count), [a, b, cast(cutoff, FLOAT64)]
+    x, _, rank, values = _run(_name_for("lstsq", a), args, lengths, results, _NO_FIT, [(0, 1), (0, 2), ()])
+    return x, rank, values

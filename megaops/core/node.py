@@ -248,9 +248,9 @@ def where(condition: Any, x: Any, y: Any) -> Node:
 
 
 def own_function(name: str, x: Node, dtype: DType | None = None) -> Node:
-    """One of the runtime's functions that NumPy has no ufunc for: erf, erfc, erfinv, erfcinv, real, imag.
+    """One of the runtime's functions that NumPy has no ufunc for.
 
-    The first four take float32 or float64.
+    These are real and imag, and for float32 or float64, erf, erfc, erfinv, erfcinv and is_used.
     """
     return _elementwise(Function(name, (dtype or x.dtype,)), x)
 

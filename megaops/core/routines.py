@@ -73,6 +73,8 @@ class Routine(NamedTuple):
     threaded: bool = False
     # If set, inputs need not be in C order. Each pair is an input and a length that must be contiguous.
     contiguous: tuple[tuple[int, int], ...] | None = None
+    # If set, the first result starts as a copy of the one argument, which the loop does not see.
+    works_on_copy: bool = False
 
     def shape_of(self, operand: int) -> Shape:
         return self.batch + tuple(self.lengths[i] for i in self.axes[operand])

@@ -10,6 +10,7 @@ from megaops.lowering import (  # noqa: F401
     draws,
     elementwise,
     folds,
+    fourier,
     gradients,
     indexing,
     linalg,
@@ -25,6 +26,7 @@ from megaops.lowering import (  # noqa: F401
     reductions,
     selection,
     shapes,
+    sparse,
     traced_values,
 )
 from megaops.lowering.registry import Context, count_outputs, lower_op, rule_for

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -139,9 +140,30 @@ _MODES: dict[str, tuple[int, Domain, Callable[..., Any]]] = {
 }
 
 
+@functools.cache
+def _power_of_half_is_root() -> bool:
+    """It depends on NumPy's version."""
+    with np.errstate(invalid="ignore"):
+        return bool(np.isnan(np.power(np.full(2, -np.inf), 0.5)[0]))
+
+
+def _as_root_if_half(power: Node, context: Context) -> Node:
+    """The two differ at -0.0 and at minus infinity."""
+    base, exponent = power.args
+    if not _power_of_half_is_root() or ((known := context.known(exponent)) is not None and known != 0.5):
+        return power
+    if known is not None:
+        return ufunc(np.sqrt, base)
+    differs = ufunc(np.equal, exponent, 0.5) & (base <= 0)
+    return core.where(differs, core.where(base < 0, np.nan, base), power)
+
+
 @rule(Ufunc, inputs=lambda op: op.ufunc.nin, outputs=lambda op, _: op.ufunc.nout)
 def apply_ufunc(op: Ufunc, context: Context, *operands: Node) -> Node | Sequence[Node]:
-    return ufunc(op.ufunc, *operands)
+    result = ufunc(op.ufunc, *operands)
+    if op.ufunc is np.power and result.dtype.char in "fd" and result.shape and not operands[1].shape:
+        return _as_root_if_half(result, context)
+    return result
 
 
 def _test(predicate: np.ufunc, operands: Sequence[Node], dtype: DType) -> Node:

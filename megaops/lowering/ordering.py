@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from megaops import core
 from megaops._opdef import ArgExtreme, Argmax, Argmin, Argsort, SearchSorted, Sort, TopK
 from megaops.core import Dim, Length, Node
 from megaops.core.dims import is_concrete
-from megaops.core.node import INT64
+from megaops.core.node import FLOAT64, INT64, UINT64
+from megaops.core.routines import Routine, call
 from megaops.lowering.promotion import int32_positions
 from megaops.lowering.registry import Context, rule
 
@@ -60,23 +63,32 @@ def top_k(op: TopK, context: Context, x: Node, k: Node) -> Node | tuple[Node, No
     return core.squeeze(core.take_along(x, core.along(positions, last, slice(-1, None)), last), [last])
 
 
-def _sorts_before(a: Node, b: Node) -> Node:
-    if a.dtype.kind != "f":
-        return a < b
-    return (a < b) | (core.ufunc(np.isnan, b) & ~core.ufunc(np.isnan, a))
+def _as_search_key(x: Node) -> Node:
+    """The float64 or int64 values that are in the same order."""
+    if x.dtype == UINT64:
+        return core.ufunc(np.bitwise_xor, core.cast(x, INT64), np.iinfo(INT64).min)
+    return core.cast(x, FLOAT64 if x.dtype.kind == "f" else INT64)
 
 
 @rule(SearchSorted, inputs=2)
 def search_sorted(op: SearchSorted, context: Context, table: Node, values: Node) -> Node:
     if table.ndim != 1:
         raise ValueError(f"the sorted array must have one axis, not shape {table.shape}")
+    if table.dtype != values.dtype or table.dtype.kind == "c":
+        raise TypeError(f"takes two arrays of one real dtype, not {table.dtype} and {values.dtype}")
     if not is_concrete(table.shape + values.shape):
         return core.placeholder(values.shape, INT64)
-    # All the values bisect in step. Each one's answer is from `low` to `low + span`.
-    low, span = core.const(0, INT64), table.shape[0]
-    while span:
-        half = max(span // 2, 1)
-        entry = core.gather(table, [0], [low + (half - 1)], 0)
-        passed = ~_sorts_before(values, entry) if op.right else _sorts_before(entry, values)
-        low, span = core.where(passed, low + half, low), span - half
-    return core.broadcast_to(low, values.shape)
+    if 0 in table.shape + values.shape:
+        return core.full(values.shape, 0, INT64)
+    is_float, (length,) = table.dtype.kind == "f", table.shape
+    routine = Routine(
+        "search_sorted",
+        values.shape,
+        (length,),
+        ((0,), (), ()),
+        (INT64,),
+        cost=10 * (1 + math.log2(length)) / length,
+        parameters=(is_float, op.right),
+        contiguous=(),
+    )
+    return call(routine, *map(_as_search_key, (table, values)))[0]

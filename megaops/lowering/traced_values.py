@@ -35,12 +35,28 @@ def expect(op: Expect, context: Context, x: Node) -> Node:
     return _weakened(x) if op.weak else x
 
 
+def _compared_exactly(function: np.ufunc, context: Context, args: list[Node], rounded: Node) -> Node:
+    """Python does not round an int to compare it with a float."""
+    if any(
+        (known := context.known(x)) is not None and (known.dtype == object or abs(known) < 2**53)
+        for x in args
+    ):
+        return rounded
+    whole, real = args if args[0].dtype == INT64 else args[::-1]
+    # The subtraction wraps where the float is 2**63, and so is right there too.
+    excess = whole - core.where(real < 2.0**63, core.cast(real, INT64), np.iinfo(INT64).min)
+    exact = core.ufunc(function, *((excess, 0) if whole is args[0] else (0, excess)))
+    return core.where(core.ufunc(np.equal, core.cast(whole, FLOAT64), real), exact, rounded)
+
+
 @rule(PythonArithmetic, inputs=lambda op: op.ufunc.nin)
 def python_arithmetic(op: PythonArithmetic, context: Context, *operands: Node) -> Node:
     function = op.ufunc
     args = [core.cast(x, INT64 if x.dtype.kind in "biu" else x.dtype) for x in operands]
     result: Node = core.ufunc(function, *args)
-    if function in _DIVISIONS:
+    if result.dtype == bool and {x.dtype for x in args} == {INT64, FLOAT64}:
+        result = _compared_exactly(function, context, args, result)
+    elif function in _DIVISIONS:
         divisor = context.known(args[1])
         if divisor is None or divisor == 0:
             nonzero = core.ufunc(np.not_equal, args[1], 0)

@@ -26,7 +26,9 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 class Implementation(NamedTuple):
     function: Callable[..., Any]
     # It also runs on known arrays, as its result is a view of one or it writes to one.
-    aliases: bool
+    aliases: bool = False
+    # It leaves bad arguments to the library, which raises its own error.
+    defers_errors: bool = False
 
 
 class Method:
@@ -42,8 +44,11 @@ class Method:
 FUNCTIONS: dict[Any, Implementation] = {}
 METHODS: dict[str, Implementation] = {}
 ATTRIBUTES: dict[str, Callable[[Traced], Any]] = {}
+SETTERS: dict[str, Callable[[Traced, Any], None]] = {}
 # Functions that are called in place of others, on known values too.
 SUBSTITUTES: dict[Any, Callable[..., Any]] = {}
+# For functions that make an array from nothing: from their arguments, whether a run had better make it.
+TOO_LARGE: dict[Any, Callable[..., bool]] = {}
 # For the functions that join a list of arrays: the same, from those arrays as one.
 OF_STACKS: dict[Any, Callable[..., Any]] = {}
 # "reduce", "outer" and so on. Each takes the ufunc first.
@@ -54,17 +59,20 @@ UFUNC_METHODS: dict[str, Callable[..., Any]] = {}
 _CONVERTING = frozenset(
     {np.array, np.asarray, np.ascontiguousarray, np.asfortranarray, np.stack, np.vstack, np.hstack}
     | {np.column_stack, np.concatenate, np.where, np.dot, np.vdot, np.outer, np.einsum, np.linalg.solve}
+    | {np.interp, np.polyfit, np.linalg.lstsq}
 )
 _ALWAYS_CONVERTING = frozenset({np.array, np.asarray, np.ascontiguousarray, np.asfortranarray})
 
 
-def implements(*functions: Any, method: str = "", aliases: bool = False) -> Callable[[Function], Function]:
+def implements(
+    *functions: Any, method: str = "", aliases: bool = False, defers_errors: bool = False
+) -> Callable[[Function], Function]:
     """Registers what to record for NumPy's `functions`, and for ndarray's `method`, on traced values."""
 
     def register(function: Function) -> Function:
-        FUNCTIONS.update(dict.fromkeys(functions, Implementation(function, aliases)))
+        FUNCTIONS.update(dict.fromkeys(functions, Implementation(function, aliases, defers_errors)))
         if method:
-            METHODS[method] = Implementation(function, aliases)
+            METHODS[method] = Implementation(function, aliases, defers_errors)
         return function
 
     return register
@@ -100,7 +108,7 @@ def run_now(function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> 
 
 def _only_converts(function: Callable[..., Any], objects: list[Any]) -> bool:
     return (
-        function in _CONVERTING
+        (function in _CONVERTING or getattr(function, "__module__", None) == "numpy.fft")
         and all(hasattr(x.__class__, "__array__") for x in objects)
         and (
             function in _ALWAYS_CONVERTING
@@ -119,7 +127,8 @@ def _compiled(
             return _compiled(function, found, with_arrays(args), kwargs)
         return NotImplemented
     if all(known_array(x) is not None for x in operands) and not (found and found.aliases and operands):
-        return run_now(function, args, kwargs)
+        if function not in TOO_LARGE or not TOO_LARGE[function](*args, **kwargs):
+            return run_now(function, args, kwargs)
     if found is None:
         return run_now(function, args, kwargs) if all(map(can_be_real, operands)) else NotImplemented
     try:
@@ -131,6 +140,21 @@ def _compiled(
         raise
 
 
+def attempt(record: Callable[[], Any], defers_errors: bool) -> Any:
+    """The result, or NotImplemented if the call must be left to the library."""
+    recorder = current_recorder()
+    try:
+        return record()
+    except TraceError as error:
+        if recorder.failure is not error or error._reason is Reason.TOO_LONG or recorder.environment.is_lazy:
+            raise
+        recorder.failure = None
+    except (TypeError, ValueError, IndexError):
+        if not defers_errors or recorder.failure is not None:
+            raise
+    return NotImplemented
+
+
 def dispatch(
     function: Callable[..., Any], found: Implementation | None, name: str, args: Any, kwargs: dict[str, Any]
 ) -> Any:
@@ -139,13 +163,11 @@ def dispatch(
         if is_stacked(args[0]) and function in OF_STACKS:
             return OF_STACKS[function](args[0].as_array(), *args[1:], **kwargs)
         args = [with_arrays(arg) if issubclass(type(arg), Stacked) else arg for arg in args]
-    try:
-        if (result := _compiled(function, found, args, kwargs)) is not NotImplemented:
-            return result
-    except TraceError as error:
-        if recorder.failure is not error or error._reason is Reason.TOO_LONG or recorder.environment.is_lazy:
-            raise
-        recorder.failure = None
+    result = attempt(
+        lambda: _compiled(function, found, args, kwargs), found is not None and found.defers_errors
+    )
+    if result is not NotImplemented:
+        return result
     if type(function) is Method:
         return recorder.environment.call(name, args[0], args[1:], kwargs, function.name)
     return recorder.environment.call(name, function, args, kwargs)

@@ -45,6 +45,7 @@ from megaops.trace.array import (
     lengths_of,
     lift,
     note_write,
+    require,
     reshaped,
     variable_of,
     view_of,
@@ -242,10 +243,11 @@ class _Picks(NamedTuple):
     def of(x: Traced, entries: list[Any], ellipsis: int | None) -> _Picks:
         indices = [i for i, entry in enumerate(entries) if entry is not None and type(entry) is not slice]
         adjacent = indices[-1] - indices[0] == len(indices) - 1
-        if adjacent and ellipsis is not None and 0 < indices[0] < ellipsis <= indices[-1]:
-            raise refusal("an Ellipsis that stands for no axis cannot be traced between index arrays")
         plain: list[Any] = []
         new_axes: list[int] = []
+        if adjacent and ellipsis is not None and 0 < indices[0] < ellipsis <= indices[-1]:
+            # Even an empty Ellipsis parts the indices, so that their axes come first. So does one more index.
+            plain, new_axes, adjacent = [0], [0], False
         for entry in entries:
             if entry is None or (_is_mask(entry) and not entry.ndim):
                 new_axes.append(len(plain))
@@ -297,6 +299,22 @@ def assignable(value: Any, dtype: Any) -> Any:
     return value if type(value) is np.ndarray and value.dtype.kind in "biufc" else np.array(value, dtype)
 
 
+def _checked_to_fit(value: Any, dtype: np.dtype[Any], is_basic: bool) -> Any:
+    """NumPy stores some scalars by way of a Python int, which must fit. Those it would cast, wrap."""
+    if type(value) is not Traced or value._kind is np.ndarray or dtype.kind not in "iu":
+        return value
+    is_checked = value._kind is float or (value._kind is np.generic and is_basic and dtype.kind == "i")
+    if not is_checked or value.dtype.kind == "c" or np.can_cast(value.dtype, dtype):
+        return value
+    limits, message = np.iinfo(dtype), f"a value is out of bounds for {dtype}"
+    if value.dtype.kind != "f":
+        return require(value, (value >= limits.min) & (value <= limits.max), OverflowError, message)
+    x = cast(value, np.float64)
+    x = require(x, x == x, ValueError, "cannot convert float NaN to integer")
+    above = x >= float(limits.min) if dtype == np.int64 else x > limits.min - 1.0
+    return require(x, above & (x < limits.max + 1.0), OverflowError, message)
+
+
 def _is_view_of(value: Any, x: Traced, region: _Region) -> bool:
     return (
         type(value) is Traced
@@ -335,7 +353,7 @@ def set_item(x: Traced, key: Any, value: Any) -> None:
         made_real(x)[made_real(key)] = made_real(value)
         return
     entries, ellipsis = _parse(x, key)
-    value = assignable(value, x.dtype)
+    value = _checked_to_fit(assignable(value, x.dtype), x.dtype, is_basic=Traced not in map(type, entries))
     if Traced not in map(type, entries):
         region = _Region.of(entries)
         # Python ends `x[a:b] += y` by assigning the view to itself.
@@ -373,12 +391,14 @@ def ufunc_at(ufunc: np.ufunc, a: Any, indices: Any, b: Any = None) -> None:
     fits = type(b) is int and a.dtype.kind in "iu" and np.iinfo(a.dtype).min <= b <= np.iinfo(a.dtype).max
     b = lift(b)
     loop = ufunc.resolve_dtypes((a.dtype, b.dtype, None))
-    dtype = loop[2]
-    if a.dtype.kind in "iu" and b.dtype.kind in "iu" and dtype.kind in "iu" and ufunc in _MODULAR:
-        dtype = a.dtype
-    elif fits and ufunc in (*_MODULAR, np.maximum, np.minimum):
-        dtype = a.dtype
-    elif len(set(loop)) > 1 or (dtype != a.dtype and not dtype.kind == a.dtype.kind in "fc"):
+    # NumPy rounds or wraps after each value, so the work is done in the array's own dtype, if that comes to
+    # the same.
+    is_alike = (
+        (a.dtype.kind in "iu" and b.dtype.kind in "iu" and loop[2].kind in "iu" and ufunc in _MODULAR)
+        or (fits and ufunc in (*_MODULAR, np.maximum, np.minimum))
+        or (len(set(loop)) == 1 and (loop[2] == a.dtype or loop[2].kind == a.dtype.kind in "fc"))
+    )
+    if not is_alike:
         raise refusal(f"{name} cannot be traced with {b.dtype} values for an array of {a.dtype}; cast them")
     entries, ellipsis = _parse(a, indices)
     if Traced in map(type, entries):
@@ -386,7 +406,7 @@ def ufunc_at(ufunc: np.ufunc, a: Any, indices: Any, b: Any = None) -> None:
     else:
         a, picks = _region_view(a, entries), _Picks((), [], [], CONTIGUOUS)
     op = UfuncAt(ufunc, list(picks.items))
-    assign(a, cast(picks.write(op, cast(a, dtype), cast(b, dtype)), a.dtype))
+    assign(a, picks.write(op, a, cast(b, a.dtype)))
 
 
 UFUNC_METHODS["at"] = ufunc_at

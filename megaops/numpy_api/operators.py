@@ -15,7 +15,7 @@ from megaops.numpy_api import (
     functions,  # noqa: F401  (fills the tables)
     scalars,
 )
-from megaops.numpy_api.dispatch import ATTRIBUTES, METHODS, Method, call_function, dispatch
+from megaops.numpy_api.dispatch import ATTRIBUTES, METHODS, SETTERS, Method, call_function, dispatch
 from megaops.numpy_api.indexing import get_item, set_item
 from megaops.numpy_api.ufuncs import call_ufunc, call_ufunc_method
 from megaops.trace.active import active_recorder
@@ -129,6 +129,16 @@ def _get_attribute(self: Traced, name: str) -> Any:
     return getattr(real_value(self, f"ndarray.{name}"), name)
 
 
+def _attach_setter(name: str, store: Callable[[Traced, Any], None]) -> None:
+    def set_value(self: Traced, value: Any) -> None:
+        if self._kind is not np.ndarray:
+            raise AttributeError(f"attribute {name!r} of {self.__class__.__name__!r} objects is not writable")
+        store(self, value)
+
+    own = vars(Traced).get(name) or property(lambda self: _get_attribute(self, name))
+    setattr(Traced, name, own.setter(set_value))
+
+
 def _as_real_array(self: Traced, dtype: Any = None, copy: bool | None = None) -> Any:
     return np.array(real_value(self, "code that takes a real array"), dtype, copy=copy)
 
@@ -186,6 +196,8 @@ def _divmod(a: Any, b: Any) -> Any:
 
 for _name, _ufunc in {**_BINARY, **_WITHOUT_REFLECTION}.items():
     _attach_operator(_name, _ufunc)
+for _name, _store in SETTERS.items():
+    _attach_setter(_name, _store)
 _attach_conversion("bool", bool, "branching (if, while, and, or, not)")
 for _convert in (int, float, complex):
     _attach_conversion(_convert.__name__, _convert, f"{_convert.__name__}()")

@@ -17,7 +17,7 @@ import numpy as np
 from megaops._opdef import Where
 from megaops.numpy_api.functions.attributes import example_of
 from megaops.numpy_api.functions.complex_parts import from_parts
-from megaops.trace.array import Traced, apply, cast, is_python_number, lengths_of, require
+from megaops.trace.array import Traced, apply, cast, is_python_number, lengths_of, require, variable_of
 from megaops.trace.concrete import is_data, real_value
 from megaops.trace.copies import without_gradient
 from megaops.trace.numbers import as_python_number, decide, free_number
@@ -150,6 +150,7 @@ def _extreme(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         if type(beats) is not Traced:
             return item if beats else best
         chosen = apply(Where(), beats, item, best)
+        current_recorder().mixed_type_count += variable_of(item).node.dtype != variable_of(best).node.dtype
         return as_python_number(chosen) if is_python_number(item) and is_python_number(best) else chosen
 
     return functools.reduce(better, items)

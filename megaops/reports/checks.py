@@ -62,7 +62,9 @@ def _outcome(static: StaticFunction, args: Sequence[Any], kwargs: dict[str, Any]
 
 
 def _is_float(leaf: Any) -> bool:
-    return isinstance(leaf, float) or (isinstance(leaf, (np.ndarray, np.generic)) and leaf.dtype.kind == "f")
+    return isinstance(leaf, (float, complex)) or (
+        isinstance(leaf, (np.ndarray, np.generic)) and leaf.dtype.kind in "fc"
+    )
 
 
 def _largest(tree: Any) -> float:
@@ -112,6 +114,13 @@ def _directions(shape: tuple[int, ...], rng: np.random.Generator) -> Iterator[tu
         yield str(list(index) or ""), direction
 
 
+def _directions_for(x: Any, rng: np.random.Generator) -> Iterator[tuple[str, Any]]:
+    for label, direction in _directions(np.shape(x), rng) if _is_float(x) else ():
+        yield label, direction
+        if np.iscomplexobj(x):
+            yield f"{label} in its imaginary part", 1j * direction
+
+
 def _slope(value_at: Callable[[float], Any], scale: float) -> tuple[float, float]:
     """By central differences at the step where two in a row agree best, and the doubt that is left."""
     estimates = []
@@ -137,7 +146,8 @@ class _Weighted:
 
     def __call__(self, chosen: Sequence[Any], others: dict[int, Any], weights: Sequence[Any]) -> Any:
         return sum(
-            np.sum(y * weight) for y, weight in zip(self.results(chosen, others), weights, strict=True)
+            np.sum(np.real(y * weight))
+            for y, weight in zip(self.results(chosen, others), weights, strict=True)
         )
 
 
@@ -161,11 +171,18 @@ def check_grad(fn: Callable[..., Any], /, *args: Any, argnums: int | Sequence[in
     if not results:
         raise TypeError("check_grad needs a function that returns floats")
     is_scalar = len(results) == 1 and not np.ndim(results[0])
-    weights = [1.0 if is_scalar else rng.standard_normal(np.shape(y)) for y in results]
+    weights: list[Any] = [1.0 if is_scalar else rng.standard_normal(np.shape(y)) for y in results]
+    weights = [
+        w + 1j * rng.standard_normal(np.shape(y)) if np.iscomplexobj(y) else w
+        for w, y in zip(weights, results, strict=True)
+    ]
     with _leaving_no_trace(fn):
         gradients = grad(weighted)(*_copied((chosen, others)), weights)
 
-    wide = [np.asarray(leaf, np.float64)[()] if _is_float(leaf) else leaf for leaf in leaves(chosen)]
+    wide = [
+        np.asarray(leaf, np.result_type(leaf, np.float64))[()] if _is_float(leaf) else leaf
+        for leaf in leaves(chosen)
+    ]
     tolerance = (
         max(np.finfo(np.asarray(x).dtype).eps for x in (*results, *filter(_is_float, leaves(chosen)))) ** 0.4
     )
@@ -173,14 +190,14 @@ def check_grad(fn: Callable[..., Any], /, *args: Any, argnums: int | Sequence[in
     for number, ((path, x), gradient) in enumerate(
         zip(leaves_with_paths(chosen), leaves(gradients), strict=True)
     ):
-        for label, direction in _directions(np.shape(x), rng) if _is_float(x) else ():
+        for label, direction in _directions_for(x, rng):
 
             def value_at(
                 step: float, number: int = number, direction: Any = direction
             ) -> tuple[float, float]:
                 moved = [*wide[:number], wide[number] + step * direction, *wide[number + 1 :]]
                 outputs = evaluate(refill(chosen, moved))
-                terms = [y * weight for y, weight in zip(outputs, weights, strict=True)]
+                terms = [np.real(y * weight) for y, weight in zip(outputs, weights, strict=True)]
                 eps = max(float(np.finfo(np.asarray(y).dtype).eps) for y in outputs)
                 return float(sum(map(np.sum, terms))), eps * float(
                     sum(np.sum(np.abs(term)) for term in terms)
@@ -189,7 +206,7 @@ def check_grad(fn: Callable[..., Any], /, *args: Any, argnums: int | Sequence[in
             expected, doubt = _slope(
                 value_at, float(np.sum(np.abs(x * direction)) / np.sum(np.abs(direction))) or 1.0
             )
-            found, size = float(np.sum(gradient * direction)), float(np.sum(np.abs(gradient * direction)))
+            found, size = np.vdot(gradient, direction).real, float(np.sum(np.abs(gradient * direction)))
             if not abs(found - expected) <= 10 * doubt + tolerance * max(size, 1e-3 * _largest(gradient)):
                 name = f"argument {positions[path[0]]}" + "".join(f"[{key!r}]" for key in path[1:])
                 lines.append(f"for {name}{label} it is {found:.6g}, not {expected:.6g}")

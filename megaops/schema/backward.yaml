@@ -2,6 +2,7 @@
 # Check it with `python -m tools.generate_gradients`.
 #
 # `out` is the forward result and `g` its gradient. A formula need not undo broadcasting or cast its result.
+# The gradient of a complex z = x + iy is df/dx - i df/dy here, so a holomorphic function needs no second formula.
 
 # Arithmetic
 
@@ -25,7 +26,14 @@ Ufunc(divide), Elemwise(TRUE_DIV):
   no_need_buffer: [x]
 Ufunc(negative), Elemwise(NEGATE):
   composite: {x: -g}
-Ufunc(positive), Ufunc(conjugate), Identity, Copy, TypeCvt, Expect:
+Ufunc(conjugate):
+  composite: {x: conjugated(g)}
+  no_need_buffer: [x]
+ComplexPart:
+  composite:
+    x: g * -1j if imaginary else g
+  no_need_buffer: [x]
+Ufunc(positive), Identity, Copy, TypeCvt, Expect:
   composite: {x: g}
   no_need_buffer: [x]
   inplace: {x: g}
@@ -80,7 +88,7 @@ Elemwise(FUSE_MUL_ADD4):
   forward: a, b, c, d
   composite: {a: g * b, b: g * a, c: g * d, d: g * c}
 
-# Signs and selections. Only Where's mask travels on: past the others, zero times infinity stays NaN.
+# Signs and selections. Only Where leaves elements unused: past the others, zero times infinity stays NaN.
 
 Where:
   forward: condition, x, y
@@ -91,7 +99,12 @@ Where:
     y: Masked(g, ~mask)
   no_need_buffer: [x, y]
 Ufunc(absolute), Ufunc(fabs), Elemwise(ABS):  # 0 at 0.
-  composite: {x: g * np.sign(x)}
+  keep_dtype: [x]
+  composite: {x: g * conjugated(np.sign(x))}
+Ufunc(sign), Elemwise(SIGN):
+  keep_dtype: [x]
+  composite:
+    x: by_phase(g * out, x) if np.iscomplexobj(x) else None
 Ufunc(copysign):
   forward: x, y
   composite: {x: g * np.sign(x) * np.sign(out)}
@@ -144,9 +157,11 @@ Require, RequireInRange:
 Ufunc(exp), Elemwise(EXP):
   composite: {x: g * out}
   no_need_buffer: [x]
-Ufunc(exp2):
+Ufunc(special.exp10):
+  composite: {x: g * out * math.log(10)}
+Ufunc(exp2), Ufunc(special.exp2):
   composite: {x: g * out * math.log(2)}
-Ufunc(expm1), Elemwise(EXPM1):
+Ufunc(expm1), Ufunc(special.expm1), Elemwise(EXPM1):
   composite: {x: g * np.exp(x)}  # out + 1 cancels for negative x.
 Ufunc(log), Elemwise(LOG):
   composite: {x: g / x}
@@ -154,7 +169,7 @@ Ufunc(log2):
   composite: {x: g * (1 / math.log(2)) / x}
 Ufunc(log10):
   composite: {x: g * (1 / math.log(10)) / x}
-Ufunc(log1p), Elemwise(LOG1P):
+Ufunc(log1p), Ufunc(special.log1p), Elemwise(LOG1P):
   composite: {x: g / (1 + x)}
 Ufunc(logaddexp), Elemwise(LOG_SUM_EXP):  # exp(x - out) loses digits as the operands grow.
   forward: x, y
@@ -194,11 +209,14 @@ Ufunc(tanh), Elemwise(TANH):
   composite: {x: g * ((1 - out) * (1 + out))}
   no_need_buffer: [x]
 Ufunc(arcsinh), Elemwise(ASINH):
-  invoke: Elemwise("asinh_grad")(x, g)
+  composite:
+    x: g / np.sqrt(1 + x * x) if np.iscomplexobj(x) else Elemwise("asinh_grad")(x, g)
 Ufunc(arccosh), Elemwise(ACOSH):
-  invoke: Elemwise("acosh_grad")(x, g)
+  composite:
+    x: g / (np.sqrt(x - 1) * np.sqrt(x + 1)) if np.iscomplexobj(x) else Elemwise("acosh_grad")(x, g)
 Ufunc(arctanh), Elemwise(ATANH):
-  invoke: Elemwise("atanh_grad")(x, g)
+  composite:
+    x: g / ((1 - x) * (1 + x))
 
 # Special functions
 
@@ -219,16 +237,167 @@ Ufunc(special.logit):
   composite: {x: g / (x * (1 - x))}
 Ufunc(special.log_expit), Elemwise(LOGSIGMOID):
   composite: {x: g * sigmoid(-x)}
-Ufunc(special.gammaln):
+Ufunc(special.gammaln), Ufunc(special.loggamma):
   composite: {x: g * special.psi(x)}
 Ufunc(special.psi):  # Also called digamma.
   composite:
-    x: g * special.zeta(2, x)
+    x: refuse(op, "it has no rule for complex numbers") if np.iscomplexobj(x) else g * special.zeta(2, x)
 Ufunc(special.zeta):
   forward: s, q
+  keep_dtype: [q]
   composite:
-    s: refuse(op, "only its second argument has a gradient rule")
+    s: g * by_differences(op, [s, q], 0, np.minimum(abs(s - 1), 1 / (1 + abs(np.log(q)))))
     q: -g * s * special.zeta(s + 1, q)
+Ufunc(special.riemann_zeta):
+  composite:
+    x: g * by_differences(op, [x], 0, np.minimum(abs(x - 1), 1))
+Ufunc(special.gamma):
+  composite: {x: g * out * special.psi(x)}
+Ufunc(special.rgamma):
+  composite:
+    x: g * np.where(x > 0, -out * special.psi(x), reflected_rgamma_slope(x, special.gamma(1 - x), special.psi(1 - x)))
+Ufunc(special.beta):
+  forward: a, b
+  let: {both: special.psi(a + b)}
+  composite: {a: g * out * (special.psi(a) - both), b: g * out * (special.psi(b) - both)}
+Ufunc(special.poch):
+  forward: z, m
+  composite: {z: g * out * (special.psi(z + m) - special.psi(z)), m: g * out * special.psi(z + m)}
+Ufunc(special.binom):
+  forward: n, k
+  let: {rest: special.psi(n - k + 1)}
+  composite: {n: g * out * (special.psi(n + 1) - rest), k: g * out * (rest - special.psi(k + 1))}
+Ufunc(special.gammainc):
+  forward: a, x
+  composite:
+    a: g * by_differences(op, [a, x], 0, scale_of_shape(a, x / np.maximum(a, 1)))
+    x: g * np.exp(special.xlogy(a - 1, x) - x - special.gammaln(a))
+Ufunc(special.gammaincc):
+  forward: a, x
+  composite:
+    a: g * by_differences(op, [a, x], 0, scale_of_shape(a, x / np.maximum(a, 1)))
+    x: -g * np.exp(special.xlogy(a - 1, x) - x - special.gammaln(a))
+Ufunc(special.betainc):
+  forward: a, b, x
+  composite:
+    a: g * by_differences(op, [a, b, x], 0, scale_of_shape(a, x * (a + b) / a))
+    b: g * by_differences(op, [a, b, x], 1, scale_of_shape(b, (1 - x) * (a + b) / b))
+    x: g * np.exp(special.xlogy(a - 1, x) + special.xlog1py(b - 1, -x) - special.betaln(a, b))
+Ufunc(special.hyp1f1):
+  forward: a, b, x
+  keep_dtype: [a, b]
+  composite:
+    a: g * by_differences(op, [a, b, x], 0, 1 / (1 + np.log1p(abs(x))))
+    b: g * by_differences(op, [a, b, x], 1, distance_from_poles(b) / (1 + np.log1p(abs(x))))
+    x: g * (a / b) * op(a + 1, b + 1, x)
+Ufunc(special.hyp2f1):
+  forward: a, b, c, x
+  keep_dtype: [a, b, c]
+  let:
+    scale: 1 / (1 + abs(np.log(abs(1 - x) + 1e-16)))
+  composite:
+    a: g * by_differences(op, [a, b, c, x], 0, scale)
+    b: g * by_differences(op, [a, b, c, x], 1, scale)
+    c: g * by_differences(op, [a, b, c, x], 2, distance_from_poles(c) * scale)
+    x: g * (a * b / c) * op(a + 1, b + 1, c + 1, x)
+Ufunc(special.entr):
+  composite: {x: -g * (np.log(x) + 1)}
+Ufunc(special.rel_entr):
+  forward: x, y
+  composite:
+    x: g * (np.log(x / y) + 1)
+    y: -g * x / np.where((x == 0) & (y == 0), 1, y)
+Ufunc(special.kl_div):
+  forward: x, y
+  composite:
+    x: g * np.log(x / y)
+    y: g * (1 - x / np.where((x == 0) & (y == 0), 1, y))
+Ufunc(special.xlog1py):
+  forward: x, y
+  composite:
+    x: g * np.log1p(y)
+    y: g * x / np.where((x == 0) & (y == -1), 1, 1 + y)
+Ufunc(special.ndtri):
+  composite: {x: g * math.sqrt(2 * math.pi) * np.exp(0.5 * out * out)}
+Ufunc(special.erfi):
+  composite: {x: g * (2 / math.sqrt(math.pi)) * np.exp(x * x)}
+Ufunc(special.dawsn):
+  composite: {x: g * (1 - 2 * x * out)}
+Ufunc(special.wofz):
+  composite: {x: g * (2j / math.sqrt(math.pi) - 2 * x * out)}
+Ufunc(special.exp1):
+  composite: {x: -g * np.exp(-x) / x}
+Ufunc(special.expi):
+  composite: {x: g * np.exp(x) / x}
+Ufunc(special.expn):
+  forward: n, x
+  keep_dtype: [n]
+  composite:
+    n: refuse(op, "its order is an integer")
+    x: -g * np.where(n == 0, out * (1 + 1 / x), op(np.maximum(n, 1) - 1, x))
+Ufunc(special.spence):
+  composite:
+    x: g * np.where(x == 1, (x - 3) / 2, np.log(x) / (1 - x))
+Ufunc(special.sici):
+  forward: x -> sine, cosine
+  composite:
+    x: weighted([g_sine, g_cosine], [np.sinc(x / math.pi), np.cos(x) / x])
+Ufunc(special.fresnel):
+  forward: x -> sine, cosine
+  let: {angle: math.pi / 2 * x * x}
+  composite:
+    x: weighted([g_sine, g_cosine], [np.sin(angle), np.cos(angle)])
+Ufunc(special.airy):
+  forward: x -> ai, ai_slope, bi, bi_slope
+  composite:
+    x: weighted([g_ai, g_ai_slope, g_bi, g_bi_slope], [ai_slope, x * ai, bi_slope, x * bi])
+Ufunc(special.j0):
+  composite: {x: -g * special.j1(x)}
+Ufunc(special.y0):
+  composite: {x: -g * special.y1(x)}
+Ufunc(special.i0):
+  composite: {x: g * special.i1(x)}
+Ufunc(special.k0):
+  composite: {x: -g * special.k1(x)}
+Ufunc(special.j1):
+  composite:
+    x: g * (special.j0(x) - np.where(x == 0, 0.5, out / x))
+Ufunc(special.y1):
+  composite: {x: g * (special.y0(x) - out / x)}
+Ufunc(special.i1):
+  composite:
+    x: g * (special.i0(x) - np.where(x == 0, 0.5, out / x))
+Ufunc(special.k1):
+  composite: {x: -g * (special.k0(x) + out / x)}
+Ufunc(special.i0e):
+  composite: {x: g * (special.i1e(x) - np.sign(x) * out)}
+Ufunc(special.i1e):
+  composite:
+    x: g * (special.i0e(x) - np.sign(x) * out - np.where(x == 0, 0.5, out / x))
+Ufunc(special.k0e):
+  composite: {x: g * (out - special.k1e(x))}
+Ufunc(special.k1e):
+  composite: {x: g * (out - special.k0e(x) - out / x)}
+Ufunc(special.jv), Ufunc(special.yv):
+  forward: order, x
+  keep_dtype: [order]
+  composite:
+    order: refuse(op, "only its second argument has a gradient rule")
+    x: g * 0.5 * (op(order - 1.0, x) - op(order + 1.0, x))
+Ufunc(special.iv):
+  forward: order, x
+  keep_dtype: [order]
+  composite:
+    order: refuse(op, "only its second argument has a gradient rule")
+    x: g * 0.5 * (op(order - 1.0, x) + op(order + 1.0, x))
+Ufunc(special.kv):
+  forward: order, x
+  keep_dtype: [order]
+  composite:
+    order: refuse(op, "only its second argument has a gradient rule")
+    x: g * -0.5 * (op(order - 1.0, x) + op(order + 1.0, x))
+Ufunc(special.gammasgn):
+  zero: it is constant between its steps
 Ufunc(special.betaln):
   forward: a, b
   let: {both: special.psi(a + b)}
@@ -482,7 +651,11 @@ Split:
   no_need_buffer: [x, pieces]
 Windows:
   composite:
-    x: overlapped(g, axis, length)
+    x: reshaped_like(OverlapAdd(axis % x.ndim)(g), x)
+  no_need_buffer: [x]
+OverlapAdd:
+  composite:
+    x: windows_like(g, axis, x)
   no_need_buffer: [x]
 
 # Indexing
@@ -514,7 +687,7 @@ IncrSubtensor:
 IndexingSetMultiAxisVec:
   forward: x, values, *bounds
   composite:
-    x: op(g, 0, *bounds)
+    x: op(g, unused(), *bounds)
     values: last_writes(op, g, bounds)
   no_need_buffer: [x, values]
   inplace: {x: g}
@@ -567,7 +740,7 @@ IndexingOneHot:
 IndexingSetOneHot:
   forward: x, index, values
   composite:
-    x: op(g, index, 0)
+    x: op(g, index, unused())
     values: IndexingOneHot(axis)(g, index)
   no_need_buffer: [x, values]
 CondTake:
@@ -624,6 +797,39 @@ Cholesky:
   composite:
     x: cholesky_by_input(g.mT, out.mT).mT if upper else cholesky_by_input(g, out)
   no_need_buffer: [x]
+TriangularSolve:
+  forward: a, b
+  let:
+    by_b: TriangularSolve(not upper, unit)(a.mT, g)
+  composite:
+    a: triangle(-(by_b @ out.mT), upper, unit)
+    b: by_b
+  no_need_buffer: [b]
+BandedSolve:
+  forward: diagonals, b
+  let:
+    by_b: BandedSolve(upper, lower)(transposed_band(op, diagonals), g)
+  composite:
+    diagonals: -band_of_product(op, by_b, out)
+    b: by_b
+  no_need_buffer: [b]
+QR:
+  forward: x -> q, r
+  composite:
+    x: qr_by_input(g_q, g_r, q, r, x)
+Eig:
+  forward: x -> *factors
+  composite:
+    x: eig_by_input(op, g_factors, factors, x)
+PseudoInverse:
+  forward: x, cutoff
+  composite:
+    x: pseudo_inverse_by_input(g, x, cutoff)
+LeastSquares:
+  forward: a, b, cutoff -> x, rank, values
+  composite:
+    a: least_squares_by_matrix(g_x, g_values, a, b, cutoff)
+    b: None if g_x is None else PseudoInverse()(a, cutoff).mT @ g_x
 Determinant:
   composite:
     x: g[..., None, None] * Cofactors()(x)
@@ -633,7 +839,7 @@ Cofactors:
 LogDeterminant:
   forward: x -> sign, logarithm
   composite:
-    x: None if g_logarithm is None else g_logarithm[..., None, None] * MatrixInverse()(x).mT
+    x: log_determinant_by_input(g_sign, g_logarithm, sign, x)
 Eigh:
   forward: x -> *factors
   composite:
@@ -653,6 +859,16 @@ MatrixMul, BatchedMatrixMul:
 Dot:
   forward: a, b
   composite: {a: g * b, b: g * a}
+SparseProduct:
+  forward: values, rows, columns, x, count
+  composite:
+    values: sparse_by_values(op, g, values, rows, columns, x)
+    x: sparse_transposed(op)(values, columns, rows, g, x.shape[0])
+Fourier:
+  forward: x, points, factor
+  composite:
+    x: transformed_back(op, g, x, points, factor)
+    factor: np.sum(g * op(x, points, 1.0))
 
 # Random numbers. A rule reads the forward draw from a result, and never draws again.
 
@@ -675,9 +891,9 @@ PoissonRNG:
 
 # No gradient
 
-Ufunc(floor), Ufunc(ceil), Ufunc(trunc), Ufunc(rint), Ufunc(sign), Ufunc(floor_divide), Ufunc(spacing):
+Ufunc(floor), Ufunc(ceil), Ufunc(trunc), Ufunc(rint), Ufunc(floor_divide), Ufunc(spacing):
   zero: it is constant between its steps
-Elemwise(FLOOR), Elemwise(CEIL), Elemwise(ROUND), Elemwise(SIGN), Elemwise(FLOOR_DIV):
+Elemwise(FLOOR), Elemwise(CEIL), Elemwise(ROUND), Elemwise(FLOOR_DIV):
   zero: it is constant between its steps
 Elemwise(LT), Elemwise(LEQ), Elemwise(EQ), Elemwise(NEQ), Elemwise(ISNAN), Elemwise(ISINF):
   zero: it gives 0 or 1
@@ -699,8 +915,8 @@ Ufunc(left_shift), Ufunc(right_shift), Ufunc(gcd), Ufunc(lcm), Elemwise(SHL), El
   no_gradient: it gives integers
 GetVarShape, ArgExtreme, Nonzero, Arange:
   no_gradient: it gives integers
-ComplexPart:
-  no_gradient: there are no rules for complex numbers
+IsUsed:
+  no_gradient: it gives bools
 CustomGradient:
   no_gradient: >-
     the halves of a custom_vjp could not be traced along with the forward pass, so this graph lacks them;

@@ -16,6 +16,14 @@
 # A parameter that is added needs a default which does what the op did without it.
 
 enums:
+  FourierMode:
+    name: Mode
+    doc: Which of NumPy's transforms Fourier takes.
+    members: [FFT, IFFT, RFFT, IRFFT]
+  SparseFormat:
+    name: Format
+    doc: How a sparse matrix is stored, as in scipy.sparse.
+    members: [CSR, CSC, COO]
   ElemwiseMode:
     name: Mode
     doc: The function that Elemwise applies.
@@ -483,6 +491,65 @@ ops:
     inputs: A stack of square matrices.
     outputs: The triangular factors.
 
+  TriangularSolve:
+    internal: true
+    doc: Solves a @ x = b by substitution, in the operands' own precision. It reads one triangle of a.
+    params:
+      upper: {type: bool, default: false, doc: "Whether that is the upper triangle."}
+      unit: {type: bool, default: false, doc: "Whether to take the diagonal for ones, without reading it."}
+      checked: {type: bool, default: false, doc: "Whether a zero on the diagonal raises LinAlgError."}
+    inputs: Two stacks of matrices, a and b, whose leading axes broadcast.
+    outputs: x.
+
+  BandedSolve:
+    internal: true
+    doc: Solves a @ x = b for a banded a, with SciPy's LAPACK.
+    params:
+      lower: {type: int, default: 0, min: 0, doc: "The number of diagonals below the main one."}
+      upper: {type: int, default: 0, min: 0, doc: "The number above it."}
+    inputs: The diagonals as for scipy.linalg.solve_banded, and the matrix b.
+    outputs: x.
+
+  QR:
+    internal: true
+    doc: Factors matrices into one with orthonormal columns and an upper triangular one.
+    params:
+      complete: {type: bool, default: false, doc: "Whether Q is square."}
+    inputs: A stack of matrices.
+    outputs: Q and R.
+
+  Eig:
+    internal: true
+    doc: Finds the eigenvalues of general matrices.
+    params:
+      vectors: {type: bool, default: true, doc: "Whether to give the eigenvectors too."}
+    inputs: A stack of square matrices.
+    outputs: The values, and perhaps the vectors as columns. Both are complex.
+
+  PseudoInverse:
+    internal: true
+    doc: Computes Moore-Penrose inverses.
+    params:
+      hermitian: {type: bool, default: false, doc: "Whether the matrices are known to be Hermitian."}
+    inputs: A stack of matrices, and for each the share of its largest singular value up to which one counts as 0.
+    outputs: The inverses.
+
+  LeastSquares:
+    internal: true
+    doc: Finds the shortest x for which a @ x is nearest to b.
+    inputs: The matrices a and b, and the share of the largest singular value up to which one counts as 0.
+    outputs: x, the int32 rank of a, and its singular values.
+
+  SparseProduct:
+    internal: true
+    doc: Multiplies a sparse matrix by a dense one.
+    params:
+      format: {type: SparseFormat, default: CSR, doc: "How the sparse one is stored."}
+    inputs: >-
+      The stored values; their rows and their columns, where a compressed one is each line's first position; the
+      dense matrix; and the number of rows.
+    outputs: The dense product.
+
   Determinant:
     internal: true
     doc: Computes determinants.
@@ -507,6 +574,7 @@ ops:
     params:
       upper: {type: bool, default: false, doc: "Whether to read the upper triangle instead of the lower."}
       vectors: {type: bool, default: true, doc: "Whether to give the eigenvectors too."}
+      mrrr: {type: bool, default: false, doc: "Whether to use SciPy's algorithm, whose vectors may have other signs."}
     inputs: A stack of square matrices.
     outputs: The eigenvalues in rising order, and then the eigenvectors as columns.
 
@@ -860,6 +928,29 @@ ops:
       length: {type: int, default: 1, min: 0, doc: "The length of a window, and of the new last axis."}
     inputs: One array.
     outputs: One array with a further axis.
+
+  OverlapAdd:
+    internal: true
+    doc: Adds windows up where Windows would have taken them from.
+    params:
+      axis: {type: int, default: 0, min: 0, doc: "The axis that counts the windows."}
+    inputs: One array, whose last axis runs along a window.
+    outputs: One array without that axis.
+
+  Fourier:
+    internal: true
+    doc: Takes a discrete Fourier transform along an axis, with NumPy's loops and no factor of its own.
+    params:
+      mode: {type: FourierMode, default: FFT, doc: "The transform."}
+      axis: {type: int, default: 0, min: 0, doc: "The axis."}
+    inputs: The array, the number of points, which its length must suit, and a factor to multiply by.
+    outputs: The transform.
+
+  IsUsed:
+    internal: true
+    doc: Finds the elements of a gradient that are not marked as unused, which is by a real part of -0.0.
+    inputs: One float or complex array.
+    outputs: One bool array.
 
   Arange:
     internal: true

@@ -142,6 +142,8 @@ class Attempt:
                 return strategy._replace(read_whole=strategy.read_whole | logged)
             if strategy.opens_results and captures.calls.has_open_results:
                 return strategy._replace(opens_results=False)
+            if self._recorder.has_large_fill:
+                return strategy._replace(knows_large_fills=True)
             if strategy.folds_large is False:
                 return strategy._replace(folds_large=True)
             if strategy.symbolic_numbers and any(

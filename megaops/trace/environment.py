@@ -48,6 +48,9 @@ class Environment(Protocol):
     ) -> Any:
         """Records a call that the graph makes on real values, and gives what stands for its result."""
 
+    def truth_of(self, x: Any) -> bool:
+        """Of a traced scalar, in this call. A call that finds the other is traced again."""
+
     def as_array(self, value: Any) -> Traced:
         """As `np.asarray`, for an opaque object."""
 

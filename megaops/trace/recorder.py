@@ -80,7 +80,9 @@ class Recorder:
         # The last error that came from a wrong use of megaops, which running undecorated might hide.
         self.misuse: Exception | None = None
         # Whether memory has been written to that is shared only because the inputs are C-contiguous.
-        self.needs_layout = False
+        self.needs_layout = self.has_large_fill = False
+        # How often values of different dtypes have met in one variable, which then has the wider.
+        self.mixed_type_count = 0
         # Whether a traced value stands for a Python bool that only the program can tell.
         self.makes_bools = False
         # Whether code that the call does not run has been traced.

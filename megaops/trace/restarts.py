@@ -28,6 +28,10 @@ class Strategy(NamedTuple):
     folds_objects: bool = True
     # Whether arithmetic on large known arrays is done at once. None until the other way has been tried.
     folds_large: bool | None = None
+    # Whether an array of one value is known however large it is, and so goes into the graph whole.
+    knows_large_fills: bool = False
+    # Whether a library's object is made only if more is asked of it than is compiled.
+    defers_objects: bool = True
     # Whether a library's data is read in order with the calls that may change it, and not by the guards.
     reads_are_steps: bool = False
     # Whether functions are recompiled so that text made from traced values can be left to the graph.

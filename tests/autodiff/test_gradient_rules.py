@@ -26,23 +26,32 @@ def name_of(sample):
 
 
 def inner(xs, ys):
-    return sum(np.sum(x * y) for x, y in zip(xs, ys, strict=True))
+    return sum(np.sum(np.real(np.conj(x) * y)) for x, y in zip(xs, ys, strict=True))
+
+
+def without_phases(u, s, vh):
+    return [s, abs(u) ** 2, abs(vh) ** 2, u[..., 1:2] * vh[..., 1:2, :]]
 
 
 def check_to_second_order(sample, open_lengths=False):
     """The weights of the results are variables too, since forward mode differentiates in them."""
     op, inputs = sample
-    free = [i for i, x in enumerate(inputs) if isinstance(x, np.ndarray) and x.dtype.kind == "f"]
+    free = [i for i, x in enumerate(inputs) if isinstance(x, np.ndarray) and x.dtype.kind in "fc"]
 
     def results(xs):
         operands = [xs[free.index(i)] if i in free else x for i, x in enumerate(inputs)]
-        return [y for y in megaops.apply(op, *operands) if y.dtype.kind == "f"]
+        found = [y for y in megaops.apply(op, *operands) if y.dtype.kind in "fc"]
+        return without_phases(*found) if type(op) is ops.SVD and found[0].dtype.kind == "c" else found
 
     def slope(xs, weights, direction):
         return inner(megaops.grad(lambda xs: inner(results(xs), weights))(xs), direction)
 
     def random_like(arrays):
-        return [np.asarray(rng.normal(size=x.shape)) for x in arrays]
+        parts = [rng.normal(size=(2, *x.shape)) for x in arrays]
+        return [
+            np.asarray(a + 1j * b if x.dtype.kind == "c" else a)
+            for x, (a, b) in zip(arrays, parts, strict=True)
+        ]
 
     def moved(arrays, direction, step):
         return [np.asarray(x + step * d) for x, d in zip(arrays, direction, strict=True)]
@@ -68,6 +77,35 @@ def check_to_second_order(sample, open_lengths=False):
 @pytest.mark.parametrize("sample", ELEMENTWISE + STRUCTURAL, ids=name_of)
 def test_rule_matches_finite_differences(sample):
     check_to_second_order(sample)
+
+
+def made_complex(sample):
+    """None unless the op takes it."""
+    rng = np.random.default_rng(1)
+    inputs = [
+        np.asarray(x + 1j * rng.uniform(0.05, 0.3, x.shape))
+        if isinstance(x, np.ndarray) and x.dtype.kind == "f"
+        else x
+        for x in sample.inputs
+    ]
+    try:
+        megaops.apply(sample.op, *inputs)
+    except TypeError:
+        return None
+    return sample._replace(inputs=inputs) if any(map(np.iscomplexobj, inputs)) else None
+
+
+# Their second derivatives need digamma's, which SciPy has only for real numbers.
+FIRST_ORDER_ONLY = ("Ufunc-gamma", "Ufunc-rgamma", "Ufunc-loggamma")
+COMPLEX = [s for s in map(made_complex, ELEMENTWISE + STRUCTURAL) if s and name_of(s) != "Ufunc-psi"]
+
+
+@pytest.mark.parametrize("sample", COMPLEX, ids=name_of)
+def test_rule_on_complex_values(sample):
+    if name_of(sample) in FIRST_ORDER_ONLY:
+        megaops.check_grad(sample.op, *sample.inputs)
+    else:
+        check_to_second_order(sample)
 
 
 def one_of_each(samples):
@@ -179,9 +217,10 @@ def test_python_numbers_follow_the_rules_of_ufuncs():
 @pytest.mark.parametrize(
     ("function", "message"),
     [
-        (special.j0, "j0.*no gradient rule"),
-        (lambda x: special.zeta(x, 2.0), "zeta.*only its second argument"),
-        (special.beta.accumulate, "beta.*no gradient rule"),
+        (special.ellipe, "ellipe.*no gradient rule"),
+        (lambda x: special.jv(x, 2.0), "jv.*only its second argument"),
+        (lambda x: special.psi(x + 1j).real, "psi.*no rule for complex numbers"),
+        (special.agm.accumulate, "agm.*no gradient rule"),
     ],
 )
 def test_a_missing_rule_is_named(function, message):
@@ -190,8 +229,8 @@ def test_a_missing_rule_is_named(function, message):
 
 
 def test_a_ufunc_is_not_known_by_its_name_alone():
-    assert special.expm1.__name__ == np.expm1.__name__
-    assert isinstance(find_rule(ops.Ufunc(special.expm1)), str)
+    assert special.cbrt.__name__ == np.cbrt.__name__
+    assert isinstance(find_rule(ops.Ufunc(special.cbrt)), str)
 
 
 def test_rules_do_not_import_scipy():

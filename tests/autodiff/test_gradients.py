@@ -178,7 +178,6 @@ def test_a_float_whose_value_was_needed_is_still_differentiated():
         (lambda: grad(cubes)(X > 0), TypeError, "bool"),
         (lambda: grad(cubes)(X + 1j), TypeError, "complex"),
         (lambda: grad(cubes)("x"), TypeError, "str"),
-        (lambda: grad(lambda x: abs(x * 1j).sum())(X), TypeError, "complex"),
         (lambda: grad(lambda x: x.sum() * 1j)(X), TypeError, "complex"),
         (lambda: grad(np.sin)(X), TypeError, r"scalar.*\(3,\)"),
         (lambda: grad(np.argmax)(X), TypeError, "scalar.*int64"),

@@ -30,7 +30,7 @@ def test_values_and_gradients(sample):
         )
 
     def loss(results):
-        return sum(np.sum(np.sin(y)) for y in results if y.dtype.kind == "f")
+        return sum(np.sum(np.sin(y.real + y.imag)) for y in results if y.dtype.kind in "fc")
 
     gradient = megaops.grad(lambda xs: loss(function(*xs)))
     choices = [axes for axes in itertools.product((0, None), repeat=len(free)) if 0 in axes]

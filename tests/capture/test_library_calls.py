@@ -103,7 +103,7 @@ def test_a_read_comes_after_the_call_that_changes_it():
 
 
 def test_a_length_that_changes_is_left_open():
-    static = to_static(lambda x: (np.unique(x) * 2).sum())
+    static = to_static(lambda x: (pd.unique(x) * 2).sum())
     for n in range(1, 7):
         agrees(static, np.minimum(np.arange(6.0), n - 1))
     assert static.get_traced_count() == 2
@@ -184,12 +184,12 @@ def test_a_frame_can_be_changed():
 
 
 def test_errors_reach_the_caller_from_the_users_line():
-    static = to_static(lambda a: linalg.cho_factor(a)[0][0] * 2)
+    static = to_static(lambda a: linalg.solveh_banded(np.diag(a)[None], a)[0] * 2)
     for _ in range(2):
         with pytest.raises(linalg.LinAlgError) as caught:
             static(-A)
         lines = [frame.line for frame in traceback.extract_tb(caught.tb) if frame.filename == __file__]
-        assert "cho_factor" in lines[-1]
+        assert "solveh_banded" in lines[-1]
         agrees(static, A)
 
 

@@ -1,5 +1,6 @@
 """What programs are compiled to: how many passes they make, what memory they need and what they write."""
 
+import pickle
 from pathlib import Path
 from unittest import mock
 
@@ -11,6 +12,7 @@ import megaops
 from megaops.compiler import pipeline
 from megaops.compiler.cpu.tasks import FIRST_ARRAY
 from tests.support.stress import lines_run
+from tests.support.tiers import compiled
 
 KILOBYTE = 1024
 
@@ -248,3 +250,23 @@ def lines_run_to_compile(function, steps):
 )
 def test_compiling_takes_work_in_proportion_to_length(function):
     assert lines_run_to_compile(function, 960) < 4.3 * lines_run_to_compile(function, 240)
+
+
+def test_the_gradient_of_a_convolution_holds_no_windows():
+    x, v = arrays("f8", (20_000,), (200,))
+    gradient = megaops.grad(lambda x, v: np.sum(np.convolve(x, v) ** 2), (0, 1))
+    twice = 2 * np.convolve(x, v)
+    for found, other in zip(gradient(x, v), (v, x), strict=True):
+        assert_allclose(found, np.correlate(twice, other), atol=1e-9)
+    assert compiled(gradient, x, v)[2].summary.arena_bytes < 16 * x.nbytes
+
+
+def test_a_large_array_of_one_value_is_not_in_the_graph():
+    def poked(value):
+        y = np.ones((40, 300, 300))
+        y[1, 2, 3] = value
+        return y
+
+    static = megaops.to_static(poked)
+    assert_array_equal(static(2.0), poked(2.0))
+    assert len(pickle.dumps(static.get_concrete_program(2.0).op)) < 10 * KILOBYTE

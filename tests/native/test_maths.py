@@ -2,14 +2,18 @@
 
 import ctypes
 import ctypes.util
+import platform
 
 import numpy as np
 import pytest
+import scipy.special
 
 import megaops
 from megaops import _native
 from megaops.compiler.cpu.inner_loops import elementwise_loop, own_loop
 from tests.native.harness import ISAS, assert_same_bits, call, check_layouts, edge_values, find_loop
+from tests.support.levels import using_isa
+from tests.support.tiers import always_sharing
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
@@ -158,3 +162,61 @@ def test_inverse_error_functions(name, dtype):
     ends = np.array([low, high, low + 1, low - 0.5, high + 0.5, np.inf, -np.inf, np.nan], dtype)
     expected = np.array([-sign * np.inf, sign * np.inf, 0, *[np.nan] * 5], dtype)
     assert_same_bits(call(loop, [ends], np.empty_like(ends)), expected)
+
+
+def exact_cases(dtype):
+    whole = np.arange(1, 60, dtype=dtype)
+    bases, exponents = np.meshgrid(np.arange(-10, 11, dtype=dtype), np.arange(8, dtype=dtype))
+    decades = np.arange(-30, 31)
+    yield np.cbrt, [np.array([27, -8, 0.125, 1000, 64] * 4, dtype)], [3, -2, 0.5, 10, 4] * 4
+    yield np.log10, [np.array([float(f"1e{n}") for n in decades], dtype)], decades
+    yield np.log2, [np.ldexp(whole * 0 + 1, whole.astype(int) - 30)], whole - 30
+    yield np.exp2, [whole], np.ldexp(whole * 0 + 1, whole.astype(int))
+    yield np.power, [bases, exponents], bases.astype(int) ** exponents.astype(int)
+    yield np.hypot, [3 * whole, 4 * whole], 5 * whole
+    yield np.arctan2, [whole * 0, -whole], np.full_like(whole, np.pi)
+
+
+@pytest.mark.parametrize("isa", ISAS)
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_exact_results_are_exact(isa, dtype):
+    for function, args, expected in exact_cases(dtype):
+        with using_isa(isa):
+            np.testing.assert_array_equal(megaops.ops.Ufunc(function)(*args), expected, function.__name__)
+
+
+@pytest.mark.parametrize("isa", ISAS)
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_sine_and_cosine_stay_within_one(isa, dtype):
+    near = np.geomspace(1e-10, 1e-2, 100_000)
+    with using_isa(isa):
+        for function, peak in (np.sin, np.pi / 2), (np.cos, 0), (np.cos, np.pi):
+            assert abs(megaops.ops.Ufunc(function)((peak - near).astype(dtype))).max() == 1
+
+
+def test_workers_follow_the_callers_rounding():
+    library, upward = (
+        ctypes.CDLL(ctypes.util.find_library("m")),
+        {"x86_64": 0x800}.get(platform.machine(), 0x400000),
+    )
+    x, add = np.ones(1 << 22), megaops.to_static(lambda x: x + 1e-30)
+    with always_sharing():
+        assert (add(x) == 1).all()
+        assert library.fesetround(upward) == 0
+        try:
+            rounded_up = add(x)
+        finally:
+            library.fesetround(0)
+        assert (rounded_up > 1).all() and (add(x) == 1).all()
+
+
+def test_scipy_is_not_blamed_for_earlier_flags():
+    def squashed(x):
+        total = 0.0
+        for value in x:
+            total += scipy.special.expit(np.where(value > 0, np.sqrt(value), 0.0))
+        return total, scipy.special.expit(np.where(x > 0, np.sqrt(x), 0.0))
+
+    with scipy.special.errstate(all="raise"):
+        total, each = megaops.to_static(squashed)(np.full(50, -1.0))
+    assert total == 25 and (each == 0.5).all()

@@ -11,7 +11,6 @@ from tests.support.against_numpy import (
     assert_fails_alike,
     cases,
 )
-from tests.support.static import falls_back
 
 SAMPLES = {
     "t": np.arange(24.0).reshape(2, 3, 4) - 7,
@@ -215,8 +214,8 @@ def test_what_is_left_to_numpy(function):
     assert_agrees(function, arguments_for(function, SAMPLES))
 
 
-def test_an_empty_ellipsis_between_index_arrays_falls_back():
-    falls_back(lambda t, p: t[:, p, ..., p], SAMPLES["t"], SAMPLES["p"], match="cannot be traced")
+def test_an_empty_ellipsis_parts_index_arrays():
+    assert_agrees(lambda t, p: t[:, p, ..., p], [SAMPLES["t"], SAMPLES["p"]])
 
 
 def test_an_update_in_place_writes_its_slice_once():

@@ -34,16 +34,21 @@ def with_zeros(*shape):
 DOMAINS = {
     name: bounds
     for bounds, names in {
-        (0.3, 3): "sqrt log log2 log10 log1p power float_power pow betaln xlogy",
+        (0.3, 3): "sqrt log log2 log10 log1p power float_power pow betaln xlogy beta poch gammainc gammaincc",
+        (0.4, 2): "entr rel_entr kl_div xlog1py exp1 expi spence y0 y1 k0 k1 k0e k1e hyp1f1 loggamma",
+        (0.15, 0.85): "ndtri betainc hyp2f1 binom",
         (0.1, 0.9): "arcsin arccos arctanh asin acos atanh atanh_grad erfinv erfcinv logit",
         (1.2, 3): "arccosh acosh acosh_grad",
         (-8, 8): "relu6 relu6_grad hsigmoid hsigmoid_grad h_swish h_swish_grad",
     }.items()
     for name in names.split()
 }
-SPECIAL = (
-    "erf erfc erfcx erfinv erfcinv expit logit log_expit gammaln digamma betaln xlogy ndtr log_ndtr".split()
-)
+SPECIAL = """
+    erf erfc erfcx erfi erfinv erfcinv dawsn expit logit log_expit ndtr log_ndtr ndtri exp2 exp10 expm1 log1p
+    gamma rgamma gammaln loggamma gammasgn digamma beta betaln poch binom gammainc gammaincc betainc
+    hyp1f1 hyp2f1 xlogy xlog1py entr rel_entr kl_div exp1 expi spence sici fresnel airy
+    j0 j1 y0 y1 i0 i1 k0 k1 i0e i1e k0e k1e
+""".split()
 NUMPY_UFUNCS = sorted(
     {u for u in vars(np).values() if isinstance(u, np.ufunc) and u.signature is None},
     key=lambda u: u.__name__,
@@ -66,7 +71,15 @@ def elementwise_samples():
             yield sample(op, *operands(name, rule_for(op).inputs(op)))
     yield sample(ops.Ufunc(np.ldexp), real(3), np.array([-2, 0, 5]))
     yield sample(ops.Ufunc(np.heaviside), np.array([-1, 0, 2]), real(3))
-    yield sample(ops.Ufunc(special._ufuncs._zeta), 3, real(4, low=0.3))
+    yield sample(ops.Ufunc(special._ufuncs._zeta), real(4, low=1.5, high=4), real(4, low=0.3))
+    yield sample(ops.Ufunc(special._ufuncs._riemann_zeta), np.array([-1.5, 0.4, 1.6, 5]))
+    yield sample(ops.Ufunc(special.expn), np.array([[0], [1], [3]]), real(4, low=0.3))
+    yield sample(ops.Ufunc(special.wofz), real(4) + 1j * real(4, low=0))
+    yield sample(ops.Ufunc(special.rgamma), np.array([-2.0, -1, 0, 1, 2]))
+    for bessel in special.jv, special.yv, special.iv, special.kv:
+        yield sample(ops.Ufunc(bessel), 1.5, real(4, low=0.5))
+    for ufunc in special.j1, special.i1:
+        yield sample(ops.Ufunc(ufunc), np.zeros(2))
     yield sample(ops.Ufunc(special.log_ndtr), np.array([-30.0, -1.0, 0.0, 2.0, 50.0]))
     yield sample(ops.Ufunc(np.logaddexp), np.ones(2), np.ones(2))
     yield sample(ops.Ufunc(np.power), np.array([[-1.5], [0.0], [2.0]]), np.arange(4, dtype=np.uint8))
@@ -130,6 +143,18 @@ def shape_samples():
     yield sample(ops.Split(1, 2), real(2, 5))
     yield sample(ops.Split(0), real(5), 2, 0, 3)
     yield sample(ops.Windows(-2, 3), real(5, 2))
+    for shape in (5, 2, 3), (2, 2, 4), (3, 1, 1):
+        yield sample(ops.OverlapAdd(0), real(*shape))
+    for imaginary in (False, True):
+        yield sample(ops.ComplexPart(imaginary), real(3) + 1j * real(3))
+    yield sample(ops.TypeCvt("complex128"), real(3))
+
+
+def fourier_samples():
+    for points in (1, 4, 5):
+        yield sample(ops.Fourier("RFFT", 1), real(2, points, 2), points, real())
+        for mode, length in ("FFT", points), ("IFFT", points), ("IRFFT", points // 2 + 1):
+            yield sample(ops.Fourier(mode, 0), real(length, 2) + 1j * real(length, 2), points, 0.7)
 
 
 def indexing_samples():
@@ -192,6 +217,22 @@ def linear_algebra_samples():
     # One further column is unique but for its sign.
     yield sample(ops.SVD(True), real(3, 2))
     yield sample(ops.SVD(True), real(2, 3))
+    for upper, unit, order in (False, False, 3), (True, True, 3), (True, False, 6), (False, True, 6):
+        yield sample(
+            ops.TriangularSolve(upper, unit), real(2, order, order) + 4 * np.eye(order), real(order, 2)
+        )
+    for lower, upper in (1, 1), (2, 1), (0, 2):
+        diagonals = real(lower + upper + 1, 5) + 5 * np.eye(lower + upper + 1, 1, -upper)
+        yield sample(ops.BandedSolve(lower, upper), diagonals, real(5, 2))
+    for shape in [(2, 4, 2), (2, 4), (3, 3)]:
+        yield sample(ops.QR(), real(*shape))
+        yield sample(ops.PseudoInverse(), real(*shape), 1e-15)
+        yield sample(ops.LeastSquares(), real(*shape[-2:]), real(shape[-2], 2), 1e-15)
+    yield sample(ops.PseudoInverse(), real(4, 3, low=-0.2, high=0.2) + np.eye(4, 3) * [5, 3, 1], 0.4)
+    turning = real(3, 3, low=-0.3, high=0.3) + np.array([[1, -2, 0], [1, 1, 0], [0, 0, 4]])
+    for matrix in definite(2), turning:
+        yield sample(ops.Eig(), matrix)
+        yield sample(ops.Eig(vectors=False), matrix)
 
 
 def product_samples():
@@ -204,8 +245,11 @@ def product_samples():
                 yield sample(ops.MatrixMul(*flags), operand(a, flags[0]), operand(b, flags[1]))
     yield sample(ops.BatchedMatrixMul(), real(2, 1, 2, 3), real(3, 3, 2))
     yield sample(ops.Dot(), real(3), real(3))
+    starts, others, lines = np.array([0, 2, 2, 5]), np.array([2, 0, 1, 1, 0]), np.array([0, 0, 2, 2, 2])
+    for form, rows, columns in ("CSR", starts, others), ("CSC", others, starts), ("COO", lines, others):
+        yield sample(ops.SparseProduct(form), real(5), rows, columns, real(3, 2), 3)
 
 
 ELEMENTWISE = list(elementwise_samples())
 STRUCTURAL = [*reduction_samples(), *shape_samples(), *indexing_samples(), *product_samples()]
-STRUCTURAL += [*ordering_samples(), *linear_algebra_samples()]
+STRUCTURAL += [*ordering_samples(), *linear_algebra_samples(), *fourier_samples()]

@@ -29,4 +29,4 @@ def test_it_says_which_inputs_get_a_gradient():
     assert "**Gradient:** For every input." in SECTIONS["Dot"]
     assert "For `x`, `values`, of the inputs `(x, values, *bounds)`." in SECTIONS["SetSubtensor"]
     assert "None: it gives counts." in SECTIONS["PoissonRNG"]
-    assert "`special.zeta`. For `q`, of the inputs `(s, q)`." in SECTIONS["Ufunc"]
+    assert "`special.expn`. For `x`, of the inputs `(n, x)`." in SECTIONS["Ufunc"]

@@ -11,6 +11,9 @@
     X(greater, dtype, V, a > b, .arity = 2, .gives_bool = true)     \
     X(greater_equal, dtype, V, a >= b, .arity = 2, .gives_bool = true)
 
+/* Only -0.0 is unused. */
+#define USE(X, dtype, V, Bits) X(is_used, dtype, V, (Bits)a != (Bits)V##_splat(-0.0), .arity = 1, .gives_bool = true)
+
 #define CLASSES(X, dtype, V)                                                   \
     X(isnan, dtype, V, a != a, .arity = 1, .gives_bool = true)                 \
     X(isinf, dtype, V, V##_abs(a) == INFINITY, .arity = 1, .gives_bool = true) \
@@ -24,7 +27,7 @@
 
 #define EACH_LOOP(X)                                                                                    \
     COMPARISONS(X, f4, vf32) COMPARISONS(X, f8, vf64) COMPARISONS(X, i4, vi32) COMPARISONS(X, i8, vi64) \
-    CLASSES(X, f4, vf32) CLASSES(X, f8, vf64) LOGIC(X)
+    CLASSES(X, f4, vf32) CLASSES(X, f8, vf64) USE(X, f4, vf32, vi32) USE(X, f8, vf64, vi64) LOGIC(X)
 
 EACH_LOOP(MO_MAP_DEFINITION)
 

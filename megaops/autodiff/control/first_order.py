@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Collection, Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from megaops.autodiff.cotangents import Masked, add_part, dense, fitted, total, zeros_like
+from megaops.autodiff.cotangents import Marked, Masked, dense, with_marks
 from megaops.autodiff.state import gradient_state
 from megaops.core import Node, placeholder
 from megaops.graph.control import ControlGradient, Loop
@@ -16,7 +16,7 @@ from megaops.graph.custom_backward import CustomBackward
 from megaops.graph.slicing import extract, free_variables, needed_steps
 from megaops.graph.subgraph import GraphHolder, Step, Subgraph
 from megaops.lowering.effects import has_effects, is_repeatable
-from megaops.trace.array import cast, reshaped, variable_of, wrap
+from megaops.trace.array import Traced, cast, reshaped, variable_of, wrap
 from megaops.trace.bodies import like, results_of
 from megaops.trace.recorder import current_recorder
 from megaops.trace.refusals import NoGradient, located
@@ -63,10 +63,13 @@ class Body:
             self.variables = recorder.retrace(graph, self.inputs)
         self.graph, self.outputs = graph, [self.variables[number] for number in graph.outputs]
 
-    def tape(self, active: Collection[int], outputs: Sequence[Variable] = ()) -> Tape:
+    def tape(
+        self, active: Collection[int], outputs: Sequence[Variable] = (), exposed: Collection[int] = ()
+    ) -> Tape:
         """From the inputs at the positions `active`."""
+        inputs = [wrap(self.inputs[n]) for n in active]
         return self._tape_type(
-            self._scope.steps, [wrap(self.inputs[n]) for n in active], [*map(wrap, outputs)]
+            self._scope.steps, inputs, [*map(wrap, outputs)], [self.inputs[n] for n in exposed]
         )
 
     @contextlib.contextmanager
@@ -91,6 +94,21 @@ def check_rules(steps: Sequence[Step]) -> None:
 
 def _gradient_like(variable: Variable) -> Variable:
     return like(placeholder(variable.node.shape, variable.node.dtype))
+
+
+class _Backward(NamedTuple):
+    """The backward pass of one body."""
+
+    steps: list[Step]
+    results: list[int]
+    seeds: list[int]
+
+
+class _Marks(NamedTuple):
+    """The positions of the outputs, and of the inputs, whose gradients are `Marked`."""
+
+    outputs: set[int]
+    inputs: set[int]
 
 
 class ControlRule:
@@ -156,11 +174,18 @@ class ControlRule:
         return [self._operands[n].number for n in set().union(*self._reached(active, reached)[1])]
 
     def _backward(
-        self, body: Body, outputs: Sequence[int], running: Sequence[int], inputs: Sequence[int]
-    ) -> tuple[list[Step], list[int], list[int]]:
-        """Its steps, its results and its seeds."""
+        self,
+        body: Body,
+        outputs: Sequence[int],
+        running: Sequence[int],
+        inputs: Sequence[int],
+        exposed: Collection[int],
+        marks: _Marks,
+    ) -> _Backward:
+        """Adds to the marks of the inputs where this body has found that some elements may be unused."""
         body.check_rules()
         ends = [*(body.outputs[n] for n in outputs), *(body.inputs[n] for n in running)]
+        is_marked = [*(n in marks.outputs for n in outputs), *(n in marks.inputs for n in running)]
         with body.going_back() as scope:
             seeds = [*map(_gradient_like, ends)]
             given = [*map(wrap, seeds)]
@@ -168,10 +193,15 @@ class ControlRule:
                 if self._is_loop and n not in self._carried:
                     seeds[place] = _gradient_like(self._outputs[n])
                     given[place] = wrap(seeds[place])[wrap(body.inputs[0])]
-            results = [variable_of(x).number for x in body.tape(inputs, ends).pull(given)]
-        return needed_steps(scope.steps, results, has_effects), results, [seed.number for seed in seeds]
+            found = body.tape(inputs, ends, exposed).pull_with_usage(
+                [Marked(x) if it else x for x, it in zip(given, is_marked, strict=True)]
+            )
+            pairs = [*zip(inputs, found, strict=True)]
+            marks.inputs.update(n for n, x in pairs if n in exposed and type(x) is not Traced)
+            results = [variable_of(with_marks(x) if n in marks.inputs else dense(x)).number for n, x in pairs]
+        return _Backward(needed_steps(scope.steps, results, has_effects), results, [x.number for x in seeds])
 
-    def pull(self, active: Collection[int], parts: dict[int, list[Any]]) -> None:
+    def pull(self, outer: Tape, active: Collection[int], parts: dict[int, list[Any]]) -> None:
         step, recorder, operands = self._step, self._recorder, self._operands
         if not is_repeatable(step.op):
             raise NoGradient(
@@ -187,14 +217,25 @@ class ControlRule:
             if n not in self._carried
             and (self._is_loop or (firsts[operands[n].number] == n and operands[n].number in parts))
         ]
-        pieces = [self._backward(body, outputs, running, inputs) for body in self.bodies]
-
-        def gathered(variable: Variable) -> Variable:
-            x, own = wrap(variable), parts.pop(variable.number, None)
-            return variable_of(dense(total(own, x)) if own else zeros_like(x))
-
+        ends = [*(self._outputs[n] for n in outputs), *(operands[n] for n in running)]
+        arriving = [outer.total(parts.pop(x.number, ()), x) for x in ends]
+        may_mark = gradient_state().may_mark
+        exposed = {n for n in inputs if outer.keeps_marks(operands[n]) or (may_mark and n in self._carried)}
         seeds = [*outputs, *(~(n + 1) for n in running)]
-        values = [*(gathered(self._outputs[n]) for n in outputs), *(gathered(operands[n]) for n in running)]
+        partial = {n for n, x in zip(seeds, arriving, strict=True) if may_mark and type(x) is not Traced}
+        marks = _Marks(partial.intersection(outputs), {n for n in running if ~(n + 1) in partial})
+        marks.inputs.update(marks.outputs.intersection(self._carried))
+        while True:
+            # All turns, or both sides, must agree on which gradients have marks.
+            count = len(marks.inputs)
+            pieces = [self._backward(body, outputs, running, inputs, exposed, marks) for body in self.bodies]
+            marks.outputs.update(marks.inputs.intersection(self._carried))
+            if len(marks.inputs) == count:
+                break
+        is_marked = [*(n in marks.outputs for n in outputs), *(n in marks.inputs for n in running)]
+        values = [
+            variable_of(with_marks(x) if it else dense(x)) for x, it in zip(arriving, is_marked, strict=True)
+        ]
         # A loop hands those of its carried and shared inputs from turn to turn, so they come first.
         order = sorted(
             range(len(seeds)), key=lambda place: self._is_loop and seeds[place] >= self._carried.stop
@@ -208,15 +249,17 @@ class ControlRule:
         types = [placeholder(operands[n].node.shape, self.bodies[0].inputs[n].node.dtype) for n in inputs]
         for n, variable in zip(inputs, recorder.add_step(op, given, types), strict=True):
             gradient: Any = wrap(variable)
-            if not self._is_loop and n not in running and (n in reached[0]) != (n in reached[1]):
+            if n in marks.inputs:
+                gradient = Marked(gradient)
+            elif not self._is_loop and n not in running and (n in reached[0]) != (n in reached[1]):
                 holds: Any = reshaped(cast(wrap(given[0]), bool), ())
                 gradient = Masked(gradient, holds if n in reached[0] else np.logical_not(holds))
             if operands[n].number in active:
-                add_part(parts.setdefault(operands[n].number, []), fitted(gradient, wrap(operands[n])))
+                outer.add(parts, operands[n], gradient)
 
     def _op(
         self,
-        pieces: Sequence[tuple[list[Step], list[int], list[int]]],
+        pieces: Sequence[_Backward],
         seeds: Sequence[int],
         order: Sequence[int],
         inputs: Sequence[int],

@@ -12,7 +12,8 @@ import numpy as np
 
 from megaops._opdef import StopGradient
 from megaops.autodiff.control.first_order import check_rules
-from megaops.autodiff.cotangents import fresh_variable, retyped, zeros_like
+from megaops.autodiff.cotangents import Marked, Masked, dense, fresh_variable, retyped, with_marks, zeros_like
+from megaops.autodiff.state import gradient_state
 from megaops.graph.control import Map
 from megaops.graph.slicing import dependent_steps
 from megaops.graph.subgraph import Step
@@ -45,8 +46,13 @@ class MapRule:
         self._tape_type = tape_type
 
     def __call__(
-        self, op: Map, inputs: list[Traced], outputs: list[Traced], gradients: list[Any], wanted: list[bool]
+        self, op: Map, inputs: list[Traced], arriving: list[Any], wanted: list[bool], keeps_marks: list[bool]
     ) -> list[Any]:
+        is_marked = [
+            gradient_state().may_mark and n < op._stacked and type(g) in (Marked, Masked)
+            for n, g in enumerate(arriving)
+        ]
+        gradients = [with_marks(g) if it else dense(g) for g, it in zip(arriving, is_marked, strict=True)]
         recorder, axes, batches = current_recorder(), op.in_axes, dict[int, Variable]()
         operands: list[Any] = inputs
         first = [np.moveaxis(x, axis, 0) if axis else x for x, axis in zip(operands, axes, strict=False)]
@@ -66,7 +72,8 @@ class MapRule:
                 results = [*map(wrap, results_of(op._graphs[0], own))]
             check_rules(forward := recorder.since(start))
             varied = [n for n in range(len(own)) if wanted[n]]
-            tape = self._tape_type(forward, [wrap(own[n]) for n in varied], results)
+            exposed = [own[n] for n in varied if keeps_marks[n] and axes[n] is not None]
+            tape = self._tape_type(forward, [wrap(own[n]) for n in varied], results, exposed)
             reached = tape.reached_from(
                 variable_of(y) for y, g in zip(results, gradients, strict=True) if g is not None
             )
@@ -74,9 +81,17 @@ class MapRule:
                 g if g is None or n >= op._stacked else wrap(element_of(variable_of(g)))
                 for n, g in enumerate(gradients)
             ]
+            with_usage = tape.pull_with_usage(
+                [Marked(g) if it else g for g, it in zip(seeds, is_marked, strict=True)]
+            )
+            partial = {
+                n
+                for n, g in zip(varied, with_usage, strict=True)
+                if type(g) is not Traced and own[n] in exposed
+            }
             pulled = {
-                n: variable_of(g)
-                for n, g in zip(varied, tape.pull(seeds), strict=True)
+                n: variable_of(with_marks(g) if n in partial else dense(g))
+                for n, g in zip(varied, with_usage, strict=True)
                 if own[n].number in reached
             }
             recorder.finish_scope()
@@ -87,8 +102,9 @@ class MapRule:
         sums = batching.record(
             [pulled[n] for n in mapped], [(pulled[n], variable_of(zeros_like(inputs[n]))) for n in shared]
         )
-        found = dict(zip(shared, map(wrap, sums), strict=True))
+        found: dict[int, Any] = dict(zip(shared, map(wrap, sums), strict=True))
         for n in mapped:
             stacked: Any = retyped(wrap(batching.batch_of(pulled[n])), first[n])
-            found[n] = np.moveaxis(stacked, 0, axes[n]) if axes[n] else stacked  # type: ignore[assignment, arg-type]
+            stacked = np.moveaxis(stacked, 0, axes[n]) if axes[n] else stacked  # type: ignore[arg-type]
+            found[n] = Marked(stacked) if n in partial else stacked
         return [*map(found.get, range(len(axes))), *gradients[op._stacked :]]

@@ -10,7 +10,8 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from megaops.autodiff.control.first_order import ControlRule, measuring_at_first_sight
-from megaops.autodiff.cotangents import fresh_variable, retyped, zeros_like
+from megaops.autodiff.cotangents import Marked, dense, fresh_variable, retyped, zeros_like
+from megaops.autodiff.state import gradient_state, marking
 from megaops.core import placeholder
 from megaops.graph.control import ControlGradient, Loop
 from megaops.graph.subgraph import Step, Subgraph
@@ -86,16 +87,16 @@ class GradientRule:
         self,
         op: ControlGradient,
         inputs: list[Traced],
-        outputs: list[Traced],
         gradients: list[Any],
         wanted: list[bool],
+        keeps_marks: list[bool],
     ) -> list[Any]:
         recorder, count = current_recorder(), op.operand_count
         if any(wanted[count + len(op.seeds) :]):
             raise NoGradient(
                 "a backward half in a loop or a branch uses a differentiated value from outside; pass it in"
             )
-        given = {n - 1: g for n, g in zip(op.targets, gradients, strict=True) if g is not None}
+        given = {n - 1: dense(g) for n, g in zip(op.targets, gradients, strict=True) if g is not None}
         varying = [n for n in range(1, count) if wanted[n]]
         operands = [
             fresh_variable(x) if n in varying else variable_of(x) for n, x in enumerate(inputs[:count])
@@ -113,7 +114,17 @@ class GradientRule:
             ]
         found = {place: given.get(~n - 1) for place, n in enumerate(op.seeds, count) if n < 0}
         found.update((place, retyped(x, inputs[place])) for place, x in zip(places, tangents, strict=True))
-        if varying:
-            tape = self._tape_type(recorder.since(start), [wrap(operands[n]) for n in varying], tangents)
-            found.update(zip(varying, tape.pull([inputs[place] for place in places]), strict=True))
+        # Marks on marks would make a third derivative take minutes to compile.
+        with marking(not recorder.gradient_orders):
+            may_mark = gradient_state().may_mark
+            if varying:
+                sources, exposed = (
+                    [operands[n] for n in varying],
+                    [operands[n] for n in varying if keeps_marks[n]],
+                )
+                tape = self._tape_type(
+                    recorder.since(start), [*map(wrap, sources)], tangents, exposed * may_mark
+                )
+                seeds = [Marked(inputs[place]) if may_mark else inputs[place] for place in places]
+                found.update(zip(varying, tape.pull_with_usage(seeds), strict=True))
         return [*map(found.get, range(len(inputs)))]

@@ -58,10 +58,15 @@ def lead(x: Traced, y: Traced) -> Any:
 
 def power_by_base(g: Traced, x: Traced, y: Traced) -> Any:
     exponent = _constant(y)
-    if exponent is None:
+    if exponent is None or np.iscomplex(exponent):
         # x ** 0 is flat at 0 too, where y * x ** (y - 1) would be 0 * inf.
         return g * (y * x ** np.where((y == 0) & (x == 0), 1, y - 1))
-    n = float(exponent)
+    n = float(np.real(exponent))
     if n in (0, 1):
         return g if n else None
     return g * (n * (x if n == 2 else x ** (n - 1)))
+
+
+def by_phase(turned: Any, z: Traced) -> Any:
+    """For a factor exp(i angle(z)). `turned` is the result times its gradient."""
+    return 1j * turned.imag / nonzero(z)

@@ -22,7 +22,7 @@ from megaops._opdef import (
 from megaops.autodiff.cotangents import Added
 from megaops.autodiff.helpers import Shaped
 from megaops.autodiff.helpers.scans import along, doublings
-from megaops.autodiff.helpers.shapes import spread
+from megaops.autodiff.helpers.shapes import spread, unused
 from megaops.lowering.padding import padded_axes
 from megaops.trace.array import Traced, apply, cast, reshaped, shape_operand
 
@@ -61,7 +61,7 @@ def last_writes(op: Any, g: Traced, bounds: Sequence[Traced]) -> Any:
     selection = picked(op, g, bounds)
     writes = _numbered(selection)
     winners = apply(IndexingSetMultiAxisVec(op.items), spread(np.int64(0), g), writes, *bounds)
-    return np.where(picked(op, winners, bounds) == writes, selection, 0)
+    return np.where(picked(op, winners, bounds) == writes, selection, unused())
 
 
 def shared_at(op: Any, g: Traced, kept: Any, taken: Any, bounds: Sequence[Traced]) -> Traced:
@@ -101,7 +101,7 @@ def unsorted(g: Traced, x: Traced, axis: int) -> Added:
 
 
 def placed_in_flat(g: Traced, positions: Traced, x: Shaped) -> Traced:
-    zeros = apply(Broadcast(), np.zeros((), g.dtype), shape_operand([math.prod(x.shape)]))
+    zeros = apply(Broadcast(), np.array(unused(), g.dtype), shape_operand([math.prod(x.shape)]))
     return reshaped(apply(IndexingIncrMultiAxisVec(_indexed(0)), zeros, g, positions), x.shape)
 
 
@@ -117,10 +117,3 @@ def unpadded(op: Padding, g: Traced, x: Shaped) -> Traced:
             zeros = apply(Broadcast(), np.zeros((), g.dtype), shape)
             g = apply(IndexingIncrMultiAxisVec(_indexed(axis)), zeros, g, sources)
     return g
-
-
-def overlapped(g: Traced, axis: int, length: int) -> Added:
-    """Adds each window back where it came from."""
-    axis %= g.ndim - 1
-    positions = apply(Arange(), g.shape[axis])[:, None] + np.arange(length)
-    return Added(IndexingIncrMultiAxisVec(_indexed(axis)), (np.moveaxis(g, -1, axis + 1), positions))  # type: ignore[type-var]

@@ -5,10 +5,18 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from megaops._opdef import Broadcast, Dimshuffle
-from megaops.autodiff.cotangents import zeros_like
+import numpy as np
+
+from megaops._opdef import Arange, Broadcast, Dimshuffle, Windows
+from megaops.autodiff.cotangents import filled_like
 from megaops.autodiff.helpers import Shaped
+from megaops.autodiff.state import gradient_state
 from megaops.trace.array import Traced, apply, reshaped, shape_operand
+
+
+def unused() -> float:
+    """The gradient of an element that no result has."""
+    return gradient_state().unused
 
 
 def spread(g: Any, x: Shaped) -> Traced:
@@ -17,6 +25,13 @@ def spread(g: Any, x: Shaped) -> Traced:
 
 def reshaped_like(g: Traced, x: Shaped) -> Traced:
     return reshaped(g, x.shape)
+
+
+def windows_like(g: Traced, axis: int, x: Shaped) -> Traced:
+    if type(length := x.shape[-1]) is int:
+        return reshaped_like(apply(Windows(axis, length), g), x)
+    positions = apply(Arange(), x.shape[axis])[:, None] + apply(Arange(), length)
+    return np.moveaxis(g[(*[slice(None)] * axis, positions)], axis + 1, -1)  # type: ignore[type-var, return-value]
 
 
 def unshuffled(g: Traced, pattern: Sequence[int], x: Shaped) -> Traced:
@@ -30,4 +45,4 @@ def lengths_in(g: Traced, pieces: Sequence[Shaped], axis: int) -> list[Any]:
 
 
 def or_zeros(gradients: Sequence[Traced | None], outputs: Sequence[Shaped]) -> list[Traced]:
-    return [zeros_like(y) if g is None else g for g, y in zip(gradients, outputs, strict=True)]  # type: ignore[arg-type]
+    return [filled_like(y, unused()) if g is None else g for g, y in zip(gradients, outputs, strict=True)]  # type: ignore[arg-type]

@@ -29,6 +29,8 @@ _IN_FIRST = (
         ops.ComplexPart,
         ops.Cumsum,
         ops.Windows,
+        ops.OverlapAdd,
+        ops.Fourier,
     ),
     *(ops.Reshape, ops.Broadcast, ops.Dimshuffle, ops.AddAxis, ops.RemoveAxis, ops.Split, ops.Subtensor),
     *(ops.IndexingMultiAxisVec, ops.IndexingOneHot, ops.CondTake),
@@ -62,7 +64,11 @@ def _linear_operands(op: Any, count: int) -> Sequence[Sequence[int]]:
         return [[0, 1]]
     if type(op) in (ops.Concat, ops.CustomGradient, CustomBackward):
         return [range(count)] if type(op) is ops.Concat else [range(op.count)]
-    groups = {ops.Where: [[1, 2]], ops.Solve: [[1]], ops.IndexingSetOneHot: [[0, 2]]}.get(type(op))
+    if isinstance(op, (ops.Solve, ops.TriangularSolve, ops.BandedSolve)):
+        return [[1]]
+    groups = {ops.Where: [[1, 2]], ops.SparseProduct: [[0], [3]], ops.IndexingSetOneHot: [[0, 2]]}.get(
+        type(op)
+    )
     return groups or ([[0], [1]] if isinstance(op, _PRODUCTS) else [[0]] if isinstance(op, _IN_FIRST) else ())
 
 

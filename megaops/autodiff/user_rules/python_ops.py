@@ -35,7 +35,7 @@ def checked_gradients(returned: Any, inputs: Sequence[Traced], who: str) -> list
 def _checked(gradient: Any, x: Traced, subject: str) -> Traced | None:
     wanted, found = type_of(x), type_of(gradient)
     assert wanted is not None
-    if gradient is None or wanted.dtype.kind != "f":
+    if gradient is None or wanted.dtype.kind not in "fc":
         return None
     if found is None:
         raise TypeError(f"{subject} must be an array or None, not {gradient.__class__.__name__}")

@@ -38,7 +38,7 @@ _FORWARDED = (SPECIAL_METHODS.keys() | {"__call__", "__enter__", "__exit__"}) - 
     "__setattr__",
     "__delattr__",
 }
-_LABELLED = ("pandas", "xarray")
+LABELLED = ("pandas", "xarray")
 _TO_NUMPY = operator.methodcaller("to_numpy")
 
 
@@ -93,7 +93,7 @@ class ForeignHandler:
             if self.value is MISSING:
                 raise escaped()
             return bound(self.value, method)(*args, **kwargs)
-        if package_of(type(self.value)) in _LABELLED and not kwargs:
+        if package_of(type(self.value)) in LABELLED and not kwargs:
             if method == "__getitem__" and type(args[0]) is str:
                 return self.read(method, args, operator.itemgetter(args[0]), f"[{args[0]!r}]")
             if method == "to_numpy" and not args:

@@ -19,6 +19,7 @@ from megaops._native import MISSING, take_apart
 from megaops.capture.bytecode import is_protected
 from megaops.capture.calls import rules
 from megaops.capture.calls.arguments import CallArguments
+from megaops.capture.calls.compiled import CompiledCalls
 from megaops.capture.calls.draws import reparameterised
 from megaops.capture.calls.evaluator import Evaluator
 from megaops.capture.calls.first_call import FirstCall, shares_with
@@ -69,7 +70,7 @@ class LibraryCalls:
         self._captures, self._recorder, self._is_dry = captures, captures.recorder, is_dry
         self._frame = Frame([], journal)
         self.evaluator = Evaluator(captures.recorder, captures.inputs, self._frame)
-        self.sharing = Sharing(captures)
+        self.sharing, self._compiled = Sharing(captures), CompiledCalls(captures)
         self.foreign: list[ForeignHandler] = []
         # The slot of each outside object, by its register.
         self.slots: dict[int, int] = {}
@@ -134,6 +135,13 @@ class LibraryCalls:
             draw = functools.partial(self.record, label, receiver, method=method)
             if (result := reparameterised(label, real, args, kwargs, draw)) is not None:
                 return result
+
+        def make() -> Any:
+            arguments = CallArguments(self._captures, label, receiver, args, kwargs)
+            return self._record(label, method, arguments, pinned, is_open)
+
+        if (result := self._compiled.call(receiver, method, args, kwargs, make)) is not NotImplemented:
+            return result
         traced = recorder.strategy.traced_packages
         if (
             traced
@@ -142,8 +150,7 @@ class LibraryCalls:
             and rules.package_to_trace(real) in traced
         ):
             return self._trace_through(receiver, args, kwargs, method)
-        arguments = CallArguments(self._captures, label, receiver, args, kwargs)
-        return self._record(label, method, arguments, pinned, is_open)
+        return make()
 
     def _trace_through(self, receiver: Any, args: Sequence[Any], kwargs: dict[str, Any], method: str) -> Any:
         """For a gradient's sake, runs a library's Python code as it is, on traced arrays."""
@@ -491,4 +498,4 @@ class LibraryCalls:
         self.foreign.clear()
         self._embedded.clear()
         self._frame.objects.clear()
-        del self.evaluator, self.sharing
+        del self.evaluator, self.sharing, self._compiled

@@ -144,6 +144,7 @@ def _joined_leaves(a: Form, b: Form) -> Form | None:
         is_wide = dtype.kind in "ifc" and dtype.itemsize >= 4
         if not (first.weak or second.weak) or not is_wide or "b" in (first.dtype.kind, second.dtype.kind):
             return None
+    current_recorder().mixed_type_count += first.dtype != second.dtype
     weak = first.weak and second.weak and type(first.weak() + second.weak())
     shape = tuple(m if m == n else None for m, n in zip(first.shape, second.shape, strict=True))
     pattern, kind = Pattern(dtype, weak, shape), weak or (a.kind if a.kind is b.kind else np.generic)

@@ -59,7 +59,7 @@ def _expect(block: Block, op: Any, result: Node, x: Value) -> Value:
 
 
 @_handles(_opdef.Ufunc, _opdef.Elemwise, _opdef.ElemwiseMultiType, _opdef.TypeCvt, _opdef.Where)
-@_handles(_opdef.ComplexPart, _opdef.Require, _opdef.RequireInRange)
+@_handles(_opdef.ComplexPart, _opdef.IsUsed, _opdef.Require, _opdef.RequireInRange)
 def _elementwise(block: Block, op: Any, result: Node, *operands: Value) -> list[Value]:
     """The rule is run on one element of each operand."""
     elements, inputs, arrays = block.elements, [], {}

@@ -177,6 +177,10 @@ class Scalars(Integers):
             return args[0]
         if function.name == "cast":
             return self.cast(args[0], dtypes[0], function.results[0])
+        if function.name == "is_used":
+            return self.register(
+                self.not_equal(self.integer(args[0]), self.integer(self.constant(-0.0, dtypes[0])))
+            )
         if function.name == "where":
             condition, pairs = self.integer(args[0]), zip(*map(registers_of, args[1:]), strict=True)
             chosen = [self.select(condition, self.integer(a), self.integer(b)) for a, b in pairs]

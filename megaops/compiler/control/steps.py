@@ -15,6 +15,7 @@ from megaops._opdef import (
     Dot,
     Fold,
     GetVarShape,
+    IsUsed,
     MatrixMul,
     PythonArithmetic,
     TypeCvt,
@@ -63,7 +64,7 @@ _OVERFLOW = Fault(OverflowError, "a Python integer is out of bounds for int64")
 # A small step joins a segment that has this much work, so as not to cut it in two.
 _WORTH_FUSING = 4096
 _MAX_FORMULA_PARTS = 40
-_ON_SHORT_VECTORS, _LONGEST_SHORT = (Ufunc, TypeCvt, Where, Fold, MatrixMul, Dot), 256
+_ON_SHORT_VECTORS, _LONGEST_SHORT = (Ufunc, TypeCvt, Where, IsUsed, Fold, MatrixMul, Dot), 256
 
 
 class _DependsOnData(Exception):

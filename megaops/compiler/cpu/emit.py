@@ -22,6 +22,8 @@ from megaops.core.node import Fault, Origin
 # With less work than this, letting go of the GIL would cost a good part of the call.
 _BRIEF_WORK = 100_000
 _TASK_WORK = 500
+# What a loop of NumPy's is given at a time. It takes well under a second.
+_PIECE_WORK = 1 << 25
 # Estimates, so that when a program changes tiers does not depend on the machine's load.
 WARM_UP_SECONDS = 0.02
 _WORK_SECONDS, _LOOP_CALL_SECONDS, _LINE_COMPILING_SECONDS = 7e-11, 1e-8, 2e-4
@@ -72,7 +74,8 @@ class _Emitter:
             loop = borrow(routine.function, dtypes)
             # LAPACK's loops set MemoryError if they get no workspace.
             self.may_raise |= loop.may_raise
-            return *loop[:2], True, rank, fault, steps, ()
+            piece = 1 + int(_PIECE_WORK / max(routine.cost * size_of(routine.lengths), 1))
+            return *loop[:2], True, rank, fault, steps, (piece,)
         if routine.combine:
             loop = borrow(routine.combine, routine.dtypes * 3)
             self.may_raise |= loop.may_raise

@@ -196,6 +196,8 @@ class SweepWriter:
         dtypes = tuple([self.dtypes[arg] for arg in line.args])
         loop = elementwise_loop(function, dtypes, self.isa)  # type: ignore[arg-type]
         self.may_raise |= loop.may_raise
+        if loop.may_raise:
+            self.instructions.append((LOOP, _native.find_routine("clear_flags"), 0, (), ()))
         self.instructions.append((LOOP, loop.address, loop.data, *zip(*places, *results, strict=True)))
         self.places[number] = results.pop(function.pick)
         if not single:

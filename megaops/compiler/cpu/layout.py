@@ -95,6 +95,10 @@ class _Layout:
             result = self.results.get(node, {}).get(pick, unused) if pick else node
             index_map = broadcast_map(shape, len(shape)) if routine.target is None else routine.target
             accesses.append(self.access(result, index_map, len(shape), writes=True))
+        if routine.works_on_copy:
+            target = Access(accesses[1].buffer, accesses[1].offset, [*accesses[1].strides], writes=True)
+            self.tasks.append(moving_task([*node.shape], target, accesses.pop(0), node.origin))
+            routine = routine._replace(axes=routine.axes[1:])
         for access, axes in zip(accesses, routine.axes, strict=True):
             leading = access.strides[: len(access.strides) - len(axes)]
             named = dict(zip(axes, access.strides[len(leading) :], strict=True))

@@ -17,11 +17,20 @@ _SIMPLE = (
     "bitwise_xor invert logical_and logical_or logical_xor logical_not where cast check real imag "
     "positive conjugate"
 )
-_COSTS = {**dict.fromkeys(_SIMPLE.split(), 1), "copy": 0, "divide": 3, "reciprocal": 3, "sqrt": 4}
+_COSTS = {
+    **dict.fromkeys(_SIMPLE.split(), 1),
+    "copy": 0,
+    "is_used": 0,
+    "divide": 3,
+    "reciprocal": 3,
+    "sqrt": 4,
+}
 _MATHS_COST = 12
 
 # A value that is used twice is computed twice if it takes no more than this, from this many arrays.
 _RECOMPUTE_COST, _RECOMPUTE_ARRAYS = 3, 2
+# Any plain arithmetic is, if the value has this many elements, and this many times as many as it reads.
+_HUGE, _SWELLING = 1 << 20, 32
 # Bounds on one expression, which keep its operands in the executor's tables and its walks shallow.
 _MAX_FUNCTIONS, _MAX_READS = 96, 40
 
@@ -85,7 +94,7 @@ def choose_materialized(with_copies: WithCopies, fuse: bool) -> dict[Node, str]:
                 cost, functions, reads = cost + part.cost, functions + part.functions, reads + part.reads
             reason = needed.get(node)
             if reason is None:
-                if count.get(node, 0) > 1 and (cost > _RECOMPUTE_COST or _reads_much(reads, node)):
+                if count.get(node, 0) > 1 and not _is_worth_recomputing(node, cost, reads):
                     reason = "it is used more than once, and costs too much to compute again"
                 elif functions > _MAX_FUNCTIONS or len(reads) > _MAX_READS:
                     reason = "the expression is too long"
@@ -101,6 +110,8 @@ def choose_materialized(with_copies: WithCopies, fuse: bool) -> dict[Node, str]:
     return materialized
 
 
-def _reads_much(reads: tuple[Node, ...], node: Node) -> bool:
-    size = size_of(node.shape)
-    return sum(size_of(read.shape) >= size for read in set(reads)) > _RECOMPUTE_ARRAYS
+def _is_worth_recomputing(node: Node, cost: int, reads: tuple[Node, ...]) -> bool:
+    size, sizes = size_of(node.shape), [size_of(read.shape) for read in set(reads)]
+    if size >= _HUGE and size >= _SWELLING * sum(sizes):
+        return cost < _MATHS_COST
+    return cost <= _RECOMPUTE_COST and sum(n >= size for n in sizes) <= _RECOMPUTE_ARRAYS

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from megaops._opdef import AddAxis, Arange, Broadcast, Dimshuffle, RemoveAxis
+from megaops._opdef import AddAxis, Arange, Broadcast, Dimshuffle, RemoveAxis, Where
 from megaops.core import broadcast_shapes, unify
 from megaops.core.node import DType
 from megaops.numpy_api.functions.arguments import ABSENT
@@ -104,3 +104,15 @@ def copied(x: Any, layout: int = CONTIGUOUS) -> Traced:
 def counting(length: Any) -> Traced:
     """`np.arange` of an int or a traced int."""
     return apply(Arange(), length) if type(length) is Traced else wrap_known(np.arange(length))
+
+
+def root_of(squares: Any) -> Any:
+    """The square root, with the gradient 0 at 0. The tape knows this form, and differentiates its square."""
+    root = np.sqrt(squares)
+    return apply(Where(), root != 0, root, 0)
+
+
+def as_inexact(x: Any) -> Traced:
+    """Integers count as float64."""
+    x = lift(x)
+    return x if x.dtype.kind in "fc" else cast(x, np.float64)

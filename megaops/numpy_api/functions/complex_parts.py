@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from megaops._opdef import ComplexPart, Where
-from megaops.numpy_api.dispatch import ATTRIBUTES, implements
+from megaops.numpy_api.dispatch import ATTRIBUTES, SETTERS, implements
 from megaops.numpy_api.functions.common import broadcast
 from megaops.numpy_api.ufuncs import ufunc_op
 from megaops.trace.array import (
@@ -70,7 +70,14 @@ def imag(val: Any) -> Any:
     return zeros
 
 
+def _set_imag(x: Traced, values: Any) -> None:
+    if x.dtype.kind != "c":
+        raise TypeError("array does not have imaginary part to set")
+    imag(x)[...] = values
+
+
 ATTRIBUTES.update(real=real, imag=imag)
+SETTERS.update(real=lambda x, values: real(x).__setitem__(..., values), imag=_set_imag)
 
 
 @implements(method="conj", aliases=True)

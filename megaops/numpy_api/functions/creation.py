@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from megaops._opdef import Concat, Where
-from megaops.numpy_api.dispatch import SUBSTITUTES, implements, run_now
+from megaops.numpy_api.dispatch import SUBSTITUTES, TOO_LARGE, implements, run_now
 from megaops.numpy_api.functions.arguments import as_order, as_shape
 from megaops.numpy_api.functions.attributes import check_cast, example_of, layout_in
 from megaops.numpy_api.functions.axes import atleast_1d, expand_dims, moveaxis, transpose
@@ -26,6 +26,8 @@ from megaops.trace.array import (
     holds_traced,
     is_python_number,
     lift,
+    mark_may_alias,
+    require,
     reshaped,
     variable_of,
     wrap,
@@ -34,7 +36,7 @@ from megaops.trace.concrete import can_be_real, traced_in
 from megaops.trace.recorder import current_recorder
 from megaops.trace.refusals import refusal
 
-_MAX_KNOWN_BESIDE_DASK = 4096
+_MAX_KNOWN_FILL, _MAX_KNOWN_BESIDE_DASK = 1 << 21, 4096
 
 # Zeros go into a graph as one number, where leftover memory would go in whole.
 SUBSTITUTES.update({np.empty: np.zeros, np.empty_like: np.zeros_like})
@@ -119,8 +121,13 @@ def _astype_function(x: Any, dtype: Any, *, copy: bool = True, device: Any = Non
 
 
 def _may_outgrow_memory(shape: Any) -> bool:
-    """Beside Dask arrays, `np.zeros_like(x)` is left for the tasks to make, a chunk at a time."""
-    return current_recorder().environment.is_lazy and math.prod(shape) > _MAX_KNOWN_BESIDE_DASK
+    """If so, a run makes the array. Beside Dask arrays, its tasks do, a chunk at a time."""
+    recorder, size = current_recorder(), math.prod(shape)
+    if recorder.environment.is_lazy:
+        return size > _MAX_KNOWN_BESIDE_DASK
+    is_large = size > _MAX_KNOWN_FILL and not recorder.strategy.knows_large_fills
+    recorder.has_large_fill |= is_large
+    return is_large
 
 
 @implements(np.full)
@@ -143,6 +150,17 @@ def zeros(shape: Any, dtype: Any = None, order: Any = "C", *, device: Any = None
 @implements(np.ones)
 def ones(shape: Any, dtype: Any = None, order: Any = "C", *, device: Any = None, like: Any = None) -> Any:
     return full(shape, 1, np.dtype(dtype), order, device=device)
+
+
+def _is_too_large(shape: Any = (), dtype: Any = None, *rest: Any, **options: Any) -> bool:
+    is_plain = type(shape) is int or (type(shape) in (tuple, list) and all(type(n) is int for n in shape))
+    return is_plain and np.dtype(dtype).char in "?bBhHiIlLqQefdFD" and _may_outgrow_memory(as_shape(shape))
+
+
+TOO_LARGE.update(dict.fromkeys((np.zeros, np.ones), _is_too_large))
+TOO_LARGE[np.full] = lambda shape=(), fill_value=None, dtype=None, *rest, **options: (
+    type(fill_value) in (bool, int, float, complex) and _is_too_large(shape, dtype)
+)
 
 
 @implements(np.full_like)
@@ -307,3 +325,50 @@ def meshgrid(*xi: Any, copy: bool = True, sparse: bool = False, indexing: Any = 
     grids = tuple(expand_dims(x, [i for i in axes if i != axis]) for x, axis in zip(lines, axes, strict=True))
     grids = grids if sparse else broadcast_arrays(*grids)
     return tuple(map(copied, grids)) if copy else grids
+
+
+@implements(np.logspace, defers_errors=True)
+def logspace(
+    start: Any,
+    stop: Any,
+    num: Any = 50,
+    endpoint: bool = True,
+    base: Any = 10.0,
+    dtype: Any = None,
+    axis: Any = 0,
+) -> Any:
+    if np.ndim(base):
+        raise refusal("np.logspace cannot be traced with several bases")
+    result = np.power(base, np.linspace(start, stop, num, endpoint, axis=axis))
+    return result if dtype is None else result.astype(dtype)
+
+
+@implements(np.geomspace, defers_errors=True)
+def geomspace(
+    start: Any, stop: Any, num: Any = 50, endpoint: bool = True, dtype: Any = None, axis: Any = 0
+) -> Any:
+    first, last = lift(start), lift(stop)
+    working = np.result_type(first.dtype, last.dtype, 1.0, *([] if dtype is None else [dtype]))
+    first, last = cast(first, working), cast(last, working)
+    first = require(first, (first != 0) & (last != 0), ValueError, "Geometric sequence cannot include zero")
+    sign: Any = np.sign(first)  # type: ignore[arg-type]
+    result = sign * np.power(10.0, np.linspace(np.log10(first / sign), np.log10(last / sign), num, endpoint))
+    places: Any = reshaped(counting(as_length(num)), (num, *[1] * first.ndim))
+    # The ends are exact.
+    result = np.where(places == 0, first, np.where(places == num - 1, last, result) if endpoint else result)
+    return moveaxis(result, 0, axis).astype(working if dtype is None else dtype)
+
+
+@implements(np.require, aliases=True, defers_errors=True)
+def _require(a: Any, dtype: Any = None, requirements: Any = None, *, like: Any = None) -> Any:
+    letters = {name[0].upper() for name in requirements or ()}
+    if not letters <= {"C", "F", "A", "E"} or {"C", "F"} <= letters:
+        raise refusal("np.require can be traced only for an order")
+    return asarray(a, dtype, "F" if "F" in letters else "C" if "C" in letters else None)
+
+
+@implements(np.asarray_chkfinite, defers_errors=True)
+def asarray_chkfinite(a: Any, dtype: Any = None, order: Any = None) -> Any:
+    x: Any = asarray(a, dtype, order)
+    finite = require(x, np.isfinite(x).all(), ValueError, "array must not contain infs or NaNs")
+    return mark_may_alias(lift(finite), x)

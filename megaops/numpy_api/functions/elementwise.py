@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
 from typing import Any
@@ -12,11 +13,11 @@ from megaops._opdef import Where
 from megaops.core import unify
 from megaops.numpy_api.dispatch import implements, run_now
 from megaops.numpy_api.functions.arguments import ABSENT
-from megaops.numpy_api.functions.common import broadcast, deliver_whole, recorded_copy
+from megaops.numpy_api.functions.common import as_inexact, deliver_whole, recorded_copy
 from megaops.numpy_api.functions.complex_parts import from_parts
 from megaops.numpy_api.functions.folding import reduce
 from megaops.numpy_api.ufuncs import call_ufunc, deliver
-from megaops.trace.array import Traced, apply, cast, is_python_number, known_array, lengths_of, lift
+from megaops.trace.array import Traced, apply, cast, is_python_number, known_array, lengths_of, lift, require
 from megaops.trace.concrete import traced_in
 
 
@@ -189,14 +190,88 @@ def fix(x: Any, out: Any = None) -> Any:
 @implements(np.sinc)
 def sinc(x: Any) -> Any:
     angle: Any = np.pi * lift(x)
-    angle = apply(Where(), angle != 0, angle, np.finfo(angle.dtype).eps)
-    return np.sin(angle) / angle
+    # The quotient's derivatives cancel near 0, where the series is as exact.
+    is_near, square, series = abs(angle) < 0.5, angle * angle, 0.0
+    for k in range(16, 0, -2):
+        series = (series + (-1) ** (k // 2) / math.factorial(k + 1)) * square
+    return apply(Where(), is_near, series + 1, np.sin(angle) / angle)
 
 
-@implements(np.polyval)
-def polyval(p: Any, x: Any) -> Any:
+@implements(np.isreal)
+def isreal(x: Any) -> Any:
+    return lift(x).imag == 0
+
+
+@implements(np.iscomplex)
+def iscomplex(x: Any) -> Any:
+    return lift(x).imag != 0
+
+
+@implements(np.array_equiv, defers_errors=True)
+def array_equiv(a1: Any, a2: Any) -> Any:
+    return _all_as_python_bool(lift(a1) == lift(a2))
+
+
+@implements(np.choose, defers_errors=True)
+def choose(a: Any, choices: Any, out: Any = None, mode: Any = "raise") -> Any:
+    picks: Any = lift(a)
+    options = [*map(_operand, choices)]
+    count, dtype = len(options), _common_dtype(*options)
+    picks = picks.astype(np.intp, casting="safe")
+    if mode == "raise":
+        picks = require(picks, (picks >= 0) & (picks < count), ValueError, "invalid entry in choice array")
+    else:
+        picks = {"wrap": picks % count, "clip": np.clip(picks, 0, count - 1)}[mode]
+    result = cast(options[0], dtype)
+    for number, option in enumerate(options):
+        result = apply(Where(), picks == number, cast(option, dtype), result)
+    return deliver_whole(result, out)
+
+
+@implements(method="choose", defers_errors=True)
+def _choose_method(a: Traced, *choices: Any, out: Any = None, mode: Any = "raise") -> Any:
+    return choose(a, choices[0] if len(choices) == 1 else choices, out, mode)
+
+
+@implements(np.piecewise, aliases=True, defers_errors=True)
+def piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> Any:
+    """As in NumPy, a function gets only its own elements."""
     x = lift(x)
-    total = broadcast(np.zeros((), x.dtype), x.shape)
-    for coefficient in lift(p):
-        total = total * x + coefficient
-    return total
+    if (
+        not isinstance(condlist, (list, tuple))
+        and lift(condlist).ndim <= x.ndim
+        and (x.ndim or not np.ndim(condlist))
+    ):
+        condlist = [condlist]
+    conditions = [lift(condition).astype(bool) for condition in condlist]
+    if len(funclist) == len(conditions) + 1:
+        conditions.append(lift(~functools.reduce(operator.or_, conditions)))
+    result = np.zeros_like(recorded_copy(x))
+    for condition, piece in zip(conditions, funclist, strict=True):
+        result[condition] = piece(x[condition], *args, **kw) if callable(piece) else piece
+    return result
+
+
+@implements(np.i0, defers_errors=True)
+def i0(x: Any) -> Any:
+    """By its power series, and for a large argument by the asymptotic one. All their terms are positive."""
+    x = as_inexact(x)
+    if x.dtype.kind == "c":
+        raise TypeError("i0 not supported for complex values")
+    wide: Any = cast(x, np.float64)
+    size, quarter, small, large = abs(wide), wide * wide / 4, 1.0, 1.0
+    for k in range(40, 0, -1):
+        small = 1 + small * quarter * (1 / k**2)
+    inverse = 1 / size
+    for k in range(24, 0, -1):
+        large = 1 + large * inverse * ((2 * k - 1) ** 2 / (8 * k))
+    return lift(cast(np.where(size < 20, small, np.exp(size) * large / np.sqrt(2 * np.pi * size)), x.dtype))
+
+
+@implements(np.kaiser, defers_errors=True)
+def kaiser(M: Any, beta: Any) -> Any:
+    middle = (operator.index(M) - 1) / 2
+    if middle <= 0:
+        return run_now(np.kaiser, (M, 0), {})
+    beta = cast(beta, np.float64)
+    return i0(beta * np.sqrt(1 - (np.arange(operator.index(M)) / middle - 1) ** 2)) / i0(beta)

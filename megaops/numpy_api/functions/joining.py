@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -24,9 +25,11 @@ from megaops.trace.array import (
     as_length,
     cast,
     is_python_number,
+    known_array,
     layout_like,
     lengths_of,
     lift,
+    require,
     reshaped,
 )
 from megaops.trace.concrete import can_be_real, made_real
@@ -157,12 +160,30 @@ def roll(a: Any, shift: Any, axis: Any = None) -> Traced:
     return copied(result, layout_like([a]))
 
 
+def _repeated_positions(counts: Any) -> Any:
+    if (known := known_array(counts)) is not None:
+        return np.repeat(np.arange(len(known)), known)
+    counts = counts.astype(np.intp, casting="safe")
+    counts = require(counts, counts >= 0, ValueError, "repeats may not contain negative values")
+    return np.searchsorted(np.cumsum(counts), counting(counts.sum()), "right")
+
+
+@implements(np.resize, defers_errors=True)
+def resize(a: Any, new_shape: Any) -> Traced:
+    row, shape = flattened(a), [*map(operator.index, as_shape(new_shape))]
+    if min(shape, default=0) < 0:
+        raise ValueError("all elements of `new_shape` must be non-negative")
+    if not len(row) * (size := math.prod(shape)):
+        return stretched(np.zeros((), row.dtype), shape)
+    return copied(reshaped(tile(row, -(-size // len(row)))[:size], shape))
+
+
 @implements(np.repeat, method="repeat")
 def repeat(a: Any, repeats: Any, axis: Any = None) -> Traced:
     a, axis = array_and_axis(a, axis)
     shape = a.shape
     if not is_single(repeats) and len(repeats) != 1:
-        positions = np.repeat(np.arange(len(repeats)), made_real(repeats, "np.repeat's counts"))
+        positions = _repeated_positions(lift(repeats))
         return copied(along(reshaped(a, with_length(shape, axis, len(repeats))), axis, positions))
     count = as_length(repeats if is_single(repeats) else repeats[0])
     spread = stretched(expand_dims(a, axis + 1), (*shape[: axis + 1], count, *shape[axis + 1 :]))
@@ -176,75 +197,6 @@ def tile(A: Any, reps: Any) -> Traced:
     pairs = list(zip((1,) * (x.ndim - len(counts)) + counts, x.shape, strict=True))
     spread = stretched(expand_dims(x, tuple(range(0, 2 * x.ndim, 2))), [n for pair in pairs for n in pair])
     return copied(reshaped(spread, [count * length for count, length in pairs]), layout_like([x]))
-
-
-def _pairs(value: Any, rank: int, name: str) -> list[tuple[Any, ...]]:
-    """A value for before and one for after each axis."""
-    rows = [value] if is_single(value) else list(value)
-    rows = [rows] if all(map(is_single, rows)) else rows
-    if len(rows) not in (1, rank) or any(is_single(row) or len(row) not in (1, 2) for row in rows):
-        raise ValueError(f"{name} must broadcast to shape ({rank}, 2)")
-    return [(row[0], row[-1]) for row in rows] * (rank if len(rows) == 1 else 1)
-
-
-def _mirrored(places: Any, period: Any, last: Any) -> Any:
-    return np.minimum(places % period, last - places % period)
-
-
-# For places before, in and after an axis of length n, where their values come from.
-_SOURCES: dict[str, Callable[[Any, Any], Any]] = {
-    "edge": lambda places, n: np.minimum(np.maximum(places, 0), n - 1),
-    "wrap": lambda places, n: places % n,
-    "symmetric": lambda places, n: _mirrored(places, 2 * n, 2 * n - 1),
-    "reflect": lambda places, n: _mirrored(places, 2 * n - 2, 2 * n - 2),
-}
-
-
-def _margin(x: Traced, axis: int, mode: str, start: Any, width: Any) -> Any:
-    """The padding that fills `width` places from `start`, as a slice where it is one."""
-    length = x.shape[axis]
-    if Traced in map(type, (length, start, width)):
-        return along(x, axis, _SOURCES[mode](counting(width) + start, length))
-    if length == 0:
-        raise ValueError(f"the empty axis {axis} cannot be extended in mode {mode!r}")
-    sources = np.zeros(width, int) if length == 1 else _SOURCES[mode](np.arange(width) + start, length)
-    low, high, steps = int(sources.min()), int(sources.max()), set(np.diff(sources).tolist())
-    if len(steps) > 1:
-        return along(x, axis, sources)
-    run = along(x, axis, slice(low, high + 1))
-    if steps == {-1}:
-        return along(run, axis, slice(None, None, -1))
-    return stretched(run, with_length(x.shape, axis, width)) if steps == {0} else run
-
-
-@implements(np.pad)
-def pad(array: Any, pad_width: Any, mode: Any = "constant", **kwargs: Any) -> Traced:
-    if mode != "constant" and mode not in _SOURCES:
-        raise refusal(f"np.pad cannot be traced in mode {mode!r}; use constant, {', '.join(_SOURCES)}")
-    values = kwargs.pop("constant_values", 0) if mode == "constant" else 0
-    if mode in ("reflect", "symmetric") and kwargs.pop("reflect_type", "even") != "even":
-        raise refusal("np.pad cannot be traced with reflect_type='odd'; concatenate the margins instead")
-    if kwargs:
-        raise ValueError(f"np.pad in mode {mode!r} does not take {', '.join(kwargs)}")
-    x = source = lift(array)
-    if isinstance(pad_width, dict):
-        by_axis = {as_axis(axis, x.ndim): _pairs(pair, 1, "pad_width")[0] for axis, pair in pad_width.items()}
-        pad_width = [by_axis.get(axis, (0, 0)) for axis in range(x.ndim)]
-    widths, values = _pairs(pad_width, x.ndim, "pad_width"), _pairs(values, x.ndim, "constant_values")
-    for axis in range(x.ndim):
-        pieces = [x]
-        for side, width in enumerate(as_shape(widths[axis])):
-            if type(width) is int and width < 0:
-                raise ValueError(f"pad_width must not be negative, but it holds {width}")
-            if type(width) is int and width == 0:
-                continue
-            if mode == "constant":
-                margin = stretched(cast(values[axis][side], x.dtype), with_length(x.shape, axis, width))
-            else:
-                margin = _margin(x, axis, mode, x.shape[axis] if side else -width, width)
-            pieces.insert(side * len(pieces), margin)
-        x = apply(Concat(axis), *pieces)
-    return copied(x, layout_like([source]))
 
 
 @implements(np.delete)

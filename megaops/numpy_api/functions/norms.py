@@ -6,20 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from megaops._opdef import AddAxis
+from megaops._opdef import AddAxis, Where
 from megaops.numpy_api.dispatch import implements
 from megaops.numpy_api.functions.arguments import axes_of
-from megaops.numpy_api.functions.common import without_axes
+from megaops.numpy_api.functions.common import as_inexact, root_of, without_axes
 from megaops.numpy_api.functions.folding import reduce
 from megaops.numpy_api.functions.linalg import svdvals
 from megaops.numpy_api.functions.statistics import squared_magnitude
-from megaops.trace.array import Traced, apply, cast, lift
+from megaops.trace.array import Traced, apply
 from megaops.trace.concrete import made_real
-
-
-def _inexact(x: Any) -> Traced:
-    x = lift(x)
-    return x if x.dtype.kind in "fc" else cast(x, np.float64)
 
 
 def _extreme(sizes: Any, axes: tuple[int, ...], largest: bool) -> Any:
@@ -34,12 +29,13 @@ def _vector_norm(x: Traced, axes: tuple[int, ...], order: Any, keepdims: Any) ->
     if order in (np.inf, -np.inf):
         return without_axes(_extreme(abs(x), axes, order > 0), axes, keepdims)
     if order is None or order == 2:
-        return np.sqrt(reduce(np.add, squared_magnitude(x), axes, keepdims=keepdims))
+        return root_of(reduce(np.add, squared_magnitude(x), axes, keepdims=keepdims))
     dtype = np.finfo(x.dtype).dtype
     if order in (0, 1):
         return reduce(np.add, abs(x) if order else x != 0, axes, dtype, keepdims=keepdims)
     total = reduce(np.add, abs(x) ** float(order), axes, keepdims=keepdims)
-    return total ** np.reciprocal(order, dtype=dtype)
+    size = total ** np.reciprocal(order, dtype=dtype)
+    return apply(Where(), size != 0, size, 0)
 
 
 def _matrix_norm(x: Traced, axes: tuple[int, ...], order: Any, keepdims: Any) -> Any:
@@ -61,7 +57,7 @@ def _matrix_norm(x: Traced, axes: tuple[int, ...], order: Any, keepdims: Any) ->
 
 @implements(np.linalg.norm)
 def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> Any:
-    x, order = _inexact(x), made_real(ord, "the order of a norm")
+    x, order = as_inexact(x), made_real(ord, "the order of a norm")
     axes = axes_of(x, axis)
     if len(axes) == 1 or (axis is None and order is None):
         return _vector_norm(x, axes, order, keepdims)
@@ -72,7 +68,7 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> An
 
 @implements(np.linalg.vector_norm)
 def vector_norm(x: Any, /, *, axis: Any = None, keepdims: Any = False, ord: Any = 2) -> Any:
-    x = _inexact(x)
+    x = as_inexact(x)
     return _vector_norm(x, axes_of(x, axis), made_real(ord, "the order of a norm"), keepdims)
 
 

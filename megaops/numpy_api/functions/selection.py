@@ -10,7 +10,7 @@ import numpy as np
 
 from megaops._opdef import Broadcast, Where
 from megaops.core import may_equal
-from megaops.numpy_api.dispatch import ATTRIBUTES, implements, run_now
+from megaops.numpy_api.dispatch import ATTRIBUTES, SETTERS, implements, run_now
 from megaops.numpy_api.functions.arguments import as_axis
 from megaops.numpy_api.functions.attributes import check_cast, size
 from megaops.numpy_api.functions.axes import expand_dims
@@ -27,6 +27,7 @@ from megaops.trace.array import (
     as_length,
     assign,
     cast,
+    is_python_number,
     known_array,
     lengths_of,
     lift,
@@ -126,6 +127,7 @@ class FlatIterator:
 
 
 ATTRIBUTES["flat"] = lambda x: FlatIterator(lift(x))
+SETTERS["flat"] = lambda x, values: FlatIterator(x).__setitem__(slice(None), values)
 
 
 @implements(np.put, aliases=True)
@@ -264,3 +266,30 @@ def bincount(x: Any, weights: Any = None, minlength: Any = 0) -> Traced:
     counts = apply(Broadcast(), np.zeros((), amounts.dtype), reshaped(length, (1,)))
     ufunc_at(np.add, counts, x, amounts)
     return copied(counts)
+
+
+@implements(np.putmask, aliases=True, defers_errors=True)
+def putmask(a: Any, /, mask: Any, values: Any) -> None:
+    a = destination(a, "np.putmask")
+    if type(values) in (Traced, np.ndarray) and not is_python_number(values):
+        check_cast(values.dtype, a.dtype, "safe")
+    if all_known(a, mask, values):
+        np.putmask(*made_real((a, mask, values)))
+    elif 0 not in lengths_of(lift(values)):
+        row = stretched(_cycled(values, size(a), a.dtype), (size(a),))
+        assign(a, apply(Where(), reshaped(mask, a.shape), reshaped(cast(row, a.dtype), a.shape), a))
+
+
+@implements(np.place, aliases=True, defers_errors=True)
+def place(arr: Any, mask: Any, vals: Any) -> None:
+    arr = destination(arr, "np.place")
+    if type(vals) in (Traced, np.ndarray) and not is_python_number(vals):
+        check_cast(vals.dtype, arr.dtype, "safe")
+    if all_known(arr, mask, vals):
+        np.place(*made_real((arr, mask, vals)))
+        return
+    chosen, values = cast(reshaped(mask, arr.shape), bool), flattened(array(vals, arr.dtype))
+    if not len(values):
+        raise ValueError("Cannot insert from an empty array!")
+    ranks = reshaped(np.cumsum(chosen) - 1, arr.shape)  # type: ignore[arg-type]
+    assign(arr, apply(Where(), chosen, values[ranks % len(values)], arr))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 from typing import Any
 
 import numpy as np
@@ -12,9 +13,11 @@ from megaops.core import unify
 from megaops.core.node import FLOAT32, FLOAT64
 from megaops.numpy_api.dispatch import implements
 from megaops.numpy_api.functions.arguments import ABSENT, axes_of
-from megaops.numpy_api.functions.common import broadcast, deliver_whole, mask_for, product_of
+from megaops.numpy_api.functions.common import broadcast, deliver_whole, mask_for, product_of, root_of
+from megaops.numpy_api.functions.complex_parts import from_parts
 from megaops.numpy_api.functions.folding import reduce
-from megaops.trace.array import Traced, apply, cast, lengths_of, lift, require, shape_operand
+from megaops.trace.array import Traced, apply, cast, lengths_of, lift, require, reshaped, shape_operand
+from megaops.trace.refusals import refusal
 
 
 def _count(x: Traced, axes: tuple[int, ...], keepdims: Any, where: Any) -> Any:
@@ -84,7 +87,7 @@ def _variance(
     result = _divided(total, freedom)
     if skips_nan:
         result = apply(Where(), freedom > 0, result, np.nan)
-    return deliver_whole(cast(np.sqrt(result), result.dtype) if takes_root else result, out)
+    return deliver_whole(cast(root_of(result), result.dtype) if takes_root else result, out)
 
 
 def _masking_nan(x: Traced, where: Any, dtype: Any, out: Any) -> tuple[Traced, Any]:
@@ -144,3 +147,55 @@ def average(
         scale = require(scale, scale != 0, ZeroDivisionError, "the weights sum to zero")
         result = reduce(np.add, cast(x, dtype) * cast(weights, dtype), axes, keepdims=keepdims) / scale
     return (result, broadcast(scale, result.shape)) if returned else result
+
+
+@implements(np.cov, defers_errors=True)
+def cov(
+    m: Any,
+    y: Any = None,
+    rowvar: Any = True,
+    bias: Any = False,
+    ddof: Any = None,
+    fweights: Any = None,
+    aweights: Any = None,
+    *,
+    dtype: Any = None,
+) -> Any:
+    arrays = [lift(x) for x in (m, y) if x is not None]
+    if any(
+        x.ndim > 2 or 0 in lengths_of(x) or (not rowvar and lengths_of(x) == (1, x.shape[-1])) for x in arrays
+    ):
+        raise refusal("np.cov is traced for vectors and matrices of some observations")
+    dtype = np.result_type(*(x.dtype for x in arrays), FLOAT64) if dtype is None else dtype
+    rows: Any = np.concatenate([np.atleast_2d(x if rowvar else x.T).astype(dtype) for x in arrays])
+    lost = (0 if bias else 1) if ddof is None else operator.index(ddof)
+    counts, reliability = (None if w is None else _weights_for(rows, w) for w in (fweights, aweights))
+    if counts is not None:
+        counts = require(counts, counts == np.rint(counts), ValueError, "fweights must be integer")
+    weights = reliability if counts is None else counts if reliability is None else counts * reliability
+    centre, total = average(rows, 1, weights, returned=True)
+    centred, total = rows - cast(centre, dtype)[:, None], total[0].real
+    freedom = total - lost * (1 if reliability is None else np.sum(weights * reliability) / total)
+    products = centred @ (centred if weights is None else centred * weights).T.conj()
+    return np.squeeze(cast(products * (1 / np.maximum(freedom, 0)), products.dtype))
+
+
+def _weights_for(rows: Traced, weights: Any) -> Any:
+    weights = cast(lift(weights), FLOAT64)
+    if weights.ndim != 1:
+        raise refusal("np.cov takes a weight for each observation")
+    return require(
+        reshaped(weights, rows.shape[1:]), ~(weights < 0), ValueError, "weights cannot be negative"
+    )
+
+
+@implements(np.corrcoef, defers_errors=True)
+def corrcoef(x: Any, y: Any = None, rowvar: Any = True, *, dtype: Any = None) -> Any:
+    covariance = cov(x, y, rowvar, dtype=dtype)
+    if not covariance.ndim:
+        return covariance / covariance
+    deviations = np.sqrt(np.diag(covariance).real)
+    scaled = covariance / deviations[:, None] / deviations
+    # Only rounding takes it past 1, so the clipping is no kink.
+    parts = [np.where(abs(part) > 1, np.sign(part), part) for part in (scaled.real, scaled.imag)]
+    return from_parts(*parts) if scaled.dtype.kind == "c" else parts[0]

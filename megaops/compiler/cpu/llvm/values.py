@@ -49,7 +49,7 @@ _INSTRUCTIONS = {
 }
 _INTRINSICS = {"sqrt": "sqrt", "absolute": "fabs", "copysign": "copysign"}
 _COMPOSED = {
-    "f": {"negative", "square", "reciprocal", "maximum", "minimum", "isnan", *_INTRINSICS},
+    "f": {"negative", "square", "reciprocal", "maximum", "minimum", "isnan", "is_used", *_INTRINSICS},
     "i": {"negative", "square", "maximum", "minimum", "invert"},
     "b": {"logical_not", "invert"},
 }
@@ -152,6 +152,10 @@ class ValueWriter:
             return self.compute("multiply", dtype, dtype, [x, x])
         if name == "reciprocal":
             return self.compute("divide", dtype, dtype, [self.splat(dtype, "1.0"), x])
+        if name == "is_used":
+            integer, sign = f"i{dtype[1]}", str(-1 << 8 * int(dtype[1]) - 1)
+            bits = self.add(f"bitcast {kind} {x} to {self.type(integer)}")
+            return self.compute("not_equal", integer, "b1", [bits, self.splat(integer, sign)])
         if name == "isnan":
             return self.add(f"fcmp uno {kind} {x}, {x}")
         return self.add(f"xor {kind} {x}, {self.splat(dtype, '-1')}")
