@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 from scipy.integrate import solve_ivp
 from scipy.optimize import least_squares
+from scipy.stats import multivariate_normal
 
-from examples import demo, gradient_hooks, implicit_gradient, minilm, predator_prey
+from examples import demo, gaussian_process, gradient_hooks, implicit_gradient, minilm, predator_prey
 from tests.support.downloads import downloaded
 from tools.bench.minilm_references import numpy_encoder, onnx_encoder
 from tools.bench.report import speed_ups
@@ -106,4 +107,22 @@ def test_the_fit_of_predators_and_prey_is_that_of_scipys_solver(tmp_path):
     expected = np.exp(least_squares(residuals, np.log(predator_prey.GUESS), "3-point").x)
     np.testing.assert_allclose(predator_prey.fit(predator_prey.PELTS), expected, rtol=1e-4)
     predator_prey.main([str(picture := tmp_path / "fit.png")])
+    assert picture.read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_gaussian_process_is_at_a_maximum_of_scipys_likelihood_and_forecasts_well(tmp_path):
+    times, levels = gaussian_process.measurements()
+    seen = times < gaussian_process.FIRST_UNSEEN_YEAR
+
+    def likelihood(parameters):
+        covariance = gaussian_process.kernel(parameters, times[seen], times[seen])
+        return multivariate_normal.logpdf(levels[seen] - levels[seen].mean(), cov=covariance)
+
+    best = gaussian_process.fit(times[seen], levels[seen])
+    assert max(likelihood(best * step) for step in 1 + np.vstack([np.eye(9), -np.eye(9)]) / 10) < likelihood(
+        best
+    )
+    mean, deviation = gaussian_process.forecast(best, times[seen], levels[seen], times[~seen])
+    assert np.all(abs(mean - levels[~seen]) < 4 * deviation) and deviation.max() < 2.5
+    gaussian_process.main([str(picture := tmp_path / "forecast.png")])
     assert picture.read_bytes().startswith(b"\x89PNG")
