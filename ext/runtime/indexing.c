@@ -2,6 +2,7 @@
  *
  *     gather   (a,b,...),(),(),...->()      parameters: k, item size
  *     scatter  (),(),(),...->(a,b,...)      parameters: k, item size, a binary loop or 0, its data
+ *     scatter_add  the same with one index, for the commonest dtypes
  */
 #include <string.h>
 
@@ -19,21 +20,33 @@ static inline Indexer indexer_for(char **args, const intptr_t *dims, const intpt
     return (Indexer){count, args + 1, steps + 1, dims + 1, steps + count + 2, call};
 }
 
+/* Counts a negative index from the end. Returns false, with the fault noted, if it is out of bounds. */
+static inline bool wrap(int64_t *index, int64_t length, MoRoutineCall *call) {
+    const int64_t wrapped = *index < 0 ? *index + length : *index;
+    if (__builtin_expect((uint64_t)wrapped >= (uint64_t)length, 0)) {
+        call->failed = true;
+        call->value = *index;
+        call->limit = length;
+        return false;
+    }
+    *index = wrapped;
+    return true;
+}
+
 static inline bool locate(const Indexer *indexer, intptr_t count, intptr_t position, intptr_t *offset) {
     *offset = 0;
     for (intptr_t k = 0; k < count; k++) {
         int64_t index = *(const int64_t *)(indexer->indices[k] + position * indexer->index_steps[k]);
-        int64_t length = indexer->lengths[k], wrapped = index < 0 ? index + length : index;
-        if (__builtin_expect((uint64_t)wrapped >= (uint64_t)length, 0)) {
-            indexer->call->failed = true;
-            indexer->call->value = index;
-            indexer->call->limit = length;
-            return false;
-        }
-        *offset += wrapped * indexer->strides[k];
+        if (!wrap(&index, indexer->lengths[k], indexer->call)) return false;
+        *offset += index * indexer->strides[k];
     }
     return true;
 }
+
+/* Gives a lone axis's description to local variables, which need no loading again after each store. */
+#define ON_ONE_AXIS(indexer)                                                                                     \
+    (Indexer){1, (char *[]){(indexer).indices[0]}, (intptr_t[]){(indexer).index_steps[0]},                       \
+              (intptr_t[]){(indexer).lengths[0]}, (intptr_t[]){(indexer).strides[0]}, (indexer).call}
 
 static inline bool picks_one_row(const Indexer *indexer) {
     for (intptr_t k = 0; k < indexer->count; k++) {
@@ -62,9 +75,9 @@ static inline __attribute__((always_inline)) void move(char **args, const intptr
             memcpy(to + (scatters ? offset : 0), from + (scatters ? 0 : offset), (size_t)(n * itemsize));
         }
     } else if (itemsize == 4 && k == 1) {
-        move_each(indexer, 1, to, to_step, from, from_step, n, 4, scatters);
+        move_each(ON_ONE_AXIS(indexer), 1, to, to_step, from, from_step, n, 4, scatters);
     } else if (itemsize == 8 && k == 1) {
-        move_each(indexer, 1, to, to_step, from, from_step, n, 8, scatters);
+        move_each(ON_ONE_AXIS(indexer), 1, to, to_step, from, from_step, n, 8, scatters);
     } else if (itemsize == 4) {
         move_each(indexer, k, to, to_step, from, from_step, n, 4, scatters);
     } else if (itemsize == 8) {
@@ -118,3 +131,22 @@ static inline void run(MoLoop loop, char **args, const intptr_t *dims, const int
 
 MO_ROUTINE(mo_gather) { run(gather, args, dims, steps, data); }
 MO_ROUTINE(mo_scatter) { run(scatter, args, dims, steps, data); }
+
+#define DEFINE_SCATTER_ADD(dtype, T)                                                         \
+    static MO_ROUTINE(scatter_add_##dtype) {                                                 \
+        const Indexer given = indexer_for(args, dims, steps, data), indexer = ON_ONE_AXIS(given); \
+        if (picks_one_row(&indexer) && steps[2]) {                                           \
+            scatter(args, dims, steps, data);                                                \
+            return;                                                                          \
+        }                                                                                    \
+        char *const from = args[0], *const to = args[2];                                     \
+        const intptr_t n = dims[0], from_step = steps[0], to_step = steps[2];                \
+        for (intptr_t i = 0, offset; i < n && locate(&indexer, 1, i, &offset); i++) {        \
+            *(T *)(to + i * to_step + offset) += *(const T *)(from + i * from_step);         \
+        }                                                                                    \
+    }                                                                                        \
+    MO_ROUTINE(mo_scatter_add_##dtype) { run(scatter_add_##dtype, args, dims, steps, data); }
+
+DEFINE_SCATTER_ADD(f4, float)
+DEFINE_SCATTER_ADD(f8, double)
+DEFINE_SCATTER_ADD(i8, uint64_t)

@@ -15,7 +15,7 @@
 #define COUNT(array) (sizeof(array) / sizeof *(array))
 
 typedef struct {
-    const MoLoopEntry *loops[5];
+    const MoLoopEntry *loops[6];
     const MoFoldEntry *folds;
     MoLibmvecEntry (*find_in_libmvec)(const char *name);
     MoCopy (*find_copy)(intptr_t itemsize);
@@ -23,7 +23,7 @@ typedef struct {
 
 #define ISA_TABLES(isa)                                                                \
     {{mo_arithmetic_##isa, mo_predicates_##isa, mo_conversions_##isa, mo_maths_##isa,  \
-      mo_pairs_##isa},                                                                 \
+      mo_pairs_##isa, mo_complex_##isa},                                               \
      mo_folds_##isa, mo_find_in_libmvec_##isa, mo_find_copy_##isa}
 
 static const IsaTables isa_tables[] = {

@@ -16,6 +16,7 @@ static const struct {
 } routines[] = {
     {"gather", mo_gather},
     {"scatter", mo_scatter},
+    TYPED(f4, scatter_add) TYPED(f8, scatter_add) TYPED(i8, scatter_add)
     {"scan", mo_scan},
     {"scan_columns", mo_scan_columns},
     {"arg_extreme", mo_arg_extreme},

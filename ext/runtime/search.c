@@ -2,22 +2,69 @@
  *
  *     search_sorted  (n),()->()    parameters: whether they are float64 or int64; whether a value goes after its equals
  */
+#include <math.h>
+#include <string.h>
+
 #include "routines.h"
 
 /* So many values bisect in step, without a branch, so that their loads overlap. */
 #define GROUP 8
 
+#define MAX_BUCKETS 4096
+
+/* Cuts the table's range into equal buckets, so that a value need only be looked for among a few entries. */
+typedef struct {
+    double first, scale, last_bucket;
+    intptr_t span;                    /* The most entries in one bucket. */
+    uint16_t starts[MAX_BUCKETS + 1]; /* From where `span` entries cover each bucket. */
+} Guide;
+
+/* It never falls as the value rises, so entries in other buckets are strictly less or greater. */
+static inline int bucket_of(const Guide *guide, double value) {
+    double place = (value - guide->first) * guide->scale;
+    place = place < guide->last_bucket ? place : guide->last_bucket;
+    return (int)(place > 0 ? place : 0);
+}
+
+static double entry_at(const char *place, bool is_float) {
+    return is_float ? *(const double *)place : (double)*(const int64_t *)place;
+}
+
+/* Returns whether it is worth using. */
+static bool make_guide(Guide *guide, const char *table, intptr_t n, intptr_t step, bool is_float) {
+    const int buckets = 2 * n < MAX_BUCKETS ? 2 * (int)n : MAX_BUCKETS;
+    guide->first = entry_at(table, is_float);
+    guide->scale = buckets / (entry_at(table + (n - 1) * step, is_float) - guide->first);
+    guide->last_bucket = buckets - 1;
+    if (!(guide->scale > 0 && guide->scale < INFINITY)) return false;
+    memset(guide->starts, 0, (size_t)(buckets + 1) * sizeof *guide->starts);
+    guide->span = 0;
+    for (intptr_t i = 0; i < n; i++) {
+        const intptr_t filled = ++guide->starts[1 + bucket_of(guide, entry_at(table + i * step, is_float))];
+        if (filled > guide->span) guide->span = filled;
+    }
+    for (intptr_t bucket = 0, before = 0; bucket < buckets; bucket++) {
+        before += guide->starts[bucket];
+        guide->starts[bucket] = (uint16_t)(before < n - guide->span ? before : n - guide->span);
+    }
+    return 4 * guide->span <= n;
+}
+
 #define DEFINE_SEARCH(name, T, HAS_PASSED, is_right)                                                       \
-    static void name(char **args, const intptr_t *dims, const intptr_t *steps, MoWatch *watch) {           \
+    static void name(char **args, const intptr_t *dims, const intptr_t *steps, const Guide *guide,         \
+                     MoWatch *watch) {                                                                     \
         const intptr_t count = dims[0], n = dims[1], step = steps[3], group = steps[0] ? 1 : GROUP;        \
         for (intptr_t first = 0; first < count && !mo_must_stop(watch, 8 * group); first += group) {       \
             const char *table = args[0] + first * steps[0];                                                \
             const intptr_t taken = count - first < group ? count - first : group;                          \
             T values[GROUP];                                                                               \
-            intptr_t low[GROUP] = {0};                                                                     \
-            for (int k = 0; k < GROUP; k++) values[k] = *(T *)(args[1] + (first + (k < taken ? k : 0)) * steps[1]); \
+            intptr_t low[GROUP];                                                                           \
+            for (int k = 0; k < GROUP; k++) {                                                              \
+                values[k] = *(T *)(args[1] + (first + (k < taken ? k : 0)) * steps[1]);                    \
+                low[k] = guide ? guide->starts[bucket_of(guide, (double)values[k])] : 0;                   \
+            }                                                                                              \
             /* Each answer is from `low` to `low + span`. */                                               \
-            for (intptr_t span = n, half; span; span -= half) {                                            \
+            for (intptr_t span = guide ? guide->span : n, half; span; span -= half) {                      \
                 half = span / 2 + (span == 1);                                                             \
                 _Pragma("GCC unroll 8") for (int k = 0; k < GROUP; k++) {                                  \
                     const T entry = *(const T *)(table + (low[k] + half - 1) * step), value = values[k];   \
@@ -54,7 +101,11 @@ DEFINE_SEARCH(right_of_integers, int64_t, entry <= value, true)
 
 MO_ROUTINE(mo_search_sorted) {
     const MoRoutineCall *call = data;
-    const bool is_right = call->parameters[1];
-    (call->parameters[0] ? (is_right ? right_of_floats : left_of_floats)
-                         : (is_right ? right_of_integers : left_of_integers))(args, dims, steps, call->watch);
+    const bool is_float = call->parameters[0], is_right = call->parameters[1];
+    const intptr_t count = dims[0], n = dims[1];
+    Guide guide;
+    const bool is_guided = !steps[0] && n >= 16 && n <= UINT16_MAX && count >= 2 * n &&
+                           make_guide(&guide, args[0], n, steps[3], is_float);
+    (is_float ? (is_right ? right_of_floats : left_of_floats) : (is_right ? right_of_integers : left_of_integers))(
+        args, dims, steps, is_guided ? &guide : NULL, call->watch);
 }

@@ -28,7 +28,7 @@ extern const MoLoopEntry mo_portable_casts[], mo_portable_selections[], mo_error
 #define MO_DECLARE_ISA(isa)                                                \
     extern const MoLoopEntry mo_arithmetic_##isa[], mo_predicates_##isa[]; \
     extern const MoLoopEntry mo_conversions_##isa[], mo_maths_##isa[];     \
-    extern const MoLoopEntry mo_pairs_##isa[];                             \
+    extern const MoLoopEntry mo_pairs_##isa[], mo_complex_##isa[];         \
     extern const MoFoldEntry mo_folds_##isa[];                             \
     MoLibmvecEntry mo_find_in_libmvec_##isa(const char *name);             \
     MoCopy mo_find_copy_##isa(intptr_t itemsize);

@@ -183,8 +183,9 @@ def scatter(
         return _with_bounds_checked(x, x, axes, indices)
     if 0 in x.shape:
         raise IndexError(f"every index is out of bounds for an array of shape {x.shape}")
+    adds_inline = combine is np.add and len(axes) == 1 and x.dtype.str[1:] in ("f4", "f8", "i8")
     routine = Routine(
-        "scatter",
+        f"scatter_add.{x.dtype.str[1:]}" if adds_inline else "scatter",
         shape,
         target.shape[len(shape) :],
         (*[()] * (len(axes) + 1), tuple(range(len(axes)))),

@@ -88,7 +88,7 @@ Elemwise(FUSE_MUL_ADD4):
   forward: a, b, c, d
   composite: {a: g * b, b: g * a, c: g * d, d: g * c}
 
-# Signs and selections. Only Where leaves elements unused: past the others, zero times infinity stays NaN.
+# Signs and selections. Of these, only Where leaves elements unused: past the others, zero times infinity stays NaN.
 
 Where:
   forward: condition, x, y

@@ -28,8 +28,8 @@ def operands_of(*values: Any) -> list[Any]:
 
 def _finite(x: Any, check_finite: Any, *others: Any) -> Any:
     """`x`, unless it or one of the others holds a value that is not finite."""
-    for other in (x, *others) if check_finite else ():
-        x = require(x, np.isfinite(other).all(), ValueError, "array must not contain infs or NaNs")
+    for ok in (np.isfinite(x), *(np.isfinite(other).all() for other in others)) if check_finite else ():
+        x = require(x, ok, ValueError, "array must not contain infs or NaNs")
     return x
 
 

@@ -72,3 +72,17 @@ def test_a_custom_gradient_has_the_users_convention():
     square.defvjp(lambda z: (z * z, z), lambda z, g: (g * np.conj(2 * z),))
     check_grad(lambda z: np.sin(square(z * (1 + 2j))), Z)
     assert_allclose(jvp(square, [Z], [Z**3])[1], 2 * Z**4)
+
+
+@pytest.mark.parametrize("imaginary", [0, 1j])
+@pytest.mark.parametrize("upper", [False, True])
+def test_a_large_cholesky_factor(imaginary, upper):
+    def loss(a):
+        return np.sum(np.linalg.cholesky(a, upper=upper) * weights).real
+
+    x, weights, direction = (
+        uniform(2, 515, 515, seed=n) + imaginary * uniform(2, 515, 515, seed=9 - n) for n in range(3)
+    )
+    a = x @ x.conj().mT / 515 + np.eye(515)
+    slope = (loss(a + 1e-5 * direction) - loss(a - 1e-5 * direction)) / 2e-5
+    assert np.vdot(grad(loss)(a), direction).real == pytest.approx(slope, 1e-5)

@@ -220,3 +220,22 @@ def test_scipy_is_not_blamed_for_earlier_flags():
     with scipy.special.errstate(all="raise"):
         total, each = megaops.to_static(squashed)(np.full(50, -1.0))
     assert total == 25 and (each == 0.5).all()
+
+
+@pytest.mark.parametrize("isa", ISAS)
+@pytest.mark.parametrize("dtype", ["c8", "c16"])
+@pytest.mark.parametrize("function", [np.exp, np.sign])
+def test_functions_of_complex_numbers(isa, dtype, function):
+    real = np.finfo(dtype)
+    parts = np.concatenate(
+        [edge_values(real.dtype), [709.9, -720, 88.9], np.random.default_rng(0).normal(0, 9, 99)]
+    )
+    z = np.stack(np.meshgrid(parts, parts), -1).astype(real.dtype).view(dtype).ravel()
+    with using_isa(isa):
+        op = megaops.ops.Ufunc(function)
+        found, expected = op(z), function(z.astype("c16")).astype(dtype)
+        assert_same_bits(op(z[::-3]).view(real.dtype), found[::-3].copy().view(real.dtype))
+    tolerance = MAX_ULPS * real.eps
+    np.testing.assert_allclose(
+        found.view(real.dtype), expected.view(real.dtype), tolerance, tolerance * real.tiny
+    )

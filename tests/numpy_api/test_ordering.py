@@ -82,6 +82,22 @@ def test_searchsorted(dtype):
         assert_same(static(table, values), function(table, values))
 
 
+@pytest.mark.parametrize("dtype", ["f4", "f8", "i8", "u8"])
+@pytest.mark.parametrize("length", [16, 100, 3000])
+def test_searchsorted_of_many_values(dtype, length):
+    def function(table, values):
+        return np.searchsorted(table, values), np.searchsorted(table, values, "right")
+
+    static, rng = megaops.to_static(function), np.random.default_rng(length)
+    evenly, with_ties = np.arange(length) * 3, rng.integers(0, length // 2, length)
+    tables = [x.astype(dtype) for x in (evenly, with_ties, evenly + 2**62, rng.lognormal(9, 2, length))]
+    for table in *tables, np.append(tables[0][1:], extremes(dtype)[-1]), np.ones(length, dtype):
+        table = np.sort(table)
+        near = [table, table + 1, table - 1, (table + 0.5).astype(dtype), extremes(dtype)]
+        values = rng.choice(np.concatenate(near), 200_000)
+        assert_same(static(table, values), function(table, values))
+
+
 @cases(
     [
         lambda x: np.searchsorted(np.array([-1, 0, 3]), x / 2),

@@ -34,6 +34,8 @@ from megaops.trace.array import Traced, apply, apply_all, lift
 
 # The phase of a vector is too ill-defined by a smaller element.
 _LEAST_PIVOT = 1e-6
+# Up to this order, halving the matrix saves less than it costs to compile.
+_CHOLESKY_BLOCK = 256
 
 
 def _adjoint(x: Any) -> Any:
@@ -59,10 +61,24 @@ def _read_from_lower(by_hermitian: Any) -> Any:
     return _lower_half(by_hermitian + _adjoint(by_hermitian))
 
 
+def _by_hermitian(g: Any, lower: Any) -> Any:
+    """Twice the gradient by the whole matrix that `lower` is the factor of. It reads one triangle of `g`."""
+    solve, order = TriangularSolve(upper=True), lower.shape[-1]
+    if type(order) is not int or order <= _CHOLESKY_BLOCK:
+        half_solved = apply(solve, _adjoint(lower), _lower_half(_adjoint(lower) @ np.tril(g)))
+        one_sided: Any = apply(solve, _adjoint(lower), _adjoint(half_solved))
+        return one_sided + _adjoint(one_sided)
+    # Going back through a factorisation by halves takes a fifth of the arithmetic of that formula.
+    top, bottom = slice(order // 2), slice(order // 2, None)
+    corner, below = lower[..., top, top], lower[..., bottom, top]
+    last = _by_hermitian(g[..., bottom, bottom], lower[..., bottom, bottom])
+    beside = apply(solve, _adjoint(corner), _adjoint(g[..., bottom, top] - last @ below))
+    first = _by_hermitian(g[..., top, top] - beside @ below, corner)
+    return np.block([[first, beside], [_adjoint(beside), last]])
+
+
 def cholesky_by_input(g: Traced, lower: Traced) -> Any:
-    upper, solve = _adjoint(lower), TriangularSolve(upper=True)
-    half_solved = apply(solve, upper, _lower_half(upper @ np.tril(conjugated(g))))
-    return conjugated(_read_from_lower(apply(solve, upper, _adjoint(half_solved))))
+    return conjugated(_lower_half(_by_hermitian(conjugated(g), lower)))
 
 
 def log_determinant_by_input(g_sign: Any, g_logarithm: Any, sign: Traced, x: Traced) -> Any:
