@@ -38,6 +38,8 @@ _MOVING = (
 _READING_MARKS = (ops.Eigh, ops.SVD, ops.Eig)
 # They treat each matrix of a stack apart.
 _ON_STACKS = (*_READING_MARKS, ops.MatrixInverse, ops.Cholesky, ops.Determinant, ops.LogDeterminant, ops.QR)
+# They treat each column of the second operand apart.
+_SOLVING = (ops.Solve, ops.TriangularSolve, ops.BandedSolve)
 
 
 def only_moves(op: Any) -> bool:
@@ -97,6 +99,14 @@ def _through_product(
     return pull(clean, [dense(g)]), masks
 
 
+def _through_scan(op: Any, pull: Pull, x: Any, g: Any) -> list[Any]:
+    """An element is used if a running total from it on is."""
+    backwards = np.flip(spread(as_masked(g).mask, x), op.axis)
+    used: Any = np.flip(np.logical_or.accumulate(backwards, op.axis), op.axis)
+    clean: Any = np.where(used, x, 1)
+    return [restricted(pull([clean], [dense(g)])[0], used)]
+
+
 def _masks_for(op: Any, inputs: list[Traced], outputs: list[Traced], arriving: Sequence[Any]) -> list[Any]:
     """Where nothing finer is known, all elements of an operand are used if any of a result is."""
     masks = []
@@ -105,6 +115,8 @@ def _masks_for(op: Any, inputs: list[Traced], outputs: list[Traced], arriving: S
             used = spread(as_masked(g).mask, y)
             if isinstance(op, _ON_STACKS):
                 masks.append(used.any(tuple(range(inputs[0].ndim - 2, y.ndim)))[..., None, None])
+            elif isinstance(op, _SOLVING) and y.ndim == 2:
+                return [used.any(), used.any(0, keepdims=True)]
             else:
                 masks.append(used.any(op.axis, keepdims=True) if type(op) is ops.Fourier else used.any())
     return [functools.reduce(operator.or_, masks)] * len(inputs)
@@ -139,6 +151,8 @@ def pull_used(
         return [
             restricted(g, mask) if it else g for g, mask, it in zip(gradients, masks, is_exposed, strict=True)
         ]
+    if type(op) is ops.Scan:
+        return _through_scan(op, pull, inputs[0], arriving[0])
     if isinstance(op, _READING_MARKS):
         gradients = _with_marks(pull, inputs, arriving)
     else:

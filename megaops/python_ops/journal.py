@@ -32,10 +32,39 @@ class Traits(NamedTuple):
     is_private: bool = False
 
 
+class Overwrite(NamedTuple):
+    """A call changed an array, or an object's `__dict__`, that compiled steps before it had read.
+
+    If the function falls back, the code of those steps must see the old contents again.
+    """
+
+    target: Any
+    old: Any
+    new: Any
+
+    def put(self, contents: Any) -> None:
+        if type(self.target) is dict:
+            self.target.clear()
+            self.target.update(contents)
+        elif self.target.shape == contents.shape and self.target.flags.writeable:
+            self.target[...] = contents
+
+
 class Outcome:
     """`receiver.method(...)` gave `value` or raised `error`, and left `contents` in what it writes to."""
 
-    __slots__ = ("arguments", "contents", "error", "label", "method", "receiver", "traits", "undo", "value")
+    __slots__ = (
+        "arguments",
+        "contents",
+        "error",
+        "label",
+        "method",
+        "overwrites",
+        "receiver",
+        "traits",
+        "undo",
+        "value",
+    )
 
     def __init__(self, label: str, receiver: Any, method: str, traits: Traits) -> None:
         self.label, self.receiver, self.method, self.traits = label, receiver, method, traits
@@ -46,6 +75,7 @@ class Outcome:
         self.arguments: tuple[Any, ...] = ()
         # If set, it takes back all that the call changed.
         self.undo: Callable[[], None] | None = None
+        self.overwrites: list[Overwrite] = []
 
     @property
     def only_reads(self) -> bool:

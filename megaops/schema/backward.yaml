@@ -88,7 +88,7 @@ Elemwise(FUSE_MUL_ADD4):
   forward: a, b, c, d
   composite: {a: g * b, b: g * a, c: g * d, d: g * c}
 
-# Signs and selections. Of these, only Where leaves elements unused: past the others, zero times infinity stays NaN.
+# Signs and selections. Only Where, fmax and fmin leave elements unused: past the others, 0 * inf stays NaN.
 
 Where:
   forward: condition, x, y
@@ -125,8 +125,8 @@ Ufunc(minimum), Elemwise(MIN):
 Ufunc(fmax), Ufunc(fmin):
   forward: x, y
   composite:
-    x: share(g, x == out, x == y)
-    y: share(g, y == out, x == y)
+    x: Masked(share(g, x == out, x == y), x == x)
+    y: Masked(share(g, y == out, x == y), y == y)
 Elemwise(CLIP):  # As minimum(maximum(x, low), high).
   forward: x, low, high
   let:
@@ -262,11 +262,18 @@ Ufunc(special.beta):
   composite: {a: g * out * (special.psi(a) - both), b: g * out * (special.psi(b) - both)}
 Ufunc(special.poch):
   forward: z, m
-  composite: {z: g * out * (special.psi(z + m) - special.psi(z)), m: g * out * special.psi(z + m)}
+  let:
+    at_pole: -special.gamma(z + m) * reflected_rgamma_slope(z, special.gamma(1 - z), special.psi(1 - z))
+  composite:
+    z: g * (out * special.psi(z + m) - np.where(is_pole(z), at_pole, out * special.psi(z)))
+    m: g * out * special.psi(z + m)
 Ufunc(special.binom):
   forward: n, k
-  let: {rest: special.psi(n - k + 1)}
-  composite: {n: g * out * (special.psi(n + 1) - rest), k: g * out * (rest - special.psi(k + 1))}
+  let:
+    slope: reflected_rgamma_slope(n - k + 1, special.gamma(k - n), special.psi(k - n))
+    at_pole: -special.gamma(n + 1) * special.rgamma(k + 1) * slope
+    rest: np.where(is_pole(n - k + 1), at_pole, out * special.psi(n - k + 1))
+  composite: {n: g * (out * special.psi(n + 1) - rest), k: g * (rest - out * special.psi(k + 1))}
 Ufunc(special.gammainc):
   forward: a, x
   composite:
@@ -534,9 +541,12 @@ Fold(add):
 Fold(multiply):
   composite:
     x: times_other_factors(g, x)
-Fold(maximum), Fold(minimum), Fold(fmax), Fold(fmin):
+Fold(maximum), Fold(minimum):
   composite:
     x: shared_by_ties(g, x, out)
+Fold(fmax), Fold(fmin):
+  composite:
+    x: Masked(shared_by_ties(g, x, out), x == x)
 Fold(logaddexp):
   composite: {x: g * np.exp(x - out)}
 Fold(logaddexp2):

@@ -23,7 +23,7 @@ class Family(NamedTuple):
 
 def times_log(factor: Any, x: Any) -> Any:
     """As `special.xlogy`, in steps that have vector loops."""
-    return factor * np.log(np.where((factor == 0) & (x == 0), 1, x))
+    return factor * np.log(np.where((factor == 0) & ((x == 0) | (x == np.inf)), 1, x))
 
 
 def _times_log1p(factor: Any, x: Any) -> Any:

@@ -66,11 +66,19 @@ def expm(A: Any) -> Any:
     scaled = a * cast(np.exp2(-halvings), np.finfo(a.dtype).dtype)
     odd, even = map(wrap, _by_least_degree(scaled, np.max(size), degrees))
 
+    is_triangular = ~np.tril(a, -1).any((-2, -1), keepdims=True) | ~np.triu(a, 1).any((-2, -1), keepdims=True)
+    is_eigenvalue = is_triangular & np.eye(operator.index(a.shape[-1]), dtype=bool)
+
     def square(turn: Variable, power: Variable) -> list[Variable]:
         x: Any = wrap(power)
+        squared = x @ x
+        # Scaling rounds a slow rate away beside a fast one, but a triangular matrix's diagonal is known.
+        share = cast(np.exp2(wrap(turn) + 1 - halvings), np.finfo(a.dtype).dtype)
+        error = np.exp(np.diagonal(a, 0, -2, -1)[..., None] * share) - squared
+        squared = squared + apply(StopGradient(), np.where(is_eigenvalue & np.isfinite(error), error, 0))
         return [
             variable_of(np.True_),
-            variable_of(x @ x if a.ndim == 2 else np.where(wrap(turn) < halvings, x @ x, x)),
+            variable_of(squared if a.ndim == 2 else np.where(wrap(turn) < halvings, squared, x)),
         ]
 
     first = apply(Solve(), even - odd, even + odd)

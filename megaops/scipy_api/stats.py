@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import inspect
 import operator
@@ -12,11 +13,13 @@ import numpy as np
 import scipy.stats
 from scipy import special
 
-from megaops._opdef import Cholesky, TriangularSolve, Where
+from megaops._opdef import Cholesky, StopGradient, TriangularSolve, Where
 from megaops.scipy_api.densities import CONTINUOUS, DISCRETE, LOG_ROOT_TWO_PI, times_log
 from megaops.trace.array import apply, lift, require
 from megaops.trace.refusals import refusal
 
+# SciPy takes a covariance for singular if an eigenvalue is this share of the largest, or less.
+_LEAST_EIGENVALUE = 1e6 * np.finfo(float).eps
 # From the standard value, for each method of `norm` that is no density.
 _OF_THE_NORMAL: dict[str, Callable[[Any], Any]] = {
     "cdf": special.ndtr,
@@ -62,21 +65,32 @@ def _multinomial(x: Any, n: Any, p: Any) -> Any:
     return _chosen(np.all((p >= 0) & (p <= 1), -1) & (n >= 0), _chosen(is_inside, result, -np.inf), np.nan)
 
 
+def _by_columns(x: Any, mean: Any, size: Any, whiten: Callable[[Any], Any], log_determinant: Any) -> Any:
+    """The log density of a multivariate normal."""
+    x = x[..., None] if not x.ndim or (x.ndim == 1 and size == 1) else x
+    offsets = x if mean is None else x - mean.reshape(size)
+    squares = np.sum(np.square(whiten(offsets.reshape(-1, offsets.shape[-1]).T)), 0)
+    result = -squares / 2 - (log_determinant / 2 + size * LOG_ROOT_TWO_PI)
+    return np.squeeze(result.reshape(offsets.shape[:-1]))[()]
+
+
 def _multivariate_normal(x: Any, mean: Any = None, cov: Any = 1.0) -> Any:
     cov = _wide(cov)
     size = np.size(mean) if mean is not None else len(cov) if cov.ndim else 1
     cov = cov if cov.ndim == 2 else np.eye(size) * cov.reshape(size if cov.ndim else ())
-    x = x[..., None] if not x.ndim or (x.ndim == 1 and size == 1) else x
     cov = require(
         cov.reshape(size, size), np.isfinite(cov).all(), ValueError, "array must not contain infs or NaNs"
     )
-    offsets = x if mean is None else x - mean.reshape(size)
     factor: Any = apply(Cholesky(), cov)
-    whitened = apply(TriangularSolve(), factor, offsets.reshape(-1, offsets.shape[-1]).T)
-    result = -np.sum(np.square(whitened), 0) / 2 - (
-        np.sum(np.log(np.diagonal(factor))) + size * LOG_ROOT_TWO_PI
-    )
-    return np.squeeze(result.reshape(offsets.shape[:-1]))[()]
+    # The pivots lie between the extreme eigenvalues, so this is true only where SciPy's test is.
+    is_singular = np.square(np.diagonal(factor).min()) <= _LEAST_EIGENVALUE * np.diagonal(cov).max()
+    one = np.linalg.cholesky(np.where(is_singular, 0.0, 1.0)[None, None])[0]  # or LinAlgError
+    whiten = functools.partial(apply, TriangularSolve(), factor)
+    return _by_columns(x, mean, size, whiten, 2 * np.sum(np.log(np.diagonal(factor) * one)))
+
+
+def _factorised_normal(x: Any, mean: Any, whitener: Any, log_determinant: Any) -> Any:
+    return _by_columns(x, mean, len(whitener), whitener.T.__matmul__, log_determinant)
 
 
 # Each with the name of its density.
@@ -86,10 +100,12 @@ MULTIVARIATE: dict[str, tuple[Callable[..., Any], str]] = {
     "multivariate_normal": (_multivariate_normal, "pdf"),
 }
 NAMES = [*CONTINUOUS, *DISCRETE, *MULTIVARIATE]
+# A frozen one keeps the factors of the covariance as it was then.
+_FORMS = {**MULTIVARIATE, "factorised_normal": (_factorised_normal, "pdf")}
 
 
 def methods_of(name: str) -> list[str]:
-    density = MULTIVARIATE[name][1] if name in MULTIVARIATE else "pdf" if name in CONTINUOUS else "pmf"
+    density = _FORMS[name][1] if name in _FORMS else "pdf" if name in CONTINUOUS else "pmf"
     return [density, f"log{density}", *([*_OF_THE_NORMAL, "ppf"] if name == "norm" else [])]
 
 
@@ -106,8 +122,13 @@ def frozen_class_of(name: str) -> type:
 
 def parameters_of_frozen(real: Any, frozen: Any) -> tuple[str, Sequence[Any], dict[str, Any]] | None:
     """The name and the arguments of a frozen distribution, as its stand-in `frozen` gives them."""
+    if type(real) is frozen_class_of("multivariate_normal"):
+        cov = frozen.cov_object
+        if cov.__class__.__name__ != "CovViaPSD" or not hasattr(cov, "_LP") or cov._rank != frozen.dim:
+            return None
+        return "factorised_normal", [frozen.mean, cov._LP, cov._log_pdet], {}
     for name in MULTIVARIATE:
-        if type(real) is frozen_class_of(name) and not getattr(real, "allow_singular", False):
+        if type(real) is frozen_class_of(name):
             return name, [getattr(frozen, own) for own in [*_signature_of(name).parameters]], {}
     family: Any = vars(real).get("dist") if isinstance(real, frozen_class_of("norm").__base__) else None  # type: ignore[arg-type]
     for name in [*CONTINUOUS, *DISCRETE] if family else ():
@@ -124,26 +145,32 @@ def parameters_of_frozen(real: Any, frozen: Any) -> tuple[str, Sequence[Any], di
 @functools.cache
 def _signature_of(name: str) -> inspect.Signature:
     """Of the distribution's parameters."""
-    if name in MULTIVARIATE:
-        return inspect.Signature([*inspect.signature(MULTIVARIATE[name][0]).parameters.values()][1:])
+    if name in _FORMS:
+        return inspect.Signature([*inspect.signature(_FORMS[name][0]).parameters.values()][1:])
     shapes, kind = getattr(scipy.stats, name).shapes or "", inspect.Parameter.POSITIONAL_OR_KEYWORD
     defaults = {**dict.fromkeys(shapes.replace(",", " ").split(), inspect.Parameter.empty), "loc": 0.0}
     defaults.update({"scale": 1.0} if name in CONTINUOUS else {})
     return inspect.Signature([inspect.Parameter(own, kind, default=value) for own, value in defaults.items()])
 
 
-def bound_parameters(name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
+def _bound_parameters(name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
     bound = _signature_of(name).bind(*args, **kwargs)
     bound.apply_defaults()
     return [*bound.args]
 
 
+def kept_by_freezing(name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
+    """A frozen distribution sees later writes to its parameters, but for those that it works out at once."""
+    parameters = zip(_signature_of(name).parameters, _bound_parameters(name, args, kwargs), strict=True)
+    return [copy.copy(x) if name == "multinomial" or own == "cov" else x for own, x in parameters]
+
+
 def evaluate(name: str, method: str, x: Any, *args: Any, **kwargs: Any) -> Any:
     """As in SciPy, the result is NaN for a bad parameter, and that of a zero density outside the support."""
     x = _wide(x)
-    parameters: Any = [None if it is None else _parameter(it) for it in bound_parameters(name, args, kwargs)]
-    if name in MULTIVARIATE:
-        result = MULTIVARIATE[name][0](x, *parameters)
+    parameters: Any = [None if it is None else _parameter(it) for it in _bound_parameters(name, args, kwargs)]
+    if name in _FORMS:
+        result = _FORMS[name][0](x, *parameters)
         return result if method.startswith("log") else np.exp(result)
     family = CONTINUOUS.get(name) or DISCRETE[name]
     *shapes, loc, scale = parameters if name in CONTINUOUS else (*parameters, _wide(1))
@@ -152,8 +179,13 @@ def evaluate(name: str, method: str, x: Any, *args: Any, **kwargs: Any) -> Any:
     if method == "ppf":
         return _chosen(is_valid, special.ndtri(x) * scale + loc, np.nan)
     if method in _OF_THE_NORMAL:
+        # An infinite bound stays where it is, whatever the scale.
+        z = _chosen(np.isinf(x), apply(StopGradient(), z), z)
         return _chosen(is_valid, _OF_THE_NORMAL[method](z), np.nan)
     is_inside = family.is_inside(z, *shapes) & (z == np.floor(z) if name in DISCRETE else True)
     result = family.log_density(z, *shapes) - np.log(scale)
     result = _chosen(is_valid & (z == z), _chosen(is_inside, result, -np.inf), np.nan)
-    return result if method.startswith("log") else np.exp(result)
+    if method.startswith("log"):
+        return result
+    # Where a density vanishes, its logarithm has no slope to multiply by.
+    return _chosen(name in DISCRETE or result != -np.inf, np.exp(result), 0.0)

@@ -70,6 +70,16 @@ class _Replay:
             if id(outcome.receiver) in self._wanted:
                 self._pending.setdefault(_key(outcome), collections.deque()).append(outcome)
         self._replaced: list[tuple[Holder, Any, Any, Any]] = []
+        # What the calls that are still to be replayed had overwritten is as it was before them.
+        self._taken_back = [outcome for outcome in outcomes if outcome.overwrites]
+        for outcome in reversed(self._taken_back):
+            for overwrite in outcome.overwrites:
+                overwrite.put(overwrite.old)
+
+    def _write_again(self, outcome: Outcome) -> None:
+        self._taken_back.remove(outcome)
+        for overwrite in outcome.overwrites:
+            overwrite.put(overwrite.new)
 
     def _is_wanted(self, value: Any, depth: int = 2) -> bool:
         kind = type(value)
@@ -106,6 +116,8 @@ class _Replay:
 
     def remove(self) -> None:
         self._pending.clear()
+        while self._taken_back:
+            self._write_again(self._taken_back[0])
         for holder, key, value, understudy in self._replaced:
             if dict(holder.items()).get(key) is understudy:
                 holder.put(key, value)
@@ -116,6 +128,8 @@ class _Replay:
         if threading.get_ident() != self._thread or key not in self._pending:
             return None
         outcome = self._pending[key].popleft()
+        if outcome.overwrites:
+            self._write_again(outcome)
         if not self._pending[key]:
             del self._pending[key]
             if not self._pending:

@@ -154,6 +154,8 @@ def python_arithmetic(function: Callable[..., Any], ufunc: np.ufunc, *operands: 
         value = function(*values)
     except ArithmeticError:
         value = None
+    if complex in map(type, values) and any(guarded.differentiated for guarded in numbers):
+        return _arithmetic_on_data(ufunc, *operands)
     plain = all(type(number) in (int, float) and fits_in_a_graph(number) for number in values)
     # An int to a negative power is a float, and a negative float to a fractional one is complex.
     as_numpy = type(value) is (float if function is operator.truediv or float in map(type, values) else int)

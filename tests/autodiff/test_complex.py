@@ -86,3 +86,12 @@ def test_a_large_cholesky_factor(imaginary, upper):
     a = x @ x.conj().mT / 515 + np.eye(515)
     slope = (loss(a + 1e-5 * direction) - loss(a - 1e-5 * direction)) / 2e-5
     assert np.vdot(grad(loss)(a), direction).real == pytest.approx(slope, 1e-5)
+
+
+def test_a_python_float_times_a_python_complex():
+    def response(tau):
+        return abs(1 / (1 + 2j * tau)) ** 2 + np.exp(-1j * tau).real + (1 - tau * 1j).imag
+
+    slope = grad(response)
+    for tau in 0.5, 2.0:
+        assert slope(tau) == pytest.approx(-8 * tau / (1 + 4 * tau**2) ** 2 - np.sin(tau) - 1)

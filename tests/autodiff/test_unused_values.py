@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import special, stats
 
 from megaops import grad, hessian, jvp, to_static, vmap
 from tests.support.against_numpy import cases
@@ -91,6 +92,9 @@ def on_one_side(x):
         lambda x: np.sum(np.max(np.sqrt(np.outer(x, x[1:])), 1)[1:]),
         lambda x: np.sum(abs(np.fft.fft(np.sqrt(np.outer(x, x[1:]))))[1:]),
         lambda x: np.sum(vmap(np.multiply, (0, None))(np.sqrt(x), x[1])[1:]),
+        lambda x: np.nanmax(np.sqrt(x)) + np.sum(np.fmin(np.log(x), x / 3)),
+        lambda x: np.sum(np.cumprod(np.sqrt(x)[::-1])[:3]),
+        lambda x: np.sum(la.solve(np.eye(3) + 1, np.sqrt(np.outer(x[1:], x)))[:, 1:]),
         from_the_second,
         masked_in_a_loop,
         overwritten_in_a_loop,
@@ -186,3 +190,21 @@ def test_an_exponential_that_overflows_the_result():
 def test_sinc_near_zero(x):
     assert grad(np.sinc)(x) == pytest.approx(-(np.pi**2) * x / 3, rel=1e-10, abs=0)
     assert hessian(np.sinc)(x) == pytest.approx(-(np.pi**2) / 3)
+
+
+@pytest.mark.parametrize("values_of", [la.eigvalsh, lambda a: la.eigh(a)[0], lambda a: la.svdvals(a)[::-1]])
+def test_the_second_derivative_of_a_level_beside_two_equal_ones(values_of):
+    """Perturbation theory gives it."""
+    assert hessian(lambda v: values_of(np.diag([1.0, 2, 2]) + v)[0])(0.0) == pytest.approx(-4)
+
+
+@cases(
+    [
+        lambda p: stats.gamma.pdf(np.array([0.0, 2]), p[0], scale=p[1]).sum(),
+        lambda p: stats.weibull_min.pdf(np.array([0.0, 2]), p[0], scale=p[1]).sum(),
+        lambda p: np.log(np.diff(stats.norm.cdf(np.array([-np.inf, 1, np.inf]), *p))).sum(),
+        lambda p: special.binom(p[1], p[0]) + special.poch(p[1] - 2, p[0]),
+    ]
+)
+def test_smooth_points_where_a_factor_vanishes(function):
+    assert_gradient(function, [3.0, 1.0])

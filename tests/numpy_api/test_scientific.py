@@ -89,6 +89,58 @@ def test_a_frozen_distribution_is_made_if_more_is_asked_of_it():
     assert (value, variance, frozen.mean(), slope) == pytest.approx((stats.norm.logpdf(3, 1, 2), 4, 1, 0.5))
 
 
+def test_a_frozen_normal_keeps_the_covariance_that_it_was_made_with():
+    def inside(x, cov):
+        frozen = stats.multivariate_normal(x[::-1], cov := cov * 2)
+        cov *= 4
+        return (frozen.logpdf(x),)
+
+    x, cov = np.array([1.0, 0]), np.array([[2.0, 1], [1, 3]])
+    compiles_whole(inside, x, cov)
+    outside = stats.multivariate_normal([0, 1], cov)
+    cov *= 4
+    static = compiles_whole(lambda x: (outside.logpdf(x),), x)
+    assert_allclose(grad(lambda x: outside.logpdf(x))(x), np.linalg.solve(cov / 4, [0, 1] - x))
+    for singular in np.diag([1, 1e-14]), np.ones((2, 2)):
+        outside = stats.multivariate_normal([0, 0], singular, allow_singular=True)
+        assert_allclose(static(x)[0], outside.logpdf(x))
+
+
+def test_a_nearly_singular_covariance_is_an_error():
+    with pytest.raises(np.linalg.LinAlgError):
+        to_static(lambda x: stats.multivariate_normal.logpdf(x, None, np.diag(x)))(np.array([1e6, 1e-5]))
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8", "c16"])
+def test_the_exponential_of_a_stiff_chain_keeps_its_slow_decay(dtype):
+    fast = 1 / np.finfo(dtype).eps
+    found = to_static(lambda a: scipy.linalg.expm(a))(np.array([[-fast, 0], [fast, -1]], dtype))
+    assert_allclose(found, np.array([[0, 0], [fast / (fast - 1), 1]]) / np.e, 100 / fast)
+
+
+def scaled(matrix):
+    matrix *= 2
+
+
+def filled_in(matrix):
+    matrix[0, 0] = 7
+
+
+@pytest.mark.filterwarnings("ignore::scipy.sparse.SparseEfficiencyWarning")
+@pytest.mark.parametrize("change", [scaled, filled_in])
+def test_falling_back_shows_a_sparse_matrix_as_it_was_before_each_change(change):
+    def function(x, matrix):
+        before = matrix @ x + matrix.data.sum()
+        change(matrix)
+        return {x[0]: before + 100 * (matrix @ x)}[x[0]]
+
+    static, x = to_static(function), np.ones(2)
+    ours, theirs = (sparse.csr_array([[0.0, 2], [3, 4]]) for _ in range(2))
+    with pytest.warns(megaops.FallbackWarning):
+        assert_array_equal(static(x, ours), function(x, theirs))
+    assert_array_equal(static(x, ours), function(x, theirs))
+
+
 def test_a_column_is_an_array_to_scipy():
     table = pd.DataFrame({"y": noise(0, 9)})
     assert grad(lambda mean: stats.norm.logpdf(table["y"], mean).sum())(0.0) == pytest.approx(

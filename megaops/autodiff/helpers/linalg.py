@@ -97,6 +97,11 @@ def _used_columns(g: Any) -> Any:
     )
 
 
+def _only_used(vectors: Any, g_values: Any) -> Any:
+    """A second derivative then leaves out the vectors of the other values, which may repeat."""
+    return np.where(_used_columns(g_values[..., None, :]), vectors, 0) if np.signbit(unused()) else vectors
+
+
 def _over_gaps(x: Any, values: Any, is_wanted: Any) -> Any:
     is_wanted = is_wanted & ~_on_diagonal(values.shape[-1])
     return np.where(is_wanted, x / np.where(is_wanted, values[..., None, :] - values[..., None], 1), 0)
@@ -115,6 +120,7 @@ def _keeping_real(g: Any, vectors: Any, row: Any) -> Any:
 def eigh_by_input(op: Eigh, gradients: Sequence[Any], factors: Sequence[Traced], x: Traced) -> Any:
     values, vectors = factors if op.vectors else apply_all(Eigh(op.upper), x)
     g_values, g = gradients if op.vectors else (gradients[0], None)
+    vectors = _only_used(vectors, g_values) if g is None else vectors
     terms = [] if g_values is None else [vectors * g_values[..., None, :]]
     if g is not None:
         used, g = _used_columns(g), conjugated(g)
@@ -179,7 +185,8 @@ def svd_by_input(op: SVD, gradients: Sequence[Any], factors: Sequence[Traced], x
     g_u, g_s, g_vh = gradients if op.compute_uv else (None, gradients[0], None)
     count, v, terms = s.shape[-1], _adjoint(vh), []
     if g_s is not None:
-        terms.append((u[..., :count] * g_s[..., None, :]) @ vh[..., :count, :])
+        left, right = (_only_used(side[..., :count], g_s) for side in (u, vh.mT))
+        terms.append((left * g_s[..., None, :]) @ right.mT)
     g_u, g_v = conjugated(g_u), None if g_vh is None else g_vh.mT
     given = [g for g in (g_u, g_v) if g is not None]
     used = _used_pairs_of_vectors(given, count) if given else None

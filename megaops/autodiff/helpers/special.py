@@ -38,6 +38,11 @@ def scale_of_shape(shape: Any, ratio: Any) -> Any:
     return np.minimum(np.minimum(shape, np.sqrt(shape)), 1 / np.clip(abs(np.log(ratio)), 1e-8, 700))
 
 
+def is_pole(x: Any) -> Any:
+    """Of the gamma function."""
+    return (x <= 0) & (x == np.rint(x))
+
+
 def distance_from_poles(x: Any) -> Any:
     """From 0, -1, -2 and so on, but at most 1."""
     return np.where(x > 0, np.minimum(x, 1), abs(x - np.rint(x)))

@@ -123,6 +123,7 @@ class CompiledCalls:
             from megaops.scipy_api import registry, sparse
         real = real_of(receiver)
         if sparse.is_product(type(real), method):
+            self._captures.calls.sharing.watch_attributes(real)
             product = functools.partial(
                 sparse.product, type(real), receiver, is_on_the_right=method.startswith("__r")
             )
@@ -142,8 +143,8 @@ class CompiledCalls:
         real = real_of(receiver)
         if (name := stats.name_of(real)) is not None:
             if method == "__call__":
-                stats.bound_parameters(name, args, kwargs)
-                return self._with_recipe(_Recipe(name, args, kwargs), stats.frozen_class_of(name), make)
+                recipe: Any = _Recipe(name, stats.kept_by_freezing(name, args, kwargs), {})
+                return self._with_recipe(recipe, stats.frozen_class_of(name), make)
             if method not in stats.methods_of(name) or not _varies(args, kwargs):
                 return NotImplemented
             return _on_arrays(functools.partial(stats.evaluate, name, method), args, kwargs)
@@ -154,8 +155,9 @@ class CompiledCalls:
         ):
             return NotImplemented
         if id(receiver) in self._recipes:
-            recipe: Any = self._recipes[id(receiver)][1]
+            recipe = self._recipes[id(receiver)][1]
         else:
+            self._captures.calls.sharing.watch_attributes(real)
             recipe = stats.parameters_of_frozen(real, real if handler_of(receiver).is_constant else receiver)
         if recipe is None or method not in stats.methods_of(recipe[0]):
             return NotImplemented

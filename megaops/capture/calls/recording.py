@@ -386,7 +386,7 @@ class LibraryCalls:
                 "trace would not see; have it return what it finds instead"
             )
         if not outcome.traits.is_pure:
-            self.sharing.after_call(label)
+            self.sharing.after_call(outcome)
             self._stop_fetching()
 
     def _fold(

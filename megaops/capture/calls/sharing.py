@@ -13,6 +13,7 @@ import numpy as np
 from megaops.capture.calls.first_call import shares_with
 from megaops.capture.calls.foreign import ForeignHandler
 from megaops.capture.reach import Reach
+from megaops.python_ops.journal import Outcome, Overwrite
 from megaops.python_ops.library_call import has_changed
 from megaops.trace.array import Traced, mark_may_alias
 from megaops.trace.refusals import refusal
@@ -42,6 +43,8 @@ class Sharing:
         self._shared: list[_Shared] = []
         # Real arrays whose contents the graph has taken, each with a copy.
         self._watched: dict[int, tuple[Any, Any]] = {}
+        # The same for the `__dict__` of each object whose method was compiled.
+        self._attributes: dict[int, tuple[dict[str, Any], dict[str, Any]]] = {}
 
     def add(self, x: Traced, real: Any, holders: Sequence[ForeignHandler], label: str) -> None:
         for other in self._shared:
@@ -91,9 +94,22 @@ class Sharing:
                 "pass the new value as an argument, or change it after the call"
             )
 
-    def after_call(self, label: str) -> None:
-        if any(has_changed(array, copy) for array, copy in self._watched.values()):
-            raise refusal(f"{label} writes to an array that the function has already read; pass it a copy")
+    def watch_attributes(self, value: Any) -> None:
+        self._attributes[id(value)] = vars(value), dict(vars(value))
+
+    def after_call(self, outcome: Outcome) -> None:
+        for now, then in self._attributes.values():
+            if now.keys() != then.keys() or any(now[name] is not then[name] for name in now):
+                outcome.overwrites.append(Overwrite(now, dict(then), dict(now)))
+                then.clear()
+                then.update(now)
+        for array, copy in self._watched.values():
+            if has_changed(array, copy):
+                outcome.overwrites.append(Overwrite(array, copy, np.array(array)))
+        if any(type(overwrite.target) is not dict for overwrite in outcome.overwrites):
+            raise refusal(
+                f"{outcome.label} writes to an array that the function has already read; pass it a copy"
+            )
 
     def finish(self) -> None:
         for shared in self._shared:
