@@ -25,6 +25,7 @@ static const struct {
     {"top_k", mo_top_k},
     {"plain_product", mo_plain_product},
     {"clear_flags", clear_flags},
+    {"nonzero", mo_nonzero},
     {"search_sorted", mo_search_sorted},
     {"symmetric_eigen", mo_symmetric_eigen},
     {"banded", mo_banded},

@@ -23,6 +23,7 @@ static inline void mo_clear_float_flags(void) {
 }
 
 MO_ROUTINE(mo_gather);
+MO_ROUTINE(mo_nonzero);
 MO_ROUTINE(mo_search_sorted);
 MO_ROUTINE(mo_symmetric_eigen);
 MO_ROUTINE(mo_scatter);

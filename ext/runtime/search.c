@@ -30,9 +30,9 @@ static double entry_at(const char *place, bool is_float) {
     return is_float ? *(const double *)place : (double)*(const int64_t *)place;
 }
 
-/* Returns whether it is worth using. */
-static bool make_guide(Guide *guide, const char *table, intptr_t n, intptr_t step, bool is_float) {
-    const int buckets = 2 * n < MAX_BUCKETS ? 2 * (int)n : MAX_BUCKETS;
+/* Returns whether it is worth using for `count` values. */
+static bool make_guide(Guide *guide, const char *table, intptr_t n, intptr_t step, bool is_float, intptr_t count) {
+    const int buckets = count / 2 < MAX_BUCKETS ? (int)count / 2 : MAX_BUCKETS;
     guide->first = entry_at(table, is_float);
     guide->scale = buckets / (entry_at(table + (n - 1) * step, is_float) - guide->first);
     guide->last_bucket = buckets - 1;
@@ -105,7 +105,7 @@ MO_ROUTINE(mo_search_sorted) {
     const intptr_t count = dims[0], n = dims[1];
     Guide guide;
     const bool is_guided = !steps[0] && n >= 16 && n <= UINT16_MAX && count >= 2 * n &&
-                           make_guide(&guide, args[0], n, steps[3], is_float);
+                           make_guide(&guide, args[0], n, steps[3], is_float, count);
     (is_float ? (is_right ? right_of_floats : left_of_floats) : (is_right ? right_of_integers : left_of_integers))(
         args, dims, steps, is_guided ? &guide : NULL, call->watch);
 }

@@ -11,6 +11,7 @@ from megaops.core.batching import moved
 from megaops.core.dims import is_concrete
 from megaops.core.index_map import broadcast_map
 from megaops.core.node import BOOL, INT64
+from megaops.core.routines import Routine, call
 from megaops.core.views import view
 from megaops.lowering.indexing import count_bounds, select, write
 from megaops.lowering.registry import Context, rule
@@ -25,14 +26,15 @@ def arange(op: Arange, context: Context, stop: Node) -> Node:
 def true_positions(context: Context, x: Node) -> Node:
     """As `np.flatnonzero`. The program ends a stage to learn how many there are."""
     mask = core.reshape(core.cast(x, BOOL), (core.size_of(x.shape),))
-    ones = core.cast(mask, INT64)
-    count = context.integer(core.reduce(np.add, ones, (0,)))
+    count = context.integer(core.reduce(np.add, core.cast(mask, INT64), (0,)))
     if isinstance(count, Dim):
         return core.placeholder((count,), INT64)
-    # The k-th true element goes to slot k, and all the false ones to slot 0.
-    slots = core.scan(np.add, ones, 0) * ones
-    found = core.scatter(core.full((count + 1,), 0, INT64), [0], [slots], 0, core.arange(mask.shape[0]))
-    return core.index(found, [slice(1, None)])
+    if not count or not is_concrete(mask.shape):
+        return core.placeholder((count,), INT64) if count else core.full((0,), 0, INT64)
+    routine = Routine(
+        "nonzero", (), (*mask.shape, count), ((0,), (1,)), (INT64,), cost=4 / count, contiguous=((0, 0),)
+    )
+    return call(routine, mask)[0]
 
 
 @rule(Nonzero)

@@ -66,5 +66,6 @@ def test_the_tests_verify_after_each_pass(monkeypatch):
     monkeypatch.setattr(verifier, "Verifier", lambda other: watching)
     megaops.to_static(lambda x: -x)(np.ones(3))
     assert (
-        watching.passes == "lower simplify insert_copies choose_materialized fuse lay_out tile emit".split()
+        watching.passes
+        == "lower merge_updates simplify insert_copies choose_materialized fuse lay_out tile emit".split()
     )
