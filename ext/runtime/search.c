@@ -99,13 +99,39 @@ DEFINE_SEARCH(right_of_floats, double, entry <= value, true)
 DEFINE_SEARCH(left_of_integers, int64_t, entry < value, false)
 DEFINE_SEARCH(right_of_integers, int64_t, entry <= value, true)
 
+/* Integers from a narrow range, such as labels, have each answer listed. Returns false if these are not. */
+static bool look_up(char **args, const intptr_t *dims, const intptr_t *steps, bool is_right, MoWatch *watch) {
+    const intptr_t count = dims[0], n = dims[1], step = steps[3], value_step = steps[1], out_step = steps[2];
+    const char *table = args[0], *values = args[1];
+    const int64_t first = *(const int64_t *)table, last = *(const int64_t *)(table + (n - 1) * step);
+    const uint64_t range = (uint64_t)last - (uint64_t)first;
+    if (last < first || range > (uint64_t)count || range > 4 * MAX_BUCKETS) return false;
+    uint16_t answers[4 * MAX_BUCKETS + 1];
+    for (intptr_t k = 0, passed = 0; k <= (intptr_t)range; answers[k++] = (uint16_t)passed) {
+        for (; passed < n; passed++) {
+            const int64_t entry = *(const int64_t *)(table + passed * step);
+            if (is_right ? entry > first + k : entry >= first + k) break;
+        }
+    }
+    char *out = args[2];
+    for (intptr_t i = 0; i < count && !mo_must_stop(watch, mo_piece_of(count - i));) {
+        for (const intptr_t stop = i + mo_piece_of(count - i); i < stop; i++) {
+            const int64_t value = *(const int64_t *)(values + i * value_step);
+            const uint64_t place = (uint64_t)value - (uint64_t)first;
+            *(int64_t *)(out + i * out_step) = place <= range ? answers[place] : value < first ? 0 : n;
+        }
+    }
+    return true;
+}
+
 MO_ROUTINE(mo_search_sorted) {
     const MoRoutineCall *call = data;
     const bool is_float = call->parameters[0], is_right = call->parameters[1];
     const intptr_t count = dims[0], n = dims[1];
+    const bool repays_a_list = !steps[0] && n >= 16 && n <= UINT16_MAX && count >= 2 * n;
+    if (repays_a_list && !is_float && look_up(args, dims, steps, is_right, call->watch)) return;
     Guide guide;
-    const bool is_guided = !steps[0] && n >= 16 && n <= UINT16_MAX && count >= 2 * n &&
-                           make_guide(&guide, args[0], n, steps[3], is_float, count);
+    const bool is_guided = repays_a_list && make_guide(&guide, args[0], n, steps[3], is_float, count);
     (is_float ? (is_right ? right_of_floats : left_of_floats) : (is_right ? right_of_integers : left_of_integers))(
         args, dims, steps, is_guided ? &guide : NULL, call->watch);
 }

@@ -3,7 +3,8 @@
  *     sparse_rows     (s),(s),(n,k),(),()->(k)    the values and columns of CSR; x; where one row starts and stops
  *     sparse_scatter  (s),(s),(n,k),(c)->(m,k)    the values and rows; x; the columns, or where each starts for CSC
  *
- * The parameters are the size of an index, and whether the columns are compressed. Values and indices are contiguous.
+ * The parameters are the size of an index, and whether the columns are compressed. Values, indices and a vector x
+ * are contiguous.
  */
 #include <complex.h>
 #include <string.h>
@@ -37,7 +38,7 @@ INLINE bool is_outside(MoRoutineCall *call, intptr_t index, intptr_t end) {
                             bool is_wide, bool is_vector) {                                                      \
         const intptr_t stored = dims[1], n = dims[2], k = dims[3];                                               \
         const intptr_t value_step = sizeof(T), column_step = is_wide ? 8 : 4;                                    \
-        const intptr_t x_row = steps[8], x_column = steps[9];                                                    \
+        const intptr_t x_row = is_vector ? (intptr_t)sizeof(T) : steps[8], x_column = steps[9];                  \
         for (intptr_t row = 0; row < dims[0]; row++) {                                                           \
             const char *values = args[0] + row * steps[0], *columns = args[1] + row * steps[1];                  \
             const char *x = args[2] + row * steps[2];                                                            \
@@ -62,7 +63,7 @@ INLINE bool is_outside(MoRoutineCall *call, intptr_t index, intptr_t end) {
                                bool is_wide, bool is_vector) {                                                   \
         const intptr_t stored = dims[1], n = dims[2], k = is_vector ? 1 : dims[3], m = dims[5];                  \
         const intptr_t value_step = sizeof(T), row_step = is_wide ? 8 : 4, column_step = row_step;               \
-        const intptr_t x_row = steps[7], x_column = is_vector ? (intptr_t)sizeof(T) : steps[8];                  \
+        const intptr_t x_row = is_vector ? (intptr_t)sizeof(T) : steps[7], x_column = is_vector ? x_row : steps[8]; \
         for (intptr_t matrix = 0; matrix < dims[0]; matrix++) {                                                  \
             const char *values = args[0] + matrix * steps[0], *rows = args[1] + matrix * steps[1];               \
             const char *x = args[2] + matrix * steps[2], *columns = args[3] + matrix * steps[3];                 \

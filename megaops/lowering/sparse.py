@@ -54,6 +54,6 @@ def sparse_product(
         cost=_COST * (stored + m) * k / core.size_of(routine.batch + routine.lengths),
         parameters=(index_dtype.itemsize, form == "CSC"),
         fault=_DAMAGED,
-        contiguous=((0, 0), (1, 0), *([] if form == "CSR" else [(3, 3)])),
+        contiguous=((0, 0), (1, 0), *[(2, 1)] * (k == 1), *[(3, 3)] * (form != "CSR")),
     )
     return core.cast(call(routine, *operands)[0], result_dtype)

@@ -15,6 +15,8 @@ from megaops.trace.concrete import made_real
 from megaops.trace.recorder import current_recorder
 from megaops.trace.refusals import refusal
 
+_NOT_FINITE = "array must not contain infs or NaNs"
+
 
 def operands_of(*values: Any) -> list[Any]:
     """In the dtype of the result."""
@@ -29,7 +31,7 @@ def operands_of(*values: Any) -> list[Any]:
 def _finite(x: Any, check_finite: Any, *others: Any) -> Any:
     """`x`, unless it or one of the others holds a value that is not finite."""
     for ok in (np.isfinite(x), *(np.isfinite(other).all() for other in others)) if check_finite else ():
-        x = require(x, ok, ValueError, "array must not contain infs or NaNs")
+        x = require(x, ok, ValueError, _NOT_FINITE)
     return x
 
 
@@ -144,7 +146,9 @@ def inv(a: Any, overwrite_a: Any = False, check_finite: Any = True) -> Any:
 @implements("linalg.det")
 def det(a: Any, overwrite_a: Any = False, check_finite: Any = True) -> Any:
     (a,) = operands_of(a)
-    return np.linalg.det(cast(_finite(a, check_finite), np.promote_types(a.dtype, np.float64)))  # type: ignore[arg-type]
+    result: Any = np.linalg.det(cast(a, np.promote_types(a.dtype, np.float64)))  # type: ignore[arg-type]
+    # Checking the result spares a copy of the matrix.
+    return require(result, np.isfinite(a).all(), ValueError, _NOT_FINITE) if check_finite else result
 
 
 @implements("linalg.eigh")
