@@ -47,8 +47,7 @@ NOT_SANITIZED := examples test_imports.py native/test_pool.py
 # These are slow, and spend their time in Python.
 NOT_SANITIZED += tools distributed files/test_bad_files.py stress/test_graphs.py
 # A child forked while another thread allocates may find AddressSanitizer's allocator locked for good.
-# Those third derivatives take minutes of Python to compile, and test_the_budget runs the same programs.
-SELECTION := -n 2 -k "not minilm and not fork and not (third_order and (listing or masking or factorising))"
+SELECTION := -n 2 -k "not minilm and not fork"
 # Watching each small Python object is slow, so it is kept for the tests that lean on the C API.
 WATCHING_OBJECTS := native/test_hostile_calls.py custom/test_python_ops.py static/test_to_static.py
 WATCHING_OBJECTS += $(patsubst %,ops/test_%.py,opdef enums builder bad_input)
