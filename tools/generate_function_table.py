@@ -94,17 +94,20 @@ _DIFFERENCES = """\
   `cumprod` and `accumulate` keep NumPy's order.
 - `argsort` is always stable, and `unique_values` is always sorted. NumPy leaves those orders open.
 - `searchsorted` and `interp` of a table that is not sorted have no meaning, and differ from NumPy's.
-- `multivariate_normal` finds a covariance singular by its Cholesky pivots, so it takes some that SciPy does
-not. - `expm` of a matrix with an infinite element is NaN. - `partition` and `argpartition` sort the whole
-axis. NumPy leaves the order on each side of `kth` open. - `LinAlgError` for a singular matrix and the like
-comes from the call, so `try` must go around the static function, not inside it. A result that nothing uses is
-not computed, and raises nothing. - `einsum` always chooses its own order of products, whatever `optimize`
-says. A diagonal that it returns is read-only, and an open length that it sums over does not broadcast from 1.
+- `multivariate_normal` finds a covariance singular by its Cholesky pivots, so it takes some that SciPy
+  does not.
+- `expm` of a matrix with an infinite element is NaN.
+- `partition` and `argpartition` sort the whole axis. NumPy leaves the order on each side of `kth` open.
+- `LinAlgError` for a singular matrix and the like comes from the call, so `try` must go around the static
+  function, not inside it. A result that nothing uses is not computed, and raises nothing.
+- `einsum` always chooses its own order of products, whatever `optimize` says. A diagonal that it returns
+  is read-only, and an open length that it sums over does not broadcast from 1.
 - Nothing warns about an empty slice, a slice that is all NaN, too few degrees of freedom, or a badly
-conditioned matrix. The result is the library's all the same. - `overwrite_a=True` and its like leave the
-argument as it is. - A `pdf` or a `pmf` is the exponential of its logarithm, so one of a count near a million
-has nine digits. - Where NumPy gives real `eig` results for real eigenvalues, each call asks Python which it
-is. In a compiled loop or under `vmap`, `eig` of a real matrix is therefore called.
+  conditioned matrix. The result is the library's all the same.
+- `overwrite_a=True` and its like leave the argument as it is.
+- A `pdf` or a `pmf` is the exponential of its logarithm, so one of a count near a million has nine digits.
+- Where NumPy gives real `eig` results for real eigenvalues, each call asks Python which it is. In a compiled
+  loop or under `vmap`, `eig` of a real matrix is therefore called.
 
 ## Arguments that are called
 
@@ -118,7 +121,7 @@ is. In a compiled loop or under `vmap`, `eig` of a real matrix is therefore call
 - In SciPy: dtypes of under 32 bits; in `cdist`, weights and metrics other than euclidean, sqeuclidean,
   cityblock and cosine; `allow_singular` and `Covariance` objects; complex `logsumexp`.
 - In `scipy.linalg`: `assume_a` of `inv`; a diagonal or banded `assume_a` of `solve`, or any with
-`transposed`; the other drivers, types and ranges of values of `eigh`.
+  `transposed`; the other drivers, types and ranges of values of `eigh`.
 """
 
 

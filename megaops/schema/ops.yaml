@@ -454,7 +454,7 @@ ops:
     inputs: The sorted vector, and an array of values of the same real dtype.
     outputs: The int64 positions, in the shape of the values.
 
-  # Linear algebra. All of it runs NumPy's LAPACK in double precision, as numpy.linalg does.
+  # Linear algebra. Unless an op says otherwise, it runs NumPy's LAPACK in double precision.
 
   MatrixInverse:
     doc: Inverts each matrix of a stack. A singular one raises numpy.linalg.LinAlgError.
