@@ -90,13 +90,9 @@ Part: TypeAlias = Traced | Masked | Marked | Added | Cleared | InView
 
 
 def dense(gradient: Any) -> Any:
-    return (
-        gradient.dense()
-        if type(gradient) is Masked
-        else gradient.value
-        if type(gradient) is Marked
-        else gradient
-    )
+    if type(gradient) is Masked:
+        return gradient.dense()
+    return gradient.value if type(gradient) is Marked else gradient
 
 
 def conjugated(gradient: Any) -> Any:

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -140,7 +139,7 @@ _MODES: dict[str, tuple[int, Domain, Callable[..., Any]]] = {
 }
 
 
-@functools.cache
+@cache
 def _power_of_half_is_root() -> bool:
     """It depends on NumPy's version."""
     with np.errstate(invalid="ignore"):

@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 
 from megaops._opdef import BandedSolve, Cholesky, Eigh, OpDef, Solve, TriangularSolve
+from megaops.numpy_api.functions.common import if_finite
 from megaops.numpy_api.functions.creation import diagonal_numbers
+from megaops.numpy_api.functions.linalg import in_one_dtype
 from megaops.scipy_api.registry import implements
-from megaops.trace.array import apply, apply_all, cast, lengths_of, lift, require
+from megaops.trace.array import apply, apply_all, cast, lengths_of, lift
 from megaops.trace.concrete import made_real
 from megaops.trace.recorder import current_recorder
 from megaops.trace.refusals import refusal
-
-_NOT_FINITE = "array must not contain infs or NaNs"
 
 
 def operands_of(*values: Any) -> list[Any]:
@@ -24,14 +24,13 @@ def operands_of(*values: Any) -> list[Any]:
     # SciPy's versions differ in what they make of the narrow dtypes, and of empty arrays.
     if any(x.dtype.itemsize < 4 or 0 in lengths_of(x) or not x.ndim for x in arrays):
         raise refusal("scipy.linalg is traced for arrays of some 32-bit or wider numbers")
-    dtype = np.result_type(*(x.dtype if x.dtype.kind in "fc" else np.float64 for x in arrays))
-    return [cast(x, dtype) for x in arrays]
+    return in_one_dtype(*arrays)
 
 
 def _finite(x: Any, check_finite: Any, *others: Any) -> Any:
     """`x`, unless it or one of the others holds a value that is not finite."""
     for ok in (np.isfinite(x), *(np.isfinite(other).all() for other in others)) if check_finite else ():
-        x = require(x, ok, ValueError, _NOT_FINITE)
+        x = if_finite(x, ok)
     return x
 
 
@@ -148,7 +147,7 @@ def det(a: Any, overwrite_a: Any = False, check_finite: Any = True) -> Any:
     (a,) = operands_of(a)
     result: Any = np.linalg.det(cast(a, np.promote_types(a.dtype, np.float64)))  # type: ignore[arg-type]
     # Checking the result spares a copy of the matrix.
-    return require(result, np.isfinite(a).all(), ValueError, _NOT_FINITE) if check_finite else result
+    return if_finite(result, np.isfinite(a).all()) if check_finite else result
 
 
 @implements("linalg.eigh")

@@ -14,6 +14,7 @@ import scipy.stats
 from scipy import special
 
 from megaops._opdef import Cholesky, StopGradient, TriangularSolve, Where
+from megaops.numpy_api.functions.common import if_finite
 from megaops.scipy_api.densities import CONTINUOUS, DISCRETE, LOG_ROOT_TWO_PI, times_log
 from megaops.trace.array import apply, lift, require
 from megaops.trace.refusals import refusal
@@ -78,9 +79,7 @@ def _multivariate_normal(x: Any, mean: Any = None, cov: Any = 1.0) -> Any:
     cov = _wide(cov)
     size = np.size(mean) if mean is not None else len(cov) if cov.ndim else 1
     cov = cov if cov.ndim == 2 else np.eye(size) * cov.reshape(size if cov.ndim else ())
-    cov = require(
-        cov.reshape(size, size), np.isfinite(cov).all(), ValueError, "array must not contain infs or NaNs"
-    )
+    cov = if_finite(cov.reshape(size, size), np.isfinite(cov).all())
     factor: Any = apply(Cholesky(), cov)
     # The pivots lie between the extreme eigenvalues, so this is true only where SciPy's test is.
     is_singular = np.square(np.diagonal(factor).min()) <= _LEAST_EIGENVALUE * np.diagonal(cov).max()

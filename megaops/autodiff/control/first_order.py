@@ -110,6 +110,9 @@ class _Marks(NamedTuple):
     outputs: set[int]
     inputs: set[int]
 
+    def of_seeds(self, outputs: Sequence[int], running: Sequence[int]) -> list[bool]:
+        return [*(n in self.outputs for n in outputs), *(n in self.inputs for n in running)]
+
 
 class ControlRule:
     """For one step.
@@ -185,7 +188,7 @@ class ControlRule:
         """Adds to the marks of the inputs where this body has found that some elements may be unused."""
         body.check_rules()
         ends = [*(body.outputs[n] for n in outputs), *(body.inputs[n] for n in running)]
-        is_marked = [*(n in marks.outputs for n in outputs), *(n in marks.inputs for n in running)]
+        is_marked = marks.of_seeds(outputs, running)
         with body.going_back() as scope:
             seeds = [*map(_gradient_like, ends)]
             given = [*map(wrap, seeds)]
@@ -232,7 +235,7 @@ class ControlRule:
             marks.outputs.update(marks.inputs.intersection(self._carried))
             if len(marks.inputs) == count:
                 break
-        is_marked = [*(n in marks.outputs for n in outputs), *(n in marks.inputs for n in running)]
+        is_marked = marks.of_seeds(outputs, running)
         values = [
             variable_of(with_marks(x) if it else dense(x)) for x, it in zip(arriving, is_marked, strict=True)
         ]

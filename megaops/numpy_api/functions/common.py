@@ -24,6 +24,7 @@ from megaops.trace.array import (
     holds_traced,
     lengths_of,
     lift,
+    require,
     shape_operand,
     variable_of,
     wrap_known,
@@ -116,3 +117,8 @@ def as_inexact(x: Any) -> Traced:
     """Integers count as float64."""
     x = lift(x)
     return x if x.dtype.kind in "fc" else cast(x, np.float64)
+
+
+def if_finite(x: Any, is_finite: Any) -> Any:
+    """`x`, or the error that NumPy and SciPy give when they check an argument."""
+    return require(x, is_finite, ValueError, "array must not contain infs or NaNs")

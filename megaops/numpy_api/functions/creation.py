@@ -13,7 +13,7 @@ from megaops.numpy_api.dispatch import SUBSTITUTES, TOO_LARGE, implements, run_n
 from megaops.numpy_api.functions.arguments import as_order, as_shape
 from megaops.numpy_api.functions.attributes import check_cast, example_of, layout_in
 from megaops.numpy_api.functions.axes import atleast_1d, expand_dims, moveaxis, transpose
-from megaops.numpy_api.functions.common import copied, counting
+from megaops.numpy_api.functions.common import copied, counting, if_finite
 from megaops.numpy_api.functions.shapes import broadcast_arrays, contiguous, ravel, stretched
 from megaops.numpy_api.indexing import all_known, assignable
 from megaops.trace.array import (
@@ -370,5 +370,4 @@ def _require(a: Any, dtype: Any = None, requirements: Any = None, *, like: Any =
 @implements(np.asarray_chkfinite, defers_errors=True)
 def asarray_chkfinite(a: Any, dtype: Any = None, order: Any = None) -> Any:
     x: Any = asarray(a, dtype, order)
-    finite = require(x, np.isfinite(x).all(), ValueError, "array must not contain infs or NaNs")
-    return mark_may_alias(lift(finite), x)
+    return mark_may_alias(lift(if_finite(x, np.isfinite(x).all())), x)
