@@ -324,6 +324,21 @@ Ufunc(special.xlog1py):
   composite:
     x: g * np.log1p(y)
     y: g * x / np.where((x == 0) & (y == -1), 1, 1 + y)
+Ufunc(special.boxcox):
+  forward: x, power
+  composite:
+    x: g * x ** (power - 1)
+    power: g * by_differences(op, [x, power], 1, 1 / (1 + abs(np.log(x))))
+Ufunc(special.boxcox1p):
+  forward: x, power
+  composite:
+    x: g * (1 + x) ** (power - 1)
+    power: g * by_differences(op, [x, power], 1, 1 / (1 + abs(np.log1p(x))))
+Ufunc(special.owens_t):
+  forward: h, a
+  composite:
+    h: g * (-0.5 / math.sqrt(2 * math.pi)) * np.exp(-0.5 * h * h) * special.erf(a * h * math.sqrt(0.5))
+    a: g * np.exp(-0.5 * h * h * (1 + a * a)) / (2 * math.pi * (1 + a * a))
 Ufunc(special.ndtri):
   composite: {x: g * math.sqrt(2 * math.pi) * np.exp(0.5 * out * out)}
 Ufunc(special.erfi):

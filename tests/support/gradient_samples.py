@@ -36,6 +36,7 @@ DOMAINS = {
     for bounds, names in {
         (0.3, 3): "sqrt log log2 log10 log1p power float_power pow betaln xlogy beta poch gammainc gammaincc",
         (0.4, 2): "entr rel_entr kl_div xlog1py exp1 expi spence y0 y1 k0 k1 k0e k1e hyp1f1 loggamma",
+        (0.2, 2): "boxcox boxcox1p",
         (0.15, 0.85): "ndtri betainc hyp2f1 binom",
         (0.1, 0.9): "arcsin arccos arctanh asin acos atanh atanh_grad erfinv erfcinv logit",
         (1.2, 3): "arccosh acosh acosh_grad",
@@ -47,7 +48,7 @@ SPECIAL = """
     erf erfc erfcx erfi erfinv erfcinv dawsn expit logit log_expit ndtr log_ndtr ndtri exp2 exp10 expm1 log1p
     gamma rgamma gammaln loggamma gammasgn digamma beta betaln poch binom gammainc gammaincc betainc
     hyp1f1 hyp2f1 xlogy xlog1py entr rel_entr kl_div exp1 expi spence sici fresnel airy
-    j0 j1 y0 y1 i0 i1 k0 k1 i0e i1e k0e k1e
+    j0 j1 y0 y1 i0 i1 k0 k1 i0e i1e k0e k1e boxcox boxcox1p owens_t
 """.split()
 NUMPY_UFUNCS = sorted(
     {u for u in vars(np).values() if isinstance(u, np.ufunc) and u.signature is None},
