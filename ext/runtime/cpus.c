@@ -1,4 +1,4 @@
-/* How many CPUs this process may use.
+/* How many CPUs this process may use, and which one a thread is on.
  *
  * /proc/self/cgroup names our group in each hierarchy, and /proc/self/mountinfo says where that
  * hierarchy, or in a container a subtree of it, is mounted. A quota on any ancestor binds us too.
@@ -127,3 +127,22 @@ static int affinity_cpus(void) {
 }
 
 int mo_available_cpus(void) { return smaller(affinity_cpus(), mo_cgroup_cpus("")); }
+
+int mo_current_cpu(void) {
+#ifdef __linux__
+    return sched_getcpu();
+#else
+    return -1;
+#endif
+}
+
+void mo_leave_cpu(int cpu) {
+    if (cpu < 0 || cpu != mo_current_cpu()) return;
+#ifdef __linux__
+    cpu_set_t allowed, others;
+    if (sched_getaffinity(0, sizeof allowed, &allowed) != 0) return;
+    others = allowed;
+    CPU_CLR(cpu, &others);
+    if (sched_setaffinity(0, sizeof others, &others) == 0) sched_setaffinity(0, sizeof allowed, &allowed);
+#endif
+}

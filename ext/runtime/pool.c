@@ -3,6 +3,9 @@
  * One word, the gate, says which job is on, how many threads it admits and how many workers are
  * inside. The caller opens the gate, works, closes it and waits for those inside to leave. A worker
  * that arrives after that finds it closed, and its tiles have been taken by the others.
+ *
+ * BLAS's threads spin for many milliseconds after a call. Their processors then look busy, so the system wakes a
+ * worker on the caller's own. Hence a thread that waits gives way to any other, and such a worker moves on.
  */
 #include "pool.h"
 
@@ -12,13 +15,16 @@
 #include <stdatomic.h>
 #include <time.h>
 
+#include "cpus.h"
+
 /* Two cache lines, since processors fetch them in pairs. */
 #define UNSHARED _Alignas(128)
 
-/* Long enough to bridge the kernels of one program, short enough to leave BLAS its cores. */
+/* Long enough to bridge the kernels of one program. Only the first few turns, a microsecond or two, keep the
+ * processor from another thread. */
 #define SPIN_NANOSECONDS 100000
+#define TURNS_BEFORE_YIELDING 64
 #define BRIEF_WAIT_NANOSECONDS 50000000
-#define TURNS_PER_CLOCK_READING 64
 
 /* Some C libraries give a thread only 128 KiB, and borrowed loops expect more. */
 #define MIN_STACK_BYTES ((size_t)4 << 20)
@@ -60,6 +66,7 @@ static struct {
     uint64_t float_mode;
     MoTiles tiles;
     atomic_bool oversubscribed;
+    atomic_int caller_cpu;
 
     UNSHARED atomic_bool busy; /* Its holder is the caller, and alone writes the plain fields. */
     int thread_count;          /* With the caller; 0 before the first job. */
@@ -123,16 +130,15 @@ static MoTiles deal_tiles(Run *runs, int run_count, intptr_t tile_count) {
 
 /* Waits a moment, and returns false once it is time to sleep instead. */
 static bool keep_spinning(Spin *spin) {
-    if (atomic_load_explicit(&pool.oversubscribed, memory_order_relaxed)) {
-        sched_yield();
-    } else {
+    if (spin->turns++ < TURNS_BEFORE_YIELDING && !atomic_load_explicit(&pool.oversubscribed, memory_order_relaxed)) {
 #if defined(__x86_64__)
         __builtin_ia32_pause();
 #elif defined(__aarch64__)
         __asm__ volatile("isb");
 #endif
-        if (++spin->turns % TURNS_PER_CLOCK_READING) return true;
+        return true;
     }
+    sched_yield();
     struct timespec clock;
     clock_gettime(CLOCK_MONOTONIC, &clock);
     int64_t now = (int64_t)clock.tv_sec * 1000000000 + clock.tv_nsec;
@@ -182,6 +188,8 @@ static void wake(Bed *bed) {
 static uint64_t join_job(int thread, uint64_t last_epoch) {
     Spin spin = {0};
     for (;;) {
+        if (!atomic_load_explicit(&pool.oversubscribed, memory_order_relaxed))
+            mo_leave_cpu(atomic_load_explicit(&pool.caller_cpu, memory_order_relaxed));
         uint64_t gate = atomic_load_explicit(&pool.gate, memory_order_relaxed);
         int admitted = (int)((gate & ADMITTED_MASK) >> ADMITTED_SHIFT);
         if (thread < admitted && gate >> EPOCH_SHIFT != last_epoch) {
@@ -281,6 +289,7 @@ void mo_parallel_with(MoShare share, void (*waiting)(void *), void *job, intptr_
     pool.float_mode = float_mode();
     pool.tiles = tiles;
     atomic_store_explicit(&pool.oversubscribed, threads > pool.cpu_count, memory_order_relaxed);
+    atomic_store_explicit(&pool.caller_cpu, mo_current_cpu(), memory_order_relaxed);
     atomic_store(&pool.gate, epoch << EPOCH_SHIFT | (uint64_t)threads << ADMITTED_SHIFT);
     for (int thread = 1; thread < threads; thread++) wake(&pool.beds[thread]);
 
