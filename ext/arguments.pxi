@@ -40,7 +40,7 @@ cdef union Scalar:
     double parts[2]
 
 cdef struct Arguments:
-    Py_ssize_t word_count, word_capacity
+    Py_ssize_t count, word_count, word_capacity
     intptr_t *words
     uintptr_t *addresses
     Scalar *scalars
@@ -50,7 +50,7 @@ cdef struct Arguments:
 
 
 cdef inline int open_arguments(Arguments *arguments, Py_ssize_t count) except -1:
-    arguments.word_count, arguments.word_capacity = 0, FEW_WORDS
+    arguments.count, arguments.word_count, arguments.word_capacity = count, 0, FEW_WORDS
     arguments.words = arguments.few_words
     arguments.scalars, arguments.addresses = arguments.few_scalars, arguments.few_addresses
     if count > FEW_ARGUMENTS:
@@ -148,6 +148,23 @@ cdef inline int read_arguments(Arguments *arguments, tuple values) except -1:
         elif not read_scalar(arguments, position, <object>value):
             return False
     return True
+
+
+cdef intptr_t ITEMSIZES[WEAK_COMPLEX + 1]
+for code in range(WEAK_COMPLEX + 1):
+    ITEMSIZES[code] = WEAK_TYPES[code][0].itemsize if code >= WEAK_INT else 0
+    if code < WEAK_INT and is_supported(code):
+        ITEMSIZES[code] = cnp.PyArray_DescrFromType(code).itemsize
+
+
+cdef inline const intptr_t *read_extent(const intptr_t *words, intptr_t *low, intptr_t *high) noexcept:
+    """The bytes that the argument with these words reaches, from its address. Gives the next one's words."""
+    cdef intptr_t rank = words[1], axis, reach
+    low[0], high[0] = 0, ITEMSIZES[words[0]]
+    for axis in range(rank):
+        reach = (words[2 + axis] - 1) * words[2 + rank + axis]
+        low[0], high[0] = low[0] + min(reach, 0), high[0] + max(reach, 0)
+    return words + 2 + 2 * rank
 
 
 cdef inline bint has_key(Arguments *arguments, bytes key) noexcept:

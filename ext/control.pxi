@@ -64,7 +64,8 @@ cdef class Control:
 
     cdef ControlLayout layout
     cdef bytes registers
-    cdef tuple extents, constants, hosts, faults, outputs, writes
+    cdef Py_ssize_t input_count
+    cdef tuple constants, hosts, faults, outputs, writes
     cdef bint brief
     cdef object keep
     cdef readonly object summary
@@ -73,26 +74,31 @@ cdef class Control:
     # Once runs have interpreted `patience` steps, `promoter(control, position, registers)` gives the next patience.
     cdef public object promoter
     cdef public int64_t patience
+    # If set, it takes over a call that fails.
+    cdef public Runner arbiter
     # What keeps the nests' code alive, by their positions.
     cdef readonly dict nests
 
     def __cinit__(
-        self, tuple steps not None, bytes registers not None, Py_ssize_t buffer_count, tuple extents not None,
+        self, tuple steps not None, bytes registers not None, Py_ssize_t buffer_count, Py_ssize_t input_count,
         tuple constants not None, tuple calls not None, tuple launches not None, tuple hosts not None,
         tuple faults not None, tuple outputs not None, tuple writes not None, bint brief, keep, summary,
-        tuple strips=(),
+        tuple strips=(), tuple routines=(),
     ):
         cdef ControlLayout layout = ControlLayout()
-        self.layout, self.registers, self.extents, self.constants = layout, registers, extents, constants
+        self.layout, self.registers, self.input_count, self.constants = layout, registers, input_count, constants
         self.hosts, self.faults, self.outputs, self.writes = hosts, faults, outputs, writes
         self.keep, self.summary, self.patience, self.nests = keep, summary, INT64_MAX, {}
         layout.control.register_count, layout.control.buffer_count = len(registers) // sizeof(MoWord), buffer_count
-        require(len(extents) <= buffer_count < 1 << 31, "its buffers")
+        require(0 <= input_count <= buffer_count < 1 << 31, "its buffers")
         for _, constant in constants:
             require(cnp.PyArray_IS_C_CONTIGUOUS(<cnp.ndarray?>constant), "a constant's layout")
         layout.read_calls(calls)
         layout.read_launches(launches)
-        layout.read_code(steps, strips, {"f": len(faults), "c": len(calls), "l": len(launches), "h": len(hosts)})
+        layout.memory.fault_count = len(faults)
+        layout.read_routines(routines)
+        counts = {"f": len(faults), "c": len(calls), "l": len(launches), "g": len(routines), "h": len(hosts)}
+        layout.read_code(steps, strips, counts)
         self.brief = brief and all([(<Program>program).brief for program in layout.programs])
 
     def add_nest(self, Py_ssize_t position, uintptr_t address, keep):
@@ -102,7 +108,11 @@ cdef class Control:
         if self.nests.setdefault(position, keep) is keep:
             mo_set_nest(&self.layout.control, position, <MoNest>address)
 
-    cdef tuple run(self, const uintptr_t *addresses, frame):
+    cdef tuple run(
+        self, const Arguments *arguments, frame, Py_ssize_t unknown_count, const intptr_t *unknowns, const intptr_t *values
+    ):
+        """The `unknowns` are an OpenForm's."""
+        cdef Py_ssize_t k
         cdef ControlLayout layout = self.layout
         cdef MoCall call
         cdef MoRun run
@@ -113,20 +123,25 @@ cdef class Control:
         if not mo_start_run(&layout.control, &run, &call, <char *>self.registers):
             raise MemoryError("cannot allocate the registers")
         try:
-            self.lend_buffers(&run, addresses)
+            for k in range(unknown_count):
+                run.registers[unknowns[3 * k]].i = values[k]
+            self.lend_buffers(&run, arguments)
             self.interpret(&run, frame)
             results = tuple([self.array_of(&run, described, True) for described in self.outputs])
-            self.write_back(&run, addresses)
+            self.write_back(&run, arguments)
             return results
         finally:
             mo_end_run(&run)
 
-    cdef int lend_buffers(self, MoRun *run, const uintptr_t *addresses) except -1:
+    cdef int lend_buffers(self, MoRun *run, const Arguments *arguments) except -1:
         cdef MoBuffer *buffer = run.buffers
+        cdef const intptr_t *words = arguments.words
         cdef intptr_t low, high
-        for low, high in self.extents:
-            buffer.start, buffer.size = <char *>addresses[buffer - run.buffers] + low, high - low
-            buffer += 1
+        cdef Py_ssize_t position
+        require(arguments.count == self.input_count, "its inputs")
+        for position in range(self.input_count):
+            words = read_extent(words, &low, &high)
+            buffer[position].start, buffer[position].size = <char *>arguments.addresses[position] + low, high - low
         for number, constant in self.constants:
             buffer = buffer_at(run, self.layout.control.buffer_count, number)
             buffer.start, buffer.size = <char *>cnp.PyArray_DATA(constant), cnp.PyArray_NBYTES(constant)
@@ -211,13 +226,22 @@ cdef class Control:
                 run.registers[register].i = cnp.PyArray_DIM(array, axis)
         return 0
 
-    cdef int write_back(self, MoRun *run, const uintptr_t *addresses) except -1:
-        """Contents that were updated where they lie need no copy. Others may lie in another input by now."""
+    cdef int write_back(self, MoRun *run, const Arguments *arguments) except -1:
+        """Contents that were updated where they lie need no copy. Others may lie in another input by now.
+
+        The writes are in the order of the inputs.
+        """
         cdef MoBuffer *buffer
-        cdef Py_ssize_t position
+        cdef const uintptr_t *addresses = arguments.addresses
+        cdef const intptr_t *words = arguments.words
+        cdef Py_ssize_t position, passed = 0
+        cdef intptr_t low = 0, high = 0
         for position, number in self.writes:
             buffer = buffer_at(run, self.layout.control.buffer_count, number)
-            require(0 <= position < len(self.extents) and self.extents[position] == (0, buffer.size), "a write")
+            require(passed <= position < self.input_count, "a write")
+            while passed <= position:
+                words, passed = read_extent(words, &low, &high), passed + 1
+            require(low == 0 and <size_t>high == buffer.size, "a write")
             if <uintptr_t>buffer.start != addresses[position] and not mo_reserve(buffer, buffer.size, True):
                 raise MemoryError(f"cannot allocate {buffer.size} bytes for an array")
         for position, number in self.writes:

@@ -68,6 +68,38 @@ cdef class ControlLayout:
         self.programs = tuple(programs)
         return 0
 
+    cdef intptr_t *registers_among(self, numbers) except NULL:
+        check_registers(numbers, self.control.register_count)
+        return self.memory.words(numbers)
+
+    cdef int read_routines(self, tuple routines) except -1:
+        cdef MoOpenRoutine *described = <MoOpenRoutine *>self.memory.allocate(len(routines), sizeof(MoOpenRoutine))
+        cdef MoOpenOperand *operand
+        cdef MoTask task
+        self.control.routines = described
+        for routine, may_raise, described.batch_rank, dims, operands, divisions, work, scratch_bytes in routines:
+            dims, operands, divisions = tuple(dims), tuple(operands), tuple(divisions)
+            described.rank = task.rank = len(dims)
+            described.operand_count = task.operand_count = len(operands)
+            require(task.rank <= MO_MAX_DIMS and task.rank * task.operand_count <= MO_MAX_OPEN_STRIDES, "a routine's size")
+            self.memory.read_routine(&task, routine)
+            described.routine, described.may_raise, described.scratch_bytes = task.routine, may_raise, scratch_bytes
+            described.dims, described.work = self.registers_among(dims), self.registers_among((work,))[0]
+            for k in range(task.routine.core_step_count):
+                require(0 <= task.routine.core_steps[k] < self.control.register_count, "a register's number")
+            require(all([0 <= dim < task.rank and least > 0 for dim, least in divisions]), "a routine's tiles")
+            require(0 <= described.scratch_bytes < 1 << 40, "its memory")
+            described.division_count, described.divisions = len(divisions), self.memory.words(sum(divisions, ()))
+            operand = described.operands = <MoOpenOperand *>self.memory.allocate(len(operands), sizeof(MoOpenOperand))
+            for operand.buffer, offset, operand.itemsize, operand.dims, strides in operands:
+                strides = tuple(strides)
+                require(0 <= operand.buffer < self.control.buffer_count and len(strides) == task.rank, "an operand")
+                operand.offset, operand.strides = self.registers_among((offset,))[0], self.registers_among(strides)
+                operand += 1
+            self.control.parallel |= len(divisions) > 0
+            described += 1
+        return 0
+
     cdef MoStep *read_steps(self, tuple steps, dict counts, bint is_strip) except NULL:
         """`counts` says how many there are of what each letter stands for."""
         cdef MoStep *first = <MoStep *>self.memory.allocate(len(steps) + 1, sizeof(MoStep))

@@ -111,12 +111,14 @@ cdef inline bint has_keys(mapping, tuple keys) except -1:
     return i == len(keys)
 
 
-cdef inline bint is_array_of(value, dtype, tuple shape) except -1:
-    cdef Py_ssize_t axis
+cdef inline bint is_array_of(value, dtype, tuple shape, Py_ssize_t least) except -1:
+    """`least` is for the lengths that are None."""
+    cdef Py_ssize_t axis, length
     if not cnp.PyArray_CheckExact(value) or cnp.PyArray_NDIM(<cnp.ndarray>value) != len(shape):
         return False
     for axis in range(len(shape)):
-        if shape[axis] is not None and <Py_ssize_t>shape[axis] != cnp.PyArray_DIM(<cnp.ndarray>value, axis):
+        length = cnp.PyArray_DIM(<cnp.ndarray>value, axis)
+        if length < least if shape[axis] is None else length != <Py_ssize_t>shape[axis]:
             return False
     found = <object>cnp.PyArray_DESCR(<cnp.ndarray>value)
     return found is dtype or found.newbyteorder("=") == dtype
@@ -133,32 +135,62 @@ cdef inline bint is_number_of(value, kind) except -1:
     return not overflow and -(1LL << 62) < number < (1LL << 62)
 
 
-cdef inline void find_extent(cnp.ndarray array, char **low, char **high) noexcept:
+cdef struct Extent:
+    char *low
+    char *high
+    Py_ssize_t position
+
+
+cdef inline void find_extent(cnp.ndarray array, Extent *extent) noexcept:
     cdef intptr_t reach
     cdef int axis
-    low[0] = high[0] = <char *>cnp.PyArray_DATA(array)
+    extent.low = extent.high = <char *>cnp.PyArray_DATA(array)
     for axis in range(cnp.PyArray_NDIM(array)):
         reach = (cnp.PyArray_DIM(array, axis) - 1) * cnp.PyArray_STRIDE(array, axis)
-        low[0], high[0] = low[0] + min(reach, 0), high[0] + max(reach, 0)
-    high[0] += cnp.PyArray_ITEMSIZE(array)
+        extent.low, extent.high = extent.low + min(reach, 0), extent.high + max(reach, 0)
+    extent.high += cnp.PyArray_ITEMSIZE(array)
 
 
-cdef bint is_apart(PyObject **registers, Py_ssize_t written, tuple others, overlap) except -1:
-    """Whether an array can be written without touching the others. `overlap` settles the unclear cases."""
-    cdef cnp.ndarray array = <cnp.ndarray?><object>registers[written]
-    cdef char *low
-    cdef char *high
-    cdef char *other_low
-    cdef char *other_high
-    cdef Py_ssize_t other
-    if not cnp.PyArray_ISWRITEABLE(array) or not (cnp.PyArray_ISONESEGMENT(array) or not overlap(array, None)):
-        return False
-    find_extent(array, &low, &high)
-    for other in others:
-        find_extent(<cnp.ndarray?><object>registers[other], &other_low, &other_high)
-        if low < other_high and other_low < high and overlap(array, <object>registers[other]):
-            return False
-    return True
+cdef int compare_extents(const void *a, const void *b) noexcept nogil:
+    return ((<Extent *>a).low > (<Extent *>b).low) - ((<Extent *>a).low < (<Extent *>b).low)
+
+
+cdef object clash_among(PyObject **arrays, tuple numbers, Py_ssize_t written, overlap):
+    """None if the first few that are numbered can be written without touching any other. Else the places of two.
+
+    `overlap` settles the unclear cases. Sorted by address, only neighbours need be compared.
+    """
+    cdef Extent few[FEW_ARGUMENTS]
+    cdef Py_ssize_t count = len(numbers), i, j, a, b
+    cdef Extent *extents = &few[0] if count <= FEW_ARGUMENTS else <Extent *>PyMem_Malloc(count * sizeof(Extent))
+    cdef cnp.ndarray array
+    if extents == NULL:
+        raise MemoryError
+    try:
+        for i in range(count):
+            array = <cnp.ndarray?><object>arrays[<Py_ssize_t>numbers[i]]
+            if i < written and not (cnp.PyArray_ISWRITEABLE(array) and (cnp.PyArray_ISONESEGMENT(array) or not overlap(array, None))):
+                return i, i
+            find_extent(array, &extents[i])
+            extents[i].position = i
+        if count > FEW_ARGUMENTS:
+            qsort(extents, count, sizeof(Extent), compare_extents)
+        for i in range(count):
+            for j in range(i + 1, count):
+                if extents[j].low >= extents[i].high and count > FEW_ARGUMENTS:
+                    break
+                a, b = min(extents[i].position, extents[j].position), max(extents[i].position, extents[j].position)
+                if a < written and extents[j].low < extents[i].high and extents[i].low < extents[j].high:
+                    if overlap(<object>arrays[<Py_ssize_t>numbers[a]], <object>arrays[<Py_ssize_t>numbers[b]]):
+                        return a, b
+        return None
+    finally:
+        if extents != &few[0]:
+            PyMem_Free(extents)
+
+
+def find_clash(tuple arrays not None, Py_ssize_t written, overlap):
+    return clash_among(PySequence_Fast_ITEMS(arrays), tuple(range(len(arrays))), written, overlap)
 
 
 cdef inline bint are_distinct(PyObject **registers, tuple numbers) except -1:
@@ -198,7 +230,7 @@ cdef inline bint holds(const Guard *guard, PyObject **registers) except -1:
     if guard.code == EXPECT_IS:
         return value == guard.key
     if guard.code == EXPECT_ARRAY:
-        return is_array_of(<object>value, <object>guard.key, <tuple>guard.detail)
+        return is_array_of(<object>value, <object>guard.key, <tuple>guard.detail, guard.second)
     if guard.code == EXPECT_TYPE:
         return <PyObject *>value.ob_type == guard.key
     if guard.code == EXPECT_EQUAL:
@@ -213,7 +245,7 @@ cdef inline bint holds(const Guard *guard, PyObject **registers) except -1:
         return value == registers[guard.second]
     if guard.code == EXPECT_DISTINCT:
         return are_distinct(registers, <tuple>guard.key)
-    return is_apart(registers, guard.first, <tuple>guard.key, <object>guard.detail)
+    return clash_among(registers, <tuple>guard.key, guard.second, <object>guard.detail) is None
 
 
 cdef Py_ssize_t run_guards(const Guard *guards, Py_ssize_t count, PyObject **registers, Py_ssize_t *filled) except -1:

@@ -8,11 +8,10 @@ MAX_THREADS = MO_MAX_THREADS
 
 # The compiler must give the routines the scratch memory and the forms that these make them expect.
 cdef extern from "routines.h":
-    const intptr_t MO_PIECE, MO_LONG_ROW, MO_PRODUCT_A_BYTES, MO_PRODUCT_B_BYTES
+    const intptr_t MO_PIECE, MO_PRODUCT_A_BYTES, MO_PRODUCT_B_BYTES
     const intptr_t MO_CONVOLUTION_BYTES, MO_SHORTEST_RUN
 
 PIECE = MO_PIECE
-LONG_ROW = MO_LONG_ROW
 PRODUCT_A_BYTES = MO_PRODUCT_A_BYTES
 PRODUCT_B_BYTES = MO_PRODUCT_B_BYTES
 CONVOLUTION_BYTES = MO_CONVOLUTION_BYTES
@@ -102,6 +101,10 @@ def find_in_libmvec(str name not None, isa=None):
 
 def find_fold(str name not None, isa=None):
     return <uintptr_t>mo_find_fold(isa_named(isa), name.encode())
+
+
+def find_dot(intptr_t itemsize, isa=None):
+    return <uintptr_t>mo_find_dot(isa_named(isa), itemsize)
 
 
 def find_copy(intptr_t itemsize, isa=None):

@@ -10,8 +10,10 @@ from cpython.number cimport PyNumber_Index
 from cpython.object cimport PyObject_Call
 from cpython.pyport cimport PY_SSIZE_T_MAX
 from cpython.ref cimport Py_DECREF, Py_INCREF, PyObject, PyTypeObject
+from cpython.sequence cimport PySequence_Fast_ITEMS
 from cpython.tuple cimport PyTuple_GET_ITEM, PyTuple_New, PyTuple_SET_ITEM
 from libc.stdint cimport INT64_MAX, int64_t, intptr_t, uint64_t, uintptr_t
+from libc.stdlib cimport qsort
 from libc.string cimport memcmp, memcpy, memset
 from runtime cimport *
 
@@ -38,3 +40,4 @@ include "static_call.pxi"
 include "library_call.pxi"
 include "control_layout.pxi"
 include "control.pxi"
+include "open_form.pxi"

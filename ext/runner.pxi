@@ -2,6 +2,7 @@
 
 cdef enum:
     MAX_PROGRAMS = 64
+    MAX_OPEN_FORMS = 8
 
 # While any thread is tracing or debugging, calls take the slow way, which asks whether it is this one.
 cdef int interceptions = 0
@@ -17,15 +18,18 @@ def count_interceptions(int change):
 cdef class Runner:
     """Calls a graph. `owner.specialise(signature)` gives a Program, a Control, or a function of the arguments;
     `owner.call_slowly(runner, arguments)` deals with arguments that are not plain arrays or scalars.
+
+    If it `opens`, `owner.open_form(signature, key)` is asked first, and may give an OpenForm.
     """
 
     cdef readonly object owner
     cdef dict programs  # least recently used first
     cdef bytes last_key
     cdef object last_program
+    cdef tuple open_forms  # newest first
 
-    def __cinit__(self, owner):
-        self.owner, self.programs, self.last_key = owner, {}, None
+    def __cinit__(self, owner, bint opens=False):
+        self.owner, self.programs, self.last_key, self.open_forms = owner, {}, None, () if opens else None
 
     def __call__(self, *values):
         results = None if interceptions else self.try_call(values)
@@ -56,12 +60,22 @@ cdef class Runner:
             if not read_arguments(&arguments, values):
                 return None
             program = self.find(&arguments, values)
+            if type(program) is Stage and (<Stage>program).unsettled:
+                self.programs, self.last_key = {}, None
+                program = self.find(&arguments, values)
+            if type(program) is Control or type(program) is OpenForm:
+                try:
+                    if type(program) is OpenForm:
+                        return (<OpenForm>program).run(&arguments, frame)
+                    return (<Control>program).run(&arguments, frame, 0, NULL, NULL)
+                except (ValueError, IndexError):
+                    arbiter = (<Control>((<OpenForm>program).control if type(program) is OpenForm else program)).arbiter
+                    if arbiter is None:
+                        raise
+                return arbiter.try_call(values, frame)
             if type(program) is Program:
                 require((<Program>program).input_count == len(values), "its inputs")
                 return (<Program>program).call(arguments.addresses)
-            if type(program) is Control:
-                require(len((<Control>program).extents) == len(values), "its inputs")
-                return (<Control>program).run(arguments.addresses, frame)
             return (<Stage>program).run(values, frame) if type(program) is Stage else program(values)
         finally:
             close_arguments(&arguments)
@@ -72,6 +86,8 @@ cdef class Runner:
         key = PyBytes_FromStringAndSize(<char *>arguments.words, arguments.word_count * sizeof(intptr_t))
         program = self.programs.pop(key, None)
         if program is None:
+            if self.open_forms is not None and (form := self.open_form_for(arguments, values, key)) is not None:
+                return form
             program = self.owner.specialise(signature_of(arguments))
             read_again(arguments, values, key)
         # Freeing a program can run other threads, so the old ones go only once the new pair is in place.
@@ -81,3 +97,15 @@ cdef class Runner:
         while len(self.programs) > MAX_PROGRAMS:
             del self.programs[next(iter(self.programs))]
         return program
+
+    cdef OpenForm open_form_for(self, Arguments *arguments, tuple values, bytes key):
+        """None if the signature is to have a program of its own."""
+        cdef OpenForm form
+        for form in self.open_forms:
+            if form.serves(arguments):
+                return None if form.is_tired_of(key) else form
+        form = self.owner.open_form(signature_of(arguments), key)
+        read_again(arguments, values, key)
+        if form is not None:
+            self.open_forms = (form, *self.open_forms[: MAX_OPEN_FORMS - 1])
+        return form

@@ -1,6 +1,6 @@
 # What the Cython code uses of the runtime.
 
-from libc.stdint cimport int32_t, int64_t, intptr_t, uintptr_t
+from libc.stdint cimport int32_t, int64_t, intptr_t, uint64_t, uintptr_t
 
 cdef extern from "loops.h" nogil:
     ctypedef enum MoIsa:
@@ -16,6 +16,7 @@ cdef extern from "loops.h" nogil:
     MoLibmvecEntry mo_find_in_libmvec(MoIsa isa, const char *name)
     MoLoop mo_find_loop(MoIsa isa, const char *name)
     void *mo_find_fold(MoIsa isa, const char *name)
+    void *mo_find_dot(MoIsa isa, intptr_t itemsize)
     void *mo_find_copy(MoIsa isa, intptr_t itemsize)
 
 cdef extern from "pool.h" nogil:
@@ -39,7 +40,7 @@ cdef extern from "program.h" nogil:
         intptr_t *strides
 
     ctypedef enum MoOpcode:
-        MO_LOOP, MO_COPY, MO_FOLD, MO_BORROWED_FOLD, MO_CHECK
+        MO_LOOP, MO_COPY, MO_FOLD, MO_BORROWED_FOLD, MO_DOT, MO_CHECK
 
     ctypedef struct MoInstruction:
         MoOpcode opcode
@@ -108,6 +109,7 @@ cdef extern from "control.h" nogil:
 
     enum:
         MO_CONTROL_OPCODE_COUNT, MO_DO_CALL, MO_DO_LOOP, MO_DO_STRIPS, MO_DO_FORK, MO_DO_LAUNCH, MO_DO_STOP
+        MO_MAX_OPEN_STRIDES
         MO_DO_SPLAT, MO_NO_MEMORY, MO_OUT_OF_BUFFER, MO_LANES, MO_STRIP_TURNS
 
     ctypedef struct MoOpcodeInfo:
@@ -144,6 +146,20 @@ cdef extern from "control.h" nogil:
         intptr_t work, window_count
         MoWindow *windows
 
+    ctypedef struct MoOpenOperand:
+        intptr_t buffer, offset, itemsize
+        uint64_t dims
+        intptr_t *strides
+
+    ctypedef struct MoOpenRoutine:
+        MoRoutine *routine
+        bint may_raise
+        int rank, batch_rank
+        intptr_t work, scratch_bytes, operand_count, division_count
+        intptr_t *dims
+        intptr_t *divisions
+        MoOpenOperand *operands
+
     ctypedef struct MoStrip:
         intptr_t guard, register_count, step_count
         MoStep *steps
@@ -154,6 +170,7 @@ cdef extern from "control.h" nogil:
         MoStep *steps
         MoScalarCall *calls
         MoLaunch *launches
+        MoOpenRoutine *routines
         MoStrip *strips
         MoNest *nests
         intptr_t register_count, buffer_count, slot_count

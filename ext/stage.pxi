@@ -12,6 +12,13 @@ cdef tuple picked(tuple values, tuple positions):
     return <tuple>chosen
 
 
+cdef bytes contents_of(value):
+    """None unless it is a contiguous array."""
+    if not (cnp.PyArray_CheckExact(value) and cnp.PyArray_IS_C_CONTIGUOUS(<cnp.ndarray>value)):
+        return None
+    return PyBytes_FromStringAndSize(<char *>cnp.PyArray_DATA(<cnp.ndarray>value), cnp.PyArray_NBYTES(<cnp.ndarray>value))
+
+
 # Each stage holds the next, so a long chain must not be freed by recursion.
 @cython.final
 @cython.trashcan(True)
@@ -22,7 +29,7 @@ cdef class Stage:
     Without a function, the asked value holds integers that the next stage is compiled for.
     `continuation` gives the next runner, for those integers or for the number of results.
     Where values are spilled, `exchange(spilled, live, outcome)` does instead, and gives the live values too.
-    `locate(error, origin)` says where the function failed.
+    `locate(error, origin)` says where the function failed. Once `unsettled` holds anything, a first stage is out of date.
     """
 
     cdef readonly Runner runner
@@ -30,6 +37,8 @@ cdef class Stage:
     cdef object continuation, locate, exchange
     cdef tuple fixed, weak, live, asked
     cdef Runner following
+    cdef bytes last_integers  # that `following` is for, if there is no function
+    cdef public set unsettled
 
     def __cinit__(
         self, Runner runner, tuple fixed not None, tuple weak not None, tuple live not None,
@@ -76,11 +85,16 @@ cdef class Stage:
         cdef tuple asked = picked(values, self.asked)
         values = picked(values, self.live)
         if self.function is None:
+            integers = contents_of(asked[0]) if asked and self.exchange is None else None
+            if integers is not None and integers == self.last_integers:
+                return self.following, values
             outcome = tuple(map(int, np.ravel(asked))) if asked else None
             if self.exchange is not None:
                 runner, live = self.exchange(spilled, values, outcome)
                 return <Runner?>runner, <tuple?>live
-            return <Runner?>self.continuation(outcome), values
+            following, previous = <Runner?>self.continuation(outcome), self.following
+            self.following, self.last_integers = following, integers
+            return following, values
         try:
             if frame is not None:
                 results = <tuple?>(<BaseFrame?>frame).call(self.function, asked)

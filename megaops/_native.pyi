@@ -6,7 +6,6 @@ import numpy as np
 
 MAX_THREADS: int
 PIECE: int
-LONG_ROW: int
 PRODUCT_A_BYTES: int
 PRODUCT_B_BYTES: int
 CONVOLUTION_BYTES: int
@@ -25,6 +24,7 @@ def pooled_bytes() -> int: ...
 def maths_constants() -> dict[str, list[float]]: ...
 def find_loop(name: str, isa: str | None = None) -> int: ...
 def find_fold(name: str, isa: str | None = None) -> int: ...
+def find_dot(itemsize: int, isa: str | None = None) -> int: ...
 def find_copy(itemsize: int, isa: str | None = None) -> int: ...
 def find_routine(name: str, isa: str | None = None) -> int: ...
 def find_array_function(name: str, dtype: np.dtype[Any]) -> int: ...
@@ -54,7 +54,7 @@ class Program:
 
 class Runner:
     owner: Any
-    def __init__(self, owner: object) -> None: ...
+    def __init__(self, owner: object, opens: bool = False) -> None: ...
     def __call__(self, *values: Any) -> Any: ...
     def __len__(self) -> int: ...
     def run(self, values: Sequence[Any], frame: object = None) -> Any: ...
@@ -69,6 +69,7 @@ class Stage:
     runner: Runner | None
     function: Any
     origin: Any
+    unsettled: set[Any] | None
     def __init__(
         self,
         runner: Runner | None,
@@ -186,6 +187,7 @@ class Control:
     profile: tuple[Any, Any] | None
     promoter: Any
     patience: int
+    arbiter: Runner | None
     nests: dict[int, object]
     def add_nest(self, position: int, address: int, keep: object) -> None: ...
     def __init__(
@@ -193,7 +195,7 @@ class Control:
         steps: tuple[Any, ...],
         registers: bytes,
         buffer_count: int,
-        extents: tuple[tuple[int, int], ...],
+        input_count: int,
         constants: tuple[Any, ...],
         calls: tuple[Any, ...],
         launches: tuple[Any, ...],
@@ -205,6 +207,15 @@ class Control:
         keep: Any,
         summary: Any,
         strips: tuple[Any, ...] = (),
+        routines: tuple[Any, ...] = (),
     ) -> None: ...
+
+class OpenForm:
+    control: Control
+    def __init__(
+        self, control: Control, pattern: tuple[Any, ...], unknowns: tuple[Any, ...], patience: int
+    ) -> None: ...
+
+def find_clash(arrays: tuple[Any, ...], written: int, overlap: object) -> tuple[int, int] | None: ...
 
 MAX_NOTED: int

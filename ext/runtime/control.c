@@ -85,8 +85,23 @@ static int reserve(MoRun *run, MoBuffer *buffer, size_t size, bool keeps_content
     return MO_NO_MEMORY;
 }
 
+int mo_run_program(const MoProgram *program, MoRun *run, intptr_t work, bool is_brief) {
+    MoCall *call = run->call;
+    const size_t bytes = (size_t)(program->arena_bytes + (program->parallel ? call->threads : 1) * program->scratch_bytes);
+    if (bytes >= run->working.capacity && reserve(run, &run->working, bytes, false) != MO_OK) return MO_NO_MEMORY;
+    call->slots[MO_SLOT_ARENA] = (uintptr_t)run->working.start;
+    call->scratch = run->working.start + program->arena_bytes;
+
+    const bool polls = call->polls;
+    const double next_poll = call->next_poll;
+    call->polls = polls && !is_brief;
+    int status = mo_execute(program, call);
+    call->polls = polls;
+    call->next_poll = next_poll;
+    return status == MO_OK && mo_must_stop(&run->watch, work) ? MO_RAISED : status;
+}
+
 static int launch(const MoLaunch *launch, MoRun *run) {
-    const MoProgram *program = mo_fastest_form(launch->program);
     MoCall *call = run->call;
     for (intptr_t k = 0; k < launch->window_count; k++) {
         const MoWindow *window = &launch->windows[k];
@@ -96,18 +111,7 @@ static int launch(const MoLaunch *launch, MoRun *run) {
         if (!is_inside && window->low < window->high) return MO_OUT_OF_BUFFER;
         call->slots[MO_SLOT_FIRST_ARRAY + k] = (uintptr_t)buffer->start + (uintptr_t)offset;
     }
-    const size_t bytes = (size_t)(program->arena_bytes + call->threads * program->scratch_bytes);
-    if (bytes >= run->working.capacity && reserve(run, &run->working, bytes, false) != MO_OK) return MO_NO_MEMORY;
-    call->slots[MO_SLOT_ARENA] = (uintptr_t)run->working.start;
-    call->scratch = run->working.start + program->arena_bytes;
-
-    const bool polls = call->polls;
-    const double next_poll = call->next_poll;
-    call->polls = polls && !launch->is_brief;
-    int status = mo_execute(program, call);
-    call->polls = polls;
-    call->next_poll = next_poll;
-    return status == MO_OK && mo_must_stop(&run->watch, launch->work) ? MO_RAISED : status;
+    return mo_run_program(mo_fastest_form(launch->program), run, launch->work, launch->is_brief);
 }
 
 static int scalar_call(const MoScalarCall *described, MoRun *run) {
@@ -132,6 +136,9 @@ bool mo_take_step(MoRun *run, intptr_t position) {
             break;
         case MO_DO_LAUNCH:
             status = launch(&run->control->launches[operands[0]], run);
+            break;
+        case MO_DO_ROUTINE:
+            status = mo_call_routine(&run->control->routines[operands[0]], run);
             break;
         case MO_DO_HOST:
             status = !run->host ? MO_WANTS_HOST : run->host->call(run, position) ? MO_OK : MO_RAISED;
@@ -224,6 +231,7 @@ static inline __attribute__((always_inline)) int interpret(MoRun *run, const MoS
             DO(GROW, TAKE_STEP())
             DO(CALL, TAKE_STEP())
             case MO_DO_LAUNCH:
+            case MO_DO_ROUTINE:
             case MO_DO_HOST: {
                 const double start = profiles ? mo_seconds_now() : 0;
                 TAKE_STEP();

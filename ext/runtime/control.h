@@ -13,7 +13,8 @@
 #include "program.h"
 
 /* Each opcode with its operands: a register that is Written, Read or Private to the step, a Buffer, a Jump's target,
- * a Fault, or the number of a scalar Call, a Launch, a call of the Host or a sTrip. A comment has them as a to d. */
+ * a Fault, or the number of a scalar Call, a Launch, a call of a Generalised ufunc's loop, a call of the Host or a sTrip.
+ * A comment has them as a to d. */
 #define MO_CONTROL_OPCODES(X)                                                                                   \
     X(MOVE, "wr") X(SELECT, "wrrr")                                                                             \
     X(ADD_I8, "wrr") X(SUBTRACT_I8, "wrr") X(MULTIPLY_I8, "wrr") X(MULTIPLY_ADD_I8, "wrrr")                     \
@@ -37,7 +38,7 @@
     X(FORK, "jwrp") X(JOIN, "")         /* around a loop whose turns the threads may share */                   \
     X(RESERVE, "br") X(GROW, "br")      /* to b bytes; only growing keeps the contents */                       \
     X(SWAP, "bb")                                                                                               \
-    X(LAUNCH, "l") X(HOST, "h") X(STOP, "")                                                                     \
+    X(LAUNCH, "l") X(ROUTINE, "g") X(HOST, "h") X(STOP, "")                                                     \
     MO_STRIP_OPCODES(X)
 
 /* A strip has registers of its own, with a word for each turn. It may use the opcodes up to CALL, and these, which
@@ -103,6 +104,25 @@ typedef struct {
     MoWindow *windows;
 } MoLaunch;
 
+/* `offset` and the `strides` are registers. `dims` has a bit for each dim that it has. */
+typedef struct {
+    intptr_t buffer, offset, itemsize;
+    uint64_t dims;
+    intptr_t *strides;
+} MoOpenOperand;
+
+#define MO_MAX_OPEN_STRIDES 1024
+
+/* A task with a routine, whose `dims`, core steps and `work` are registers. The first `batch_rank` dims repeat it.
+ * `divisions` has pairs of a dim that may be cut into tiles and their least length, the best first. */
+typedef struct {
+    MoRoutine *routine;
+    bool may_raise;
+    int rank, batch_rank;
+    intptr_t *dims, work, scratch_bytes, operand_count, division_count, *divisions;
+    MoOpenOperand *operands;
+} MoOpenRoutine;
+
 /* Strips take turns in whole groups of this many. It fixes the order of a sum, so it is the same on all machines. */
 #define MO_LANES 8
 /* The most turns that the interpreter takes at once. */
@@ -123,6 +143,7 @@ typedef struct {
     MoStep *steps;
     MoScalarCall *calls;
     MoLaunch *launches;
+    MoOpenRoutine *routines;
     MoStrip *strips;
     /* By step. An entry is set once, perhaps while other threads run. */
     MoNest *nests;
@@ -176,6 +197,10 @@ int mo_run_control(MoRun *run, const MoStep *fork);
 /* These run a FORK's remaining turns, and as many of a STRIPS's as they can. They return the status. */
 int mo_fork(MoRun *run, const MoStep *fork);
 int mo_run_strips(MoRun *run, const MoStep *header);
+
+/* These return the status too. A program's slots for arrays have been set, and a brief one looks for no signals. */
+int mo_call_routine(const MoOpenRoutine *described, MoRun *run);
+int mo_run_program(const MoProgram *program, MoRun *run, intptr_t work, bool is_brief);
 
 /* False if there is no memory. */
 bool mo_reserve(MoBuffer *buffer, size_t size, bool keeps_contents);

@@ -74,10 +74,12 @@ static bool run_borrowed(const MoTask *task, const intptr_t *dims, char **pointe
 }
 
 /* The loop itself walks the last batch dim, as in NumPy. */
-static void run_routine(const MoTask *task, const intptr_t *dims, char **pointers, char *scratch, MoWatch *watch) {
+static void run_routine(const MoTask *task, intptr_t tile, const intptr_t *dims, char **pointers, char *scratch,
+                        MoWatch *watch) {
     const MoRoutine *routine = task->routine;
     const int outer_rank = routine->batch_rank - 1;
-    MoRoutineCall own = {.parameters = routine->parameters, .scratch = scratch, .watch = watch};
+    MoRoutineCall own = {.parameters = routine->parameters, .scratch = scratch, .watch = watch,
+                         .tiled_dim = task->tiled_dim - outer_rank, .tile_start = tile * task->tile_length};
     intptr_t index[MO_MAX_DIMS], steps[MO_MAX_OPERANDS];
     char *args[MO_MAX_ARGS];
 
@@ -125,7 +127,7 @@ static inline void run_tile(const MoKernel *kernel, intptr_t tile, char *scratch
             int status = mo_run_sweep(task, dims, bases, scratch, &ahead, watch);
             if (status != MO_OK) fail(call, status, 0, 0);
         } else {
-            run_routine(task, dims, bases, scratch, watch);
+            run_routine(task, tile, dims, bases, scratch, watch);
         }
         if (status_of(call) != MO_OK) return;
     }

@@ -22,6 +22,11 @@ typedef void (*MoLoop)(char **args, const intptr_t *dims, const intptr_t *steps,
 typedef void (*MoFold)(char *acc, intptr_t acc_row, intptr_t acc_col, const char *x, intptr_t x_row,
                        intptr_t rows, intptr_t cols, bool first);
 
+/* Adds the products of two float blocks into float64 accumulators, as an MoFold would. Either `acc_col` is 0, or
+ * `acc_row` is, and only then may `y_col` be 0 and not the item size. */
+typedef void (*MoDot)(char *acc, intptr_t acc_row, intptr_t acc_col, const char *x, intptr_t x_row, const char *y,
+                      intptr_t y_row, intptr_t y_col, intptr_t rows, intptr_t cols, bool first);
+
 /* Copies `rows` x `cols` items between any two layouts that do not overlap. Steps are in bytes, and
  * those of the source may be 0. */
 typedef void (*MoCopy)(char *to, intptr_t to_row, intptr_t to_col, const char *from, intptr_t from_row,
@@ -46,6 +51,7 @@ typedef struct {
 MoLibmvecEntry mo_find_in_libmvec(MoIsa isa, const char *name);
 /* "add.f4.f8": the operation, the elements' dtype, the accumulators' dtype. */
 MoFold mo_find_fold(MoIsa isa, const char *name);
+MoDot mo_find_dot(MoIsa isa, intptr_t itemsize);
 MoCopy mo_find_copy(MoIsa isa, intptr_t itemsize);
 
 #endif

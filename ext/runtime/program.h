@@ -37,11 +37,12 @@ typedef enum {
     MO_COPY,          /* function is an MoCopy; values are (to, from) */
     MO_FOLD,          /* function is an MoFold; values are (accumulators, elements) */
     MO_BORROWED_FOLD, /* the same through a binary MoLoop */
+    MO_DOT,           /* function is an MoDot; values are (accumulators, x, y) */
     MO_CHECK,         /* fails with `fault` unless all of the one value is true */
 } MoOpcode;
 
 /* A value is an operand's part of the block or, past the operands, a register. A step is the item
- * size, or 0 for a scalar. Copies and folds read an operand through its own strides instead. */
+ * size, or 0 for a scalar. Copies, folds and dots read an operand through its own strides instead. */
 typedef struct {
     MoOpcode opcode;
     int count;
@@ -86,6 +87,8 @@ typedef struct {
     const intptr_t *parameters;
     char *scratch;
     MoWatch *watch;
+    /* Which of the loop's dims is cut into tiles, if any is, and where along it this one starts. */
+    intptr_t tiled_dim, tile_start;
     bool failed;
     int64_t value, limit; /* what was out of bounds */
 } MoRoutineCall;

@@ -18,13 +18,14 @@ typedef struct {
     const MoLoopEntry *loops[6];
     const MoFoldEntry *folds;
     MoLibmvecEntry (*find_in_libmvec)(const char *name);
+    MoDot (*find_dot)(intptr_t itemsize);
     MoCopy (*find_copy)(intptr_t itemsize);
 } IsaTables;
 
 #define ISA_TABLES(isa)                                                                \
     {{mo_arithmetic_##isa, mo_predicates_##isa, mo_conversions_##isa, mo_maths_##isa,  \
       mo_pairs_##isa, mo_complex_##isa},                                               \
-     mo_folds_##isa, mo_find_in_libmvec_##isa, mo_find_copy_##isa}
+     mo_folds_##isa, mo_find_in_libmvec_##isa, mo_find_dot_##isa, mo_find_copy_##isa}
 
 static const IsaTables isa_tables[] = {
     [MO_ISA_BASELINE] = ISA_TABLES(baseline),
@@ -108,6 +109,10 @@ MoFold mo_find_fold(MoIsa isa, const char *name) {
     for (const MoFoldEntry *entry = isa_tables[isa].folds; entry->name; entry++)
         if (strcmp(entry->name, name) == 0) return entry->fold;
     return NULL;
+}
+
+MoDot mo_find_dot(MoIsa isa, intptr_t itemsize) {
+    return is_available(isa) ? isa_tables[isa].find_dot(itemsize) : NULL;
 }
 
 MoCopy mo_find_copy(MoIsa isa, intptr_t itemsize) {

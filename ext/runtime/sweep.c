@@ -89,7 +89,11 @@ static inline int run_block(const Block *block, char *const *values, bool is_top
             continue;
         }
         bool first = is_first_visit(block, &block->task->operands[ids[0]]);
-        if (instruction->opcode == MO_FOLD) {
+        if (instruction->opcode == MO_DOT) {
+            const Steps by = steps_of(block, instruction, 2);
+            ((MoDot)instruction->function)(target, to.row, to.col, source, from.row, values[ids[2]], by.row, by.col,
+                                           block->rows, block->cols, first);
+        } else if (instruction->opcode == MO_FOLD) {
             ((MoFold)instruction->function)(target, to.row, to.col, source, from.row, block->rows, block->cols,
                                             first);
         } else {

@@ -31,6 +31,9 @@ extern const MoLoopEntry mo_portable_casts[], mo_portable_selections[], mo_error
     extern const MoLoopEntry mo_pairs_##isa[], mo_complex_##isa[];         \
     extern const MoFoldEntry mo_folds_##isa[];                             \
     MoLibmvecEntry mo_find_in_libmvec_##isa(const char *name);             \
+    void mo_fold_count_##isa(char *, intptr_t, intptr_t, const char *,     \
+                             intptr_t, intptr_t, intptr_t, bool);          \
+    MoDot mo_find_dot_##isa(intptr_t itemsize);                            \
     MoCopy mo_find_copy_##isa(intptr_t itemsize);
 
 MO_DECLARE_ISA(baseline)

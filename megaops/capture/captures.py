@@ -94,7 +94,7 @@ class Captures:
         # Where to point when no one line is to blame.
         self.first_line = code and (code.co_filename, code.co_firstlineno)
         self.guards = Guards()
-        self.inputs: Inputs = Inputs(recorder, self.guards)
+        self.inputs: Inputs = Inputs(recorder, self.guards, history)
         self.callback_only = CallbackOnly(recorder.strategy.withholding)
         self.handlers: list[OutsideHandler] = []
         self.constant_numbers: set[str] = set()

@@ -12,6 +12,7 @@ import numpy as np
 from megaops import core
 from megaops._opdef import StopGradient
 from megaops.capture.function_spec import as_specified, name_of
+from megaops.capture.history import History
 from megaops.core.dims import none_as_open
 from megaops.core.node import supported_dtype
 from megaops.graph.arrays import WEAK_TYPES, as_array
@@ -57,8 +58,8 @@ def as_plain(value: Any) -> Any:
 
 
 class Inputs:
-    def __init__(self, recorder: Recorder, guards: Guards) -> None:
-        self._recorder, self._guards = recorder, guards
+    def __init__(self, recorder: Recorder, guards: Guards, history: History) -> None:
+        self._recorder, self._guards, self._history = recorder, guards, history
         self._inputs: list[Input] = []
         self._specified: list[tuple[Source, InputSpec, Traced]] = []
         self.constant_arrays: list[Source] = []
@@ -75,6 +76,8 @@ class Inputs:
         traced = self._add(source, InputSpec((), np.asarray(value).dtype), kind)
         if can_steer(source):
             traced._number = GuardedNumber(self._guards, value, source.register)
+            if self._recorder.strategy.opens_lengths and isinstance(value, (int, np.integer)):
+                traced._number.keeps_changing = self._history.keeps_changing(source.name, int(value))
         return traced
 
     def array(self, source: Source) -> Any:
@@ -88,7 +91,11 @@ class Inputs:
             dtype = supported_dtype(source.value.dtype.newbyteorder("="))
         except TypeError as error:
             raise refusal(f"`{source.name}`: {error}") from None
-        return self._array(source, InputSpec(source.value.shape, dtype))
+        shape = source.value.shape
+        if self._recorder.strategy.opens_lengths and not self.are_lazy:
+            shape = self._history.opened(source.name, shape)
+            self._recorder.has_opened |= None in shape
+        return self._array(source, InputSpec(shape, dtype), shortest=2)
 
     def specified(self, source: Source, spec: InputSpec) -> Traced:
         """The input for an argument that has a spec."""
@@ -124,11 +131,12 @@ class Inputs:
         self._guards.expect_type(source.register, type(source.value))
         return source if is_dask_array(source.value) else source.converted(convert, self._guards)
 
-    def _array(self, source: Source, spec: InputSpec) -> Traced:
+    def _array(self, source: Source, spec: InputSpec, shortest: int = 0) -> Traced:
+        """`shortest` is for the open lengths."""
         is_dask = is_dask_array(source.value)
         self.are_lazy |= is_dask or spec._is_distributed
         typed = self._guards.call(outline_of, source.register) if is_dask else source.register
-        self._guards.expect_array(typed, spec.dtype, spec.shape)
+        self._guards.expect_array(typed, spec.dtype, spec.shape, shortest)
         if source.from_call:
             self._guards.note_distinct(source)
         layout = CONTIGUOUS if is_dask or source.value.flags.c_contiguous else ANY_ORDER

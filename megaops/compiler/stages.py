@@ -2,7 +2,8 @@
 calls Python.
 
 A stage computes what the next step needs, along with the values that are still wanted. The rest of the
-graph is then compiled for the answer, and kept for the next time that it comes up.
+graph is then compiled for the answer, and kept for the next time that it comes up. If new answers keep
+coming, or new lengths of the arguments, control code takes over, since it need not know lengths.
 
 Compiling or running a stage costs nothing for the steps and values beyond it. So where many values are wanted
 later, as by a backward pass, those that the next stage does not read are *spilled* until one does.
@@ -11,11 +12,13 @@ later, as by a backward pass, those that the next stage does not read are *spill
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Protocol, TypeAlias
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 from megaops import _native, core, llvm_support, locks
+from megaops.compiler.cpu.emit import WORK_SECONDS
 from megaops.compiler.lower import Lowered, Request, lower
+from megaops.compiler.open_lengths import Changes, pattern_of, unknowns_of
 from megaops.compiler.options import Options, Signature
 from megaops.compiler.pipeline import Observer, compile_nodes
 from megaops.compiler.remainder import Known, Remainder, Uses
@@ -23,12 +26,24 @@ from megaops.core.node import CONST, append_new
 from megaops.graph.control import Raise
 from megaops.graph.inline import FlatGraph, FlatStep
 from megaops.graph.subgraph import ControlOp, describe_op
+from megaops.lowering.effects import has_effects
+from megaops.lowering.errors import BAD_INPUT
 from megaops.python_ops.library_call import LibraryCall
 from megaops.python_ops.results import comes_from_python_op
+from megaops.signals import comes_from_signal_handler
+
+if TYPE_CHECKING:
+    from megaops.compiler.control.unit import Unit
 
 _MAX_REMAINDERS = 64
 # With more values than this still wanted, spilling starts.
 _MAX_LIVE = 32
+# Control code is no gain if more than one step in so many would still be compiled for each length.
+_STEPS_FOR_ONE_RECOMPILED = 8
+# Estimates, so that when a signature gets a program of its own does not depend on the machine's load.
+_COMPILING_SECONDS, _STEP_COMPILING_SECONDS, _CALL_SECONDS = 5e-4, 1.5e-4, 1e-6
+# It gets one once its calls have taken this many times as long as compiling would.
+_PAYBACK = 4
 
 # The integers that were asked for, how many results a function gave, or None if nothing was asked.
 _Outcome: TypeAlias = int | tuple[int, ...] | None
@@ -38,6 +53,10 @@ _Continuation: TypeAlias = Callable[[Remainder, _Outcome], _native.Runner]
 class StageObserver(Observer, Protocol):
     def function_for(self, request: Request) -> Callable[..., Any]:
         """What the stage calls in place of the request's function."""
+
+
+def _elements_of(signature: Signature) -> int:
+    return 1 + sum(core.size_of(shape) for _, _, shape, _ in signature)
 
 
 class Specialiser:
@@ -59,6 +78,11 @@ class Specialiser:
         # By the step that a stage stops at. All specialisations of a stage share them, since a cache for
         # each would multiply their number from stage to stage.
         self.continuations: dict[int, _Continuation] = {}
+        self.changes = Changes(self._has_control)
+        # Where its stage starts, or None for the whole graph.
+        self.place: Hashable = None
+        # The work of the latest program for each element of the arguments.
+        self._work_per_element = 10.0
 
     @property
     def options(self) -> Options:
@@ -68,17 +92,61 @@ class Specialiser:
 
     def specialise(self, signature: Signature) -> Any:
         if self._has_control:
-            return self._compile_control(signature)
+            return self._compile_control(signature, self.writes_last)[0]
+        if self.place is None and self.changes.unsettled and (found := self._instead_of_programs(signature)):
+            return found[0]
+        self.changes.note_stage(self.place)
         lowered = lower(self.graph, self.remainder, signature)
         if lowered.stop < len(self.graph.steps):
-            return _stage(self, lowered, signature)
+            stage = _stage(self, lowered, signature)
+            stage.unsettled = self.changes.unsettled if self.place is None and self.observer is None else None
+            return stage
         values = lowered.values
         outputs = [core.strong(values[variable]) for variable in self.graph.outputs]
         append_new(outputs, lowered.nodes, "an output")
         writes = {values[argument]: values[value] for argument, value in self.writes.items()}
-        return compile_nodes(lowered.nodes, outputs, writes, signature, self.options, self.observer)
+        program = compile_nodes(lowered.nodes, outputs, writes, signature, self.options, self.observer)
+        self._work_per_element = program.summary.work / _elements_of(signature)
+        return program
 
-    def _compile_control(self, signature: Signature) -> _native.Control:
+    def open_form(self, signature: Signature, key: bytes) -> _native.OpenForm | None:
+        """Control code for every signature like this one and those before it, if that is the better way."""
+        seconds = _CALL_SECONDS + _elements_of(signature) * self._work_per_element * WORK_SECONDS
+        compiling = _COMPILING_SECONDS + len(self.graph.steps) * _STEP_COMPILING_SECONDS
+        opened = self.changes.open_signature(signature) if seconds < compiling else None
+        if opened is None or (found := self._instead_of_programs(opened)) is None:
+            return None
+        control, registers = found
+        unknowns = tuple((registers[symbol], *ends) for symbol, ends in unknowns_of(opened).items())
+        return _native.OpenForm(
+            control, pattern_of(opened, key), unknowns, int(_PAYBACK * compiling / seconds)
+        )
+
+    @functools.cached_property
+    def _arbiter(self) -> _native.Runner | None:
+        """Runs a call again on programs, whose errors can name whole shapes, if that would not be noticed."""
+        if self.writes or self._has_control or any(has_effects(step.op) for step in self.graph.steps):
+            return None
+        exact = Specialiser(self.graph, self.level)
+        exact.changes.give_up()
+        return _native.Runner(exact)
+
+    def _instead_of_programs(self, signature: Signature) -> tuple[_native.Control, dict[int, int]] | None:
+        """Control code with the register of each unknown. None if it is of no use for this graph."""
+        try:
+            control, unit = self._compile_control(signature, self.writes_last)
+            if unit.recompiled * _STEPS_FOR_ONE_RECOMPILED <= len(self.graph.steps):
+                if unit.checks_after_writing and not self._has_control:
+                    control, unit = self._compile_control(signature, writes_last=True)
+                control.arbiter = self._arbiter
+                return control, unit.unknowns
+        except BAD_INPUT as error:
+            if comes_from_signal_handler(error):
+                raise
+        self.changes.give_up()
+        return None
+
+    def _compile_control(self, signature: Signature, writes_last: bool) -> tuple[_native.Control, Unit]:
         """Control code has no stages: it calls Python itself, and takes lengths as they come."""
         with locks.loading:
             from megaops.compiler.control.steps import compile_control
@@ -87,7 +155,7 @@ class Specialiser:
         options = self.options
         compile_segment = functools.partial(compile_nodes, options=options, observer=self.observer)
         unit = Unit(signature, options, compile_segment, functools.partial(Specialiser, level=self.level))
-        return compile_control(unit, self.graph, self.writes, signature, self.writes_last)
+        return compile_control(unit, self.graph, self.writes, signature, writes_last), unit
 
     def continuation_at(self, stop: int) -> _Continuation:
         if stop not in self.continuations:
@@ -96,7 +164,8 @@ class Specialiser:
         return self.continuations[stop]
 
     def runner_for(self, remainder: Remainder, outcome: _Outcome) -> _native.Runner:
-        return _native.Runner(self.with_changes(remainder=remainder.answered(outcome)))
+        rest = remainder.answered(outcome)
+        return _native.Runner(self.with_changes(remainder=rest, place=(rest.start, len(rest.answers))))
 
     def with_changes(self, **changes: Any) -> Specialiser:
         changed = object.__new__(Specialiser)

@@ -75,7 +75,7 @@ def evaluate_node(node: Node, args: Sequence[Array]) -> Array | None:
         elif node.kind == REDUCE and node.dtype.kind in "biu":
             if args[0].dtype != object or node.attr in _ON_OPEN_LENGTHS:
                 axes = tuple(axis for axis, n in enumerate(node.shape) if n == 1)
-                result = node.attr.reduce(args[0], axes, args[0].dtype, keepdims=True)
+                result = node.attr.reduce(args[0], axes, np.result_type(args[0], node.dtype), keepdims=True)
     if result is None:
         return None
     result = np.asarray(result)

@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Sequence
 
 import numpy as np
 
 from megaops import _native
-from megaops.core.dims import Length, is_concrete
+from megaops.core.dims import Length, Shape, is_concrete
 from megaops.core.node import FLOAT32, FLOAT64, INT64, UINT64, DType, Fault, Node, cast, placeholder, strong
 from megaops.core.routines import Division, Routine, call
-from megaops.core.views import along, expand_dims, flip, full, transpose
+from megaops.core.views import along, expand_dims, flip, full, reshape, transpose
 
 _OUT_OF_MEMORY = Fault(MemoryError, "cannot allocate the memory to sort {value} elements")
 # The scans that have a loop of their own, numbered as in ordering.c. Any other borrows the ufunc's.
 _TYPED_SCANS = [(function, code) for function in (np.add, np.multiply) for code in ("f4", "f8", "i8")]
+# As in sorting.h.
+_SORT_KINDS = {"f4": 1, "f8": 2, "i4": 3, "i8": 4}
 # From this width on, it pays to scan the rows side by side.
 _WIDE = 4
 # The dtypes that top_k.c reads, in its order. Each real dtype fits in one of them.
@@ -30,11 +33,6 @@ def _moved_last(x: Node, axis: int) -> Node:
 
 def _moved_back(x: Node, axis: int) -> Node:
     return transpose(x, [*range(axis), x.ndim - 1, *range(axis, x.ndim - 1)])
-
-
-def _each_row(name: str, rows: Node, result_axes: Sequence[int], dtype: DType, **details: object) -> Node:
-    routine = Routine(name, rows.shape[:-1], rows.shape[-1:], ((0,), tuple(result_axes)), (dtype,))
-    return call(routine._replace(**details), rows)[0]  # type: ignore[arg-type]
 
 
 def scan(function: np.ufunc, x: Node, axis: int) -> Node:
@@ -67,53 +65,70 @@ def scan(function: np.ufunc, x: Node, axis: int) -> Node:
     return transpose(call(routine, rows)[0], [order.index(other) for other in range(x.ndim)])
 
 
+def finding_extremes(shape: Shape, dtype: DType, largest: bool) -> Routine:
+    """For the rows of an array of this shape."""
+    return Routine(
+        "arg_extreme",
+        shape[:-1],
+        shape[-1:],
+        ((0,), ()),
+        (INT64,),
+        cost=2.0,
+        parameters=(_native.find_array_function("argmax" if largest else "argmin", dtype), dtype.itemsize),
+        scratch_bytes=min(shape[-1], _native.PIECE) * dtype.itemsize,
+    )
+
+
 def arg_extreme(x: Node, axis: int, largest: bool) -> Node:
     """As `np.argmax` or `np.argmin` along a non-negative axis, which stays with length 1."""
-    x, name = strong(x), "argmax" if largest else "argmin"
+    x = strong(x)
     length, shape = x.shape[axis], (*x.shape[:axis], 1, *x.shape[axis + 1 :])
     if length == 0:
-        raise ValueError(f"attempt to get {name} of an empty sequence")
+        raise ValueError(f"attempt to get {'argmax' if largest else 'argmin'} of an empty sequence")
     if not is_concrete(x.shape):
         return placeholder(shape, INT64)
     if 0 in shape or length == 1:
         return full(shape, 0, INT64)
-    size = x.dtype.itemsize
     rows = _moved_last(x, axis)
-    found = _each_row(
-        "arg_extreme",
-        rows,
-        (),
-        INT64,
-        cost=2.0,
-        array_function=name,
-        parameters=(size,),
-        scratch_bytes=min(length, _native.PIECE) * size,
-    )
-    return expand_dims(found, [axis])
+    return expand_dims(call(finding_extremes(rows.shape, x.dtype, largest), rows)[0], [axis])
 
 
-def sort(x: Node, axis: int, indices: bool = False) -> Node:
-    """As `np.sort`, or as a stable `np.argsort`, along a non-negative axis."""
-    x, name = strong(x), "argsort" if indices else "sort"
-    length, size, dtype = x.shape[axis], x.dtype.itemsize, INT64 if indices else x.dtype
-    if not is_concrete(x.shape):
-        return placeholder(x.shape, dtype)
-    if 0 in x.shape or length == 1:
-        return full(x.shape, 0, INT64) if indices else x
-    result = _each_row(
-        name,
-        _moved_last(x, axis),
-        (0,),
-        dtype,
-        cost=(16.0 if indices else 4.0) * math.log2(length),
-        array_function=name,
-        parameters=(size,),
-        scratch_bytes=0
-        if length > _native.LONG_ROW
-        else length * (size + (INT64.itemsize if indices else 0)) + 64,
+def sorting(shape: Shape, dtype: DType, indices: bool, is_partial: bool) -> Routine:
+    """For the rows of an array of this shape.
+
+    A partial one also takes the first and the last place wanted.
+    """
+    functions = [("sort", dtype), ("argsort", dtype), ("sort", UINT64)]
+    kind = _SORT_KINDS.get(dtype.str[1:], 0)
+    return Routine(
+        "partition" if is_partial else "sort",
+        shape[:-1],
+        shape[-1:],
+        ((0,), *[()] * (2 * is_partial), (0,)),
+        (INT64 if indices else dtype,),
+        cost=(8.0 if indices else 4.0) * math.log2(shape[-1]),
+        parameters=(
+            *itertools.starmap(_native.find_array_function, functions),
+            dtype.itemsize,
+            kind,
+            indices,
+        ),
         fault=_OUT_OF_MEMORY,
     )
-    return _moved_back(result, axis)
+
+
+def sort(x: Node, axis: int, indices: bool = False, places: Sequence[Node] = ()) -> Node:
+    """As `np.sort`, or as a stable `np.argsort`, along a non-negative axis.
+
+    Given a first and a last of `places`, it may leave those before and after them in any order.
+    """
+    x = strong(x)
+    if not is_concrete(x.shape):
+        return placeholder(x.shape, INT64 if indices else x.dtype)
+    if 0 in x.shape or x.shape[axis] == 1:
+        return full(x.shape, 0, INT64) if indices else x
+    rows, bounds = _moved_last(x, axis), [reshape(cast(place, INT64), ()) for place in places]
+    return _moved_back(call(sorting(rows.shape, x.dtype, indices, bool(places)), rows, *bounds)[0], axis)
 
 
 def top_k(x: Node, count: Length, largest: bool) -> Node:

@@ -7,7 +7,7 @@ axes come last and belong to the loop, while the leading ones broadcast and belo
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from megaops.core.dims import Shape, broadcast_shapes, is_concrete, may_equal
 from megaops.core.index_map import IndexMap, broadcast_map
 from megaops.core.node import (
     BOOL,
+    CONST,
     INT64,
     RESULT,
     ROUTINE,
@@ -30,7 +31,7 @@ from megaops.core.node import (
     ufunc,
 )
 from megaops.core.reduction import reduce
-from megaops.core.views import broadcast_to, expand_dims, full, reshape, transpose
+from megaops.core.views import broadcast_to, expand_dims, full, reshape, transpose, view
 
 
 class Division(NamedTuple):
@@ -67,8 +68,8 @@ class Routine(NamedTuple):
     target: IndexMap | None = None
     # A ufunc whose loop the routine calls.
     combine: np.ufunc | None = None
-    # NumPy's "sort", "argsort", "argmax" or "argmin" of a row. Its address goes before the parameters.
-    array_function: str | None = None
+    # How many of the leading axes the loop walks itself. The steps of a second come before the named axes'.
+    walks: int = 1
     # Whether the loop brings threads of its own, as BLAS does.
     threaded: bool = False
     # If set, inputs need not be in C order. Each pair is an input and a length that must be contiguous.
@@ -88,6 +89,10 @@ def call(routine: Routine, *args: Node) -> tuple[Node, ...]:
     return (first, *rest)
 
 
+def blas_product(batch: Shape, lengths: Shape, dtype: DType) -> Routine:
+    return Routine(np.matmul, batch, lengths, ((0, 1), (1, 2), (0, 2)), (dtype,), cost=0.25, threaded=True)
+
+
 def matmul(a: Node, b: Node) -> Node:
     """The product of stacks of matrices of one dtype, whose leading axes broadcast."""
     (m, k), (rows, n) = a.shape[-2:], b.shape[-2:]
@@ -100,16 +105,16 @@ def matmul(a: Node, b: Node) -> Node:
         return full((*batch, m, n), 0, a.dtype)
     if a.ndim > 2 and b.ndim == 2:
         return reshape(matmul(reshape(a, (-1, k)), b), (*batch, m, n))
-    axes = ((0, 1), (1, 2), (0, 2))
-    routine = Routine(np.matmul, batch, (m, k, n), axes, (a.dtype,), cost=0.25, threaded=True)
+    routine = blas_product(batch, (m, k, n), a.dtype)
     if a.dtype.char not in "fdFD" and 0 not in (m, n):
-        routine = Routine(
-            "plain_product", batch, (m, k, n), axes, (a.dtype,), (Division(0),), cost=4.0, combine=np.matmul
+        routine = routine._replace(
+            function="plain_product", divisions=(Division(0),), cost=4.0, combine=np.matmul, threaded=False
         )
     return call(routine, a, b)[0]
 
 
 _OUT_OF_BOUNDS = Fault(IndexError, "index {value} is out of bounds for an axis of length {limit}")
+_TYPED_SCATTERS = (np.add, np.subtract, np.multiply, np.maximum, np.minimum)
 
 
 def _index_operands(
@@ -143,22 +148,59 @@ def _with_bounds_checked(result: Node, x: Node, axes: Sequence[int], indices: Se
     return checked(result, ok, IndexError, "an index is out of bounds")
 
 
+def gathering(shape: Shape, lengths: Shape, dtype: DType) -> Routine:
+    """It takes an array whose last axes have these lengths, and an index for each of them."""
+    axes, parameters = (
+        (tuple(range(len(lengths))), *[()] * (len(lengths) + 1)),
+        (len(lengths), dtype.itemsize),
+    )
+    return Routine(
+        "gather", shape, lengths, axes, (dtype,), parameters=parameters, fault=_OUT_OF_BOUNDS, walks=2
+    )
+
+
+def scattering(shape: Shape, lengths: Shape, dtype: DType, combine: np.ufunc | None) -> Routine:
+    """It takes the values, and an index for each of these last axes of the result."""
+    routine = gathering(shape, lengths, dtype)
+    is_typed = combine in _TYPED_SCATTERS and len(lengths) == 1 and dtype.str[1:] in ("f4", "f8", "i4", "i8")
+    name = f"scatter_{combine.__name__}.{dtype.str[1:]}" if combine and is_typed else "scatter"
+    return routine._replace(function=name, axes=routine.axes[::-1], combine=combine)
+
+
+def _as_view(x: Node, axes: Sequence[int], indices: Sequence[Node], position: int) -> Node | None:
+    """Known indices that take even steps, as along a diagonal, need no gather."""
+    index_map: dict[int, Any] = {}
+    for axis, item in zip(axes, indices, strict=True):
+        if (
+            item.kind != CONST
+            or item.shape != indices[0].shape
+            or item.ndim != 1
+            or item.array.dtype.kind != "i"
+        ):
+            return None
+        first, last, count = int(item.array[0]), int(item.array[-1]), len(item.array)
+        step = (last - first) // max(count - 1, 1)
+        if not 0 <= min(first, last) <= max(first, last) < x.shape[axis]:
+            return None
+        if not np.array_equal(item.array, first + step * np.arange(count)):
+            return None
+        index_map[axis] = first, ((position, step),) * bool(step)
+    rest = [axis for axis in range(x.ndim) if axis not in axes]
+    for own, axis in enumerate(rest):
+        index_map[axis] = 0, ((own + (own >= position), 1),) * (x.shape[axis] != 1)
+    lengths = [x.shape[axis] for axis in rest]
+    shape = (*lengths[:position], count, *lengths[position:])
+    return view(x, shape, tuple(index_map[axis] for axis in range(x.ndim)))
+
+
 def gather(x: Node, axes: Sequence[int], indices: Sequence[Node], position: int) -> Node:
     """Integer-array indexing of `axes`. The indices' own axes go at `position` among those that are left."""
     shape, source, operands = _index_operands(strong(x), axes, indices, position)
     if 0 in shape:
         return _with_bounds_checked(full(shape, 0, x.dtype), x, axes, indices)
-    core_axes = (tuple(range(len(axes))), *[()] * (len(axes) + 1))
-    routine = Routine(
-        "gather",
-        shape,
-        source.shape[len(shape) :],
-        core_axes,
-        (x.dtype,),
-        parameters=(len(axes), x.dtype.itemsize),
-        fault=_OUT_OF_BOUNDS,
-    )
-    return call(routine, source, *operands)[0]
+    if is_concrete(x.shape) and (seen := _as_view(x, axes, indices, position)) is not None:
+        return seen
+    return call(gathering(shape, source.shape[len(shape) :], x.dtype), source, *operands)[0]
 
 
 def scatter(
@@ -183,18 +225,8 @@ def scatter(
         return _with_bounds_checked(x, x, axes, indices)
     if 0 in x.shape:
         raise IndexError(f"every index is out of bounds for an array of shape {x.shape}")
-    adds_inline = combine is np.add and len(axes) == 1 and x.dtype.str[1:] in ("f4", "f8", "i8")
-    routine = Routine(
-        f"scatter_add.{x.dtype.str[1:]}" if adds_inline else "scatter",
-        shape,
-        target.shape[len(shape) :],
-        (*[()] * (len(axes) + 1), tuple(range(len(axes)))),
-        (x.dtype,),
-        parameters=(len(axes), x.dtype.itemsize),
-        fault=_OUT_OF_BOUNDS,
-        target=target.attr if target.args else broadcast_map(x.shape, x.ndim),
-        combine=combine,
-    )
+    routine = scattering(shape, target.shape[len(shape) :], x.dtype, combine)
+    routine = routine._replace(target=target.attr if target.args else broadcast_map(x.shape, x.ndim))
     return Node(ROUTINE, (x, value, *operands), routine, x.shape, x.dtype)
 
 

@@ -89,7 +89,7 @@ def _is_reduce(node: Node, x: Node) -> bool:
     lengths = zip(node.shape, x.shape, strict=True)
     return (
         isinstance(node.attr, np.ufunc)
-        and node.dtype.kind == x.dtype.kind
+        and (node.dtype.kind == x.dtype.kind or x.dtype == bool)
         and all(n in (1, m) for n, m in lengths)
     )
 

@@ -85,16 +85,16 @@ def without_optional(
     return needed_steps([*map(changed, steps)], results, lambda op: must_run(op) and not is_optional(op))
 
 
-def without_repeated_views(
-    steps: Sequence[SomeStep], results: Sequence[int]
+def without_repeats(
+    steps: Sequence[SomeStep], results: Sequence[int], kinds: tuple[type, ...] = VIEWS
 ) -> tuple[list[SomeStep], list[int]]:
-    """A write through a view takes that view again, and must be seen to go back where it came from."""
+    """Of equal steps with ops of these kinds, only the first is kept."""
     same: dict[int, int] = {}
     seen: dict[Any, SomeStep] = {}
     kept = []
     for step in steps:
         step = step._replace(inputs=tuple([same.get(number, number) for number in step.inputs]))
-        first = seen.setdefault((step.op, step.inputs), step) if isinstance(step.op, VIEWS) else step
+        first = seen.setdefault((step.op, step.inputs), step) if isinstance(step.op, kinds) else step
         same.update(zip(step.outputs, first.outputs, strict=True))
         kept += [step] * (first is step)
     return kept, [same.get(number, number) for number in results]

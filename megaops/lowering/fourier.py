@@ -8,9 +8,10 @@ import numpy as np
 
 from megaops import core
 from megaops._opdef import Fourier
-from megaops.core import Length, Node
+from megaops.core import Node, Shape
 from megaops.core.batching import moved
 from megaops.core.dims import is_concrete
+from megaops.core.node import DType
 from megaops.core.routines import Division, Routine, call
 from megaops.lowering.registry import Context, rule
 
@@ -18,11 +19,15 @@ from megaops.lowering.registry import Context, rule
 _LEAST_ROWS = 8
 
 
-def _loop(mode: str, points: Length) -> np.ufunc:
+def transforming(mode: str, points: int, batch: Shape, lengths: Shape, dtype: DType) -> Routine:
+    """It takes rows and a factor. `lengths` are those of a row and of its transform."""
     from numpy.fft import _pocketfft_umath  # type: ignore[attr-defined]
 
-    name = mode.lower() + (("_n_even", "_n_odd")[points % 2] if mode == "RFFT" else "")
-    return getattr(_pocketfft_umath, name)
+    loop = getattr(
+        _pocketfft_umath, mode.lower() + (("_n_even", "_n_odd")[points % 2] if mode == "RFFT" else "")
+    )
+    divisions, cost = (Division(-1, least=_LEAST_ROWS),), 10 * (1 + math.log2(points)) / points
+    return Routine(loop, batch, lengths, ((0,), (), (1,)), (dtype,), divisions, cost, contiguous=())
 
 
 @rule(Fourier, inputs=3)
@@ -45,14 +50,5 @@ def fourier(op: Fourier, context: Context, x: Node, count: Node, factor: Node) -
     if 0 in shape:
         return core.full(shape, 0, dtype)
     rows = moved(x, axis, x.ndim - 1)
-    routine = Routine(
-        _loop(mode, points),
-        rows.shape[:-1],
-        (rows.shape[-1], length),
-        ((0,), (), (1,)),
-        (dtype,),
-        (Division(-1, least=_LEAST_ROWS),),
-        cost=10 * (1 + math.log2(points)) / points,
-        contiguous=(),
-    )
+    routine = transforming(mode, points, rows.shape[:-1], (rows.shape[-1], length), dtype)
     return moved(call(routine, rows, core.reshape(core.cast(factor, real), ()))[0], x.ndim - 1, axis)

@@ -8,10 +8,11 @@ import numpy as np
 
 from megaops import core
 from megaops._opdef import ArgExtreme, Argmax, Argmin, Argsort, SearchSorted, Sort, TopK
-from megaops.core import Dim, Length, Node
+from megaops.core import Dim, Length, Node, Shape
 from megaops.core.dims import is_concrete
-from megaops.core.node import FLOAT64, INT64, UINT64
+from megaops.core.node import FLOAT64, INT64, UINT64, DType
 from megaops.core.routines import Routine, call
+from megaops.lowering.indexing import checked_index
 from megaops.lowering.promotion import int32_positions
 from megaops.lowering.registry import Context, rule
 
@@ -21,9 +22,12 @@ def arg_extreme(op: ArgExtreme, context: Context, x: Node) -> Node:
     return core.arg_extreme(x, core.normalize_axis(op.axis, x.ndim), op.largest)
 
 
-@rule(Sort)
-def sort(op: Sort, context: Context, x: Node) -> Node:
-    return core.sort(x, core.normalize_axis(op.axis, x.ndim), op.indices)
+@rule(Sort, inputs=(1, 3))
+def sort(op: Sort, context: Context, x: Node, *places: Node) -> Node:
+    if len(places) == 1:
+        raise ValueError("takes both a first and a last place, or neither")
+    places = tuple(checked_index(place, single=True) for place in places)
+    return core.sort(x, core.normalize_axis(op.axis, x.ndim), op.indices, places)
 
 
 @rule(Argmax)
@@ -70,6 +74,14 @@ def _as_search_key(x: Node) -> Node:
     return core.cast(x, FLOAT64 if x.dtype.kind == "f" else INT64)
 
 
+def searching(shape: Shape, length: int, dtype: DType, right: bool) -> Routine:
+    """It takes the keys of a table of this length, and of values of this shape."""
+    cost, parameters = 10 * (1 + math.log2(length)) / length, (dtype.kind == "f", right)
+    return Routine(
+        "search_sorted", shape, (length,), ((0,), (), ()), (INT64,), (), cost, parameters, contiguous=()
+    )
+
+
 @rule(SearchSorted, inputs=2)
 def search_sorted(op: SearchSorted, context: Context, table: Node, values: Node) -> Node:
     if table.ndim != 1:
@@ -80,15 +92,6 @@ def search_sorted(op: SearchSorted, context: Context, table: Node, values: Node)
         return core.placeholder(values.shape, INT64)
     if 0 in table.shape + values.shape:
         return core.full(values.shape, 0, INT64)
-    is_float, (length,) = table.dtype.kind == "f", table.shape
-    routine = Routine(
-        "search_sorted",
-        values.shape,
-        (length,),
-        ((0,), (), ()),
-        (INT64,),
-        cost=10 * (1 + math.log2(length)) / length,
-        parameters=(is_float, op.right),
-        contiguous=(),
-    )
-    return call(routine, *map(_as_search_key, (table, values)))[0]
+    return call(
+        searching(values.shape, table.shape[0], table.dtype, op.right), *map(_as_search_key, (table, values))
+    )[0]

@@ -1,26 +1,34 @@
-"""Ops that make positions or work by them: counting, finding, sliding windows and `ufunc.at`."""
+"""Ops that make positions or work by them: counting, finding, sliding windows, bits and `ufunc.at`."""
 
 from __future__ import annotations
 
 import numpy as np
 
 from megaops import core
-from megaops._opdef import Arange, Nonzero, OverlapAdd, UfuncAt, Windows
-from megaops.core import Dim, Node
+from megaops._opdef import Arange, Bits, Correlate, Nonzero, OverlapAdd, UfuncAt, Windows
+from megaops.core import Dim, Node, Shape
 from megaops.core.batching import moved
 from megaops.core.dims import is_concrete
 from megaops.core.index_map import broadcast_map
-from megaops.core.node import BOOL, INT64
-from megaops.core.routines import Routine, call
+from megaops.core.node import BOOL, FLOAT32, FLOAT64, INT64, DType
+from megaops.core.routines import Division, Routine, call
 from megaops.core.views import view
-from megaops.lowering.indexing import count_bounds, select, write
+from megaops.lowering.indexing import checked_index, count_bounds, select, write
 from megaops.lowering.registry import Context, rule
+
+_BYTE = np.dtype(np.uint8)
 
 
 @rule(Arange)
 def arange(op: Arange, context: Context, stop: Node) -> Node:
     length = context.integer(stop)
     return core.arange(length if isinstance(length, Dim) else max(length, 0))
+
+
+def listing_true(length: int, count: int) -> Routine:
+    return Routine(
+        "nonzero", (), (length, count), ((0,), (1,)), (INT64,), cost=2 / count, contiguous=((0, 0),)
+    )
 
 
 def true_positions(context: Context, x: Node) -> Node:
@@ -31,10 +39,7 @@ def true_positions(context: Context, x: Node) -> Node:
         return core.placeholder((count,), INT64)
     if not count or not is_concrete(mask.shape):
         return core.placeholder((count,), INT64) if count else core.full((0,), 0, INT64)
-    routine = Routine(
-        "nonzero", (), (*mask.shape, count), ((0,), (1,)), (INT64,), cost=4 / count, contiguous=((0, 0),)
-    )
-    return call(routine, mask)[0]
+    return call(listing_true(*mask.shape, count), mask)[0]
 
 
 @rule(Nonzero)
@@ -63,6 +68,57 @@ def windows(op: Windows, context: Context, x: Node) -> Node:
         return core.full(shape, 0, x.dtype)
     movers = [(i, x.ndim) if i == axis else (i,) for i in range(x.ndim)]
     return view(x, shape, tuple((0, tuple((i, 1) for i in axes if shape[i] != 1)) for axes in movers))
+
+
+def correlating(lengths: Shape, dtype: DType) -> Routine:
+    """`lengths` are those of the vector, the weights and the result."""
+    return Routine(
+        f"correlate.{dtype.str[1:]}",
+        (),
+        lengths,
+        ((0,), (1,), (), (2,)),
+        (dtype,),
+        (Division(2, least=256),),
+        cost=dtype.itemsize / 8 * (1 + 4 / lengths[1]) / lengths[0],
+        contiguous=((0, 0), (1, 1)),
+    )
+
+
+@rule(Correlate, inputs=4)
+def correlate(op: Correlate, context: Context, x: Node, w: Node, start: Node, count: Node) -> Node:
+    if x.dtype != w.dtype or x.dtype not in (FLOAT32, FLOAT64):
+        raise TypeError(f"takes two vectors of float32 or of float64, not {x.dtype} and {w.dtype}")
+    if x.ndim != 1 or w.ndim != 1:
+        raise ValueError(f"takes two vectors, not shapes {x.shape} and {w.shape}")
+    start, lengths = (
+        core.cast(checked_index(start, single=True), INT64),
+        (*x.shape, *w.shape, context.integer(count)),
+    )
+    if not is_concrete(lengths):
+        return core.placeholder(lengths[2:], x.dtype)
+    return (
+        call(correlating(lengths, x.dtype), x, w, start)[0]
+        if min(lengths) > 0
+        else core.full(lengths[2:], 0, x.dtype)
+    )
+
+
+def converting_bits(op: Bits, batch: Shape) -> Routine:
+    name, axes = ("unpack_bits", ((), (0,))) if op.unpack else ("pack_bits", ((0,), ()))
+    contiguous = () if op.unpack else ((0, 0),)
+    return Routine(
+        name, batch, (8,), axes, (_BYTE,), cost=0.4, parameters=(op.little,), contiguous=contiguous
+    )
+
+
+@rule(Bits)
+def bits(op: Bits, context: Context, x: Node) -> Node:
+    if x.dtype != (_BYTE if op.unpack else BOOL):
+        raise TypeError(f"takes {'uint8' if op.unpack else 'bool'} values, not {x.dtype}")
+    if not op.unpack and x.shape[-1:] != (8,):
+        raise ValueError(f"the last axis must have length 8, but the shape is {x.shape}")
+    routine = converting_bits(op, x.shape if op.unpack else x.shape[:-1])
+    return call(routine, x)[0] if 0 not in x.shape else core.full(routine.shape_of(1), 0, _BYTE)
 
 
 def _skewed_sums(x: Node, count: int) -> Node:

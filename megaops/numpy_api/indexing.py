@@ -25,7 +25,8 @@ from megaops._opdef import (
     UfuncAt,
     Where,
 )
-from megaops.core import unify
+from megaops.core import Shape, unify
+from megaops.core.dims import is_concrete
 from megaops.numpy_api.dispatch import UFUNC_METHODS, run_now
 from megaops.trace.array import (
     ANY_ORDER,
@@ -34,6 +35,7 @@ from megaops.trace.array import (
     Storage,
     Traced,
     View,
+    Views,
     apply,
     as_length,
     assign,
@@ -159,6 +161,9 @@ class _Region(NamedTuple):
     items: Items
     bounds: list[int | Variable]
     new_axes: list[int]
+    # If they are known: what it has of each axis of its base, and how long that is.
+    places: tuple[range | int, ...] | None = None
+    lengths: Shape = ()
 
     @staticmethod
     def of(entries: list[Any]) -> _Region:
@@ -204,12 +209,40 @@ def runtime_view(x: Traced, view: View, layout: int) -> Traced:
     return view_of(x, view, np.asarray, layout)
 
 
+def _as_entry(place: range | int, length: int) -> slice | int:
+    if isinstance(place, int):
+        return place
+    if place == range(length) or not place:
+        return slice(None if place == range(length) else 0)
+    return slice(place.start, place.stop if place.stop >= 0 else None, place.step)
+
+
+def _link_for(x: Traced, entries: list[Any]) -> tuple[_Region, Views | None]:
+    """The region, and the chain that it goes on. A slice of a slice replaces it, so chains stay short."""
+    region, lengths = _Region.of(entries), lengths_of(x)
+    if region.new_axes or Variable in map(type, region.bounds) or not is_concrete(lengths):
+        return region, x._views
+    last = x._views and getattr(x._views.last.read, "__self__", None)
+    is_joined = type(last) is _Region and last.places is not None
+    outer, remaining = last.places if is_joined else (*map(range, lengths),), iter(entries)
+    try:
+        places = tuple(place[next(remaining)] if type(place) is range else place for place in outer)
+    except (IndexError, ValueError):
+        return region, x._views  # the op has the words for it
+    if is_joined:
+        region, lengths = _Region.of([*map(_as_entry, places, last.lengths)]), last.lengths
+    return region._replace(places=places, lengths=lengths), x._views.earlier if is_joined else x._views
+
+
 def _region_view(x: Traced, entries: list[Any]) -> Traced:
     region = _Region.of(entries)
     view, layout = View(region.read, region.write), _layout_of_region(x, entries)
     if Variable in map(type, region.bounds):
         return runtime_view(x, view, layout)
-    return view_of(x, view, lambda known: known[(*entries, ...)], layout)
+    result = view_of(x, view, lambda known: known[(*entries, ...)], layout)
+    link, earlier = _link_for(x, entries)
+    result._views = Views(earlier, View(link.read, link.write))
+    return result
 
 
 def _fitted_mask(mask: Traced, x: Traced, axis: int) -> Traced:
@@ -226,8 +259,8 @@ def true_positions(mask: Traced) -> tuple[Traced, ...]:
         return run_now(np.nonzero, (mask,), {})
     rest, positions = apply(Nonzero(), mask), []
     for length in mask.shape[:0:-1]:
-        positions.append(rest % length)
-        rest = rest // length
+        rest, whole = rest // length, rest
+        positions.append(whole - rest * length)
     return (rest, *reversed(positions))
 
 
@@ -264,6 +297,19 @@ class _Picks(NamedTuple):
         return _remove_axes(_emit(op, _add_axes(x, self.new_axes), value, *self.bounds), self.new_axes)
 
 
+def _with_flat_mask(x: Traced, entries: list[Any]) -> tuple[Traced, list[Any]]:
+    """A mask of several axes picks from those made one, so that positions need no dividing up."""
+    place = next((i for i, entry in enumerate(entries) if entry is None or _is_mask(entry)), 0)
+    mask = entries[place]
+    if not _is_mask(mask) or mask.ndim < 2 or known_array(mask) is not None:
+        return x, entries
+    size = functools.reduce(operator.mul, x.shape[place : place + mask.ndim])
+    flat = reshaped(_fitted_mask(mask, x, place), (size,))
+    rows = reshaped(x, (*x.shape[:place], size, *x.shape[place + mask.ndim :]))
+    rows._layout = x._layout
+    return rows, [*entries[:place], flat, *entries[place + 1 :]]
+
+
 def all_known(*values: Any) -> bool:
     return all(known_array(x) is not None for x in traced_in(values))
 
@@ -282,6 +328,7 @@ def get_item(x: Traced, key: Any) -> Any:
         return run_now(operator.getitem, (x, key), {})
     if Traced not in kinds:
         return _Region.of(entries).read(x) if entries else wrap(variable_of(x))
+    x, entries = _with_flat_mask(x, entries)
     items, bounds, new_axes, layout = _Picks.of(x, entries, ellipsis)
     result = _emit(_indexing_op(IndexingMultiAxisVec, items), _add_axes(x, new_axes), *bounds)
     result._layout = layout if result.ndim > 1 else CONTIGUOUS
@@ -315,14 +362,11 @@ def _checked_to_fit(value: Any, dtype: np.dtype[Any], is_basic: bool) -> Any:
     return require(x, above & (x < limits.max + 1.0), OverflowError, message)
 
 
-def _is_view_of(value: Any, x: Traced, region: _Region) -> bool:
-    return (
-        type(value) is Traced
-        and value._storage is x._storage
-        and value._views is not None
-        and getattr(value._views.last.read, "__self__", None) == region
-        and value._views.earlier is x._views
-    )
+def _is_view_of(value: Any, x: Traced, entries: list[Any]) -> bool:
+    if type(value) is not Traced or value._storage is not x._storage or value._views is None:
+        return False
+    link, earlier = _link_for(x, entries)
+    return getattr(value._views.last.read, "__self__", None) == link and value._views.earlier is earlier
 
 
 def _set_by_choosing(x: Traced, entries: list[Any], value: Any) -> bool:
@@ -357,15 +401,17 @@ def set_item(x: Traced, key: Any, value: Any) -> None:
     if Traced not in map(type, entries):
         region = _Region.of(entries)
         # Python ends `x[a:b] += y` by assigning the view to itself.
-        if _is_view_of(value, x, region):
+        if _is_view_of(value, x, entries):
             return
         if region.new_axes:
             set_item(_region_view(x, entries), ..., value)
         else:
             assign(x, region.write(x, value))
     elif not _set_by_choosing(x, entries, value):
-        picks = _Picks.of(x, entries, ellipsis)
-        assign(x, picks.write(_indexing_op(IndexingSetMultiAxisVec, picks.items), x, value))
+        rows, entries = _with_flat_mask(x, entries)
+        picks = _Picks.of(rows, entries, ellipsis)
+        written = picks.write(_indexing_op(IndexingSetMultiAxisVec, picks.items), rows, value)
+        assign(x, written if rows is x else reshaped(written, x.shape))
 
 
 def destination(x: Any, name: str) -> Traced:

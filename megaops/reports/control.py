@@ -55,7 +55,7 @@ def regions_of(control: _native.Control) -> list[RegionReport]:
         for depth, step in enumerate(_around(instruction.origin)):
             found.setdefault(id(step), (step, depth, collections.Counter()))[2][_name(instruction)] += 1
     return [
-        RegionReport(step, depth, names.total(), names["LAUNCH"], names["HOST"])
+        RegionReport(step, depth, names.total(), names["LAUNCH"] + names["ROUTINE"], names["HOST"])
         for step, depth, names in found.values()
     ]
 
@@ -65,7 +65,7 @@ def _in_registers(
 ) -> KernelReport:
     origins, work = {}, collections.Counter[int]()
     for instruction, count in zip(instructions, counts, strict=False):
-        if instruction.name not in ("LAUNCH", "HOST") and instruction.origin is not None:
+        if instruction.name not in ("LAUNCH", "ROUTINE", "HOST") and instruction.origin is not None:
             origins[id(instruction.origin)] = instruction.origin
             work[id(instruction.origin)] += count * (_COST_OF_A_CALL if instruction.name == "CALL" else 1)
     total = work.total() or 1
@@ -83,6 +83,8 @@ def entries_of(
         own = []
         if instruction.name == "LAUNCH":
             own = described[instruction.operands[0].program]
+        elif instruction.name == "ROUTINE":
+            own = [KernelReport([part_of(instruction.origin, 1.0)])]
         elif _name(instruction) == "HOST":
             own = [KernelReport([part_of(instruction.origin, 1.0)], _role=role_of(instruction.origin))]
         for entry in own if total is not None else ():

@@ -645,8 +645,9 @@ PoolingDerivative:
   composite:
     v: transpose_of(op)(x, y, g)
 Sort:
+  forward: x, *places
   composite:
-    x: unsorted(g, x, axis)
+    x: unsorted(g, x, axis, places)
 
 # Shapes
 
@@ -678,6 +679,11 @@ Windows:
   composite:
     x: reshaped_like(OverlapAdd(axis % x.ndim)(g), x)
   no_need_buffer: [x]
+Correlate:
+  forward: x, w, start, count
+  composite:
+    x: op(g, w[::-1], 1 - start - w.shape[0], x.shape[0])
+    w: op(x, g, start, w.shape[0])
 OverlapAdd:
   composite:
     x: windows_like(g, axis, x)
@@ -938,7 +944,7 @@ Ufunc(bitwise_and), Ufunc(bitwise_or), Ufunc(bitwise_xor), Ufunc(bitwise_count),
   no_gradient: it gives integers
 Ufunc(left_shift), Ufunc(right_shift), Ufunc(gcd), Ufunc(lcm), Elemwise(SHL), Elemwise(SHR), Elemwise(RMULH):
   no_gradient: it gives integers
-GetVarShape, ArgExtreme, Nonzero, Arange:
+GetVarShape, ArgExtreme, Nonzero, Arange, Bits:
   no_gradient: it gives integers
 IsUsed:
   no_gradient: it gives bools

@@ -355,7 +355,7 @@ ops:
     inputs: x, and a bool mask of the same shape.
     outputs: >-
       The selected elements in C order, and their int32 positions in the flattened x. The length of these two
-      vectors depends on the data, so the steps that follow are compiled for each length that comes up.
+      vectors depends on the data.
     differs_from_numpy: The positions are int32, and one past that raises OverflowError.
 
   Argmax:
@@ -902,7 +902,9 @@ ops:
     params:
       axis: {type: int, default: -1, doc: "The axis."}
       indices: {type: bool, default: false, doc: "Whether to give the positions of a stable sort instead."}
-    inputs: One array.
+    inputs: >-
+      One array, and optionally a first and a last place along the axis. Those before and after them may then be in
+      any order among themselves, as in numpy.partition.
     outputs: The sorted values, or their int64 positions.
 
   Nonzero:
@@ -936,6 +938,21 @@ ops:
       axis: {type: int, default: 0, min: 0, doc: "The axis that counts the windows."}
     inputs: One array, whose last axis runs along a window.
     outputs: One array without that axis.
+
+  Correlate:
+    internal: true
+    doc: Slides weights along a vector. Element i is the sum of x[start + i + j] * w[j], over the j that both have.
+    inputs: The vectors x and w, both float32 or both float64; the integer start; and the number of elements.
+    outputs: One vector.
+
+  Bits:
+    internal: true
+    doc: Packs each row of eight bools into a byte, or unpacks each byte into a row.
+    params:
+      unpack: {type: bool, default: false, doc: "Whether to unpack."}
+      little: {type: bool, default: false, doc: "Whether a row starts with the lowest bit."}
+    inputs: A bool array whose last axis has length 8, or a uint8 array.
+    outputs: A uint8 array without that axis, or with it.
 
   Fourier:
     internal: true

@@ -54,6 +54,8 @@ class Request(NamedTuple):
     journal: Journal
     may_fall_back: bool
     is_dry: bool
+    # Whether lengths that keep changing may be left open.
+    may_open: bool = False
 
 
 class Failure(NamedTuple):
@@ -122,6 +124,10 @@ class Attempt:
                 raise
             return record_raise(error, line_of(error))
 
+    @property
+    def has_opened(self) -> bool:
+        return self._recorder.has_opened
+
     def learned(self) -> Strategy:
         return self._recorder.strategy._replace(withholding=self._captures.callback_only.learned())
 
@@ -179,6 +185,7 @@ def _without_last_resorts(strategy: Strategy) -> Strategy:
 def trace_call(request: Request) -> _native.Entry | Failure:
     history, tried = request.history, set()
     strategy = Strategy(logged=history.logged, read_whole=history.read_whole, unrolled=history.unrolled)
+    strategy = strategy._replace(opens_lengths=request.may_open and history.may_open)
     # Tracing a library's own code, or unrolling a long loop, is a long shot. If it fails, the first error
     # says more.
     no_gradient: NoGradient | None = None
@@ -201,6 +208,8 @@ def trace_call(request: Request) -> _native.Entry | Failure:
             if isinstance(error, NoGradient):
                 no_gradient = no_gradient if no_gradient and error.package else error
             if (other := attempt.strategy_after(error)) is None or other in tried:
+                if attempt.has_opened:
+                    break
                 is_too_long = isinstance(error, TraceError) and error._reason is Reason.TOO_LONG
                 is_too_long |= isinstance(error, RecursionError)
                 cause = no_gradient or (is_too_long and before_unrolling) or error
@@ -214,3 +223,7 @@ def trace_call(request: Request) -> _native.Entry | Failure:
             strategy = other
         finally:
             attempt.release()
+    found = trace_call(request._replace(may_open=False))
+    # If this call is at fault itself, the open lengths may not have been.
+    history.may_open = type(found) is not _native.Entry
+    return found

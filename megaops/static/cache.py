@@ -58,6 +58,11 @@ def _can_start_again(entry: Entry, journal: Journal) -> bool:
     return not (has_written or journal.results or journal.is_incomplete)
 
 
+def _may_be_too_open(entry: Entry, journal: Journal) -> bool:
+    """If so, a trace for the call's own lengths has the last word on its error."""
+    return entry.trace.has_opened and _can_start_again(entry, journal)
+
+
 class Cache(TidyDispatcher):
     """A function with the attribute `_needs_graph`, such as a gradient, cannot run undecorated."""
 
@@ -110,7 +115,7 @@ class Cache(TidyDispatcher):
                     error = error.error if type(error) is Stopped else error
                     if self._unrolls_after(error, found, journal):
                         self._entries = tuple(other for other in self._entries if other is not found)
-                    elif not isinstance(error, Surprise):
+                    elif not isinstance(error, Surprise) and not _may_be_too_open(found, journal):
                         return self._after_error(call, journal, found, error)
                     surprised.append(found)
                     self._history.varying |= journal.surprising
@@ -188,14 +193,19 @@ class Cache(TidyDispatcher):
                     return entry
             if (reason := self._keeps_retracing(call)) is not None:
                 return self._give_up(f"it keeps being traced again, because {reason}")
-            return self._trace(call, specs, journal, self._may_fall_back, is_dry=False)
+            may_open = not any(entry.trace.has_opened for entry in surprised)
+            return self._trace(call, specs, journal, self._may_fall_back, is_dry=False, may_open=may_open)
 
     def _graph_for(self, call: Call, specs: Mapping[Path, Any], exact: bool = False) -> Entry:
         """The compiled entry for a call that is not made. With `exact`, it must have these very specs."""
         specs = self._complete_specs(call, specs)
         with self._lock():
             for entry in self._entries:
-                if entry.plain is None and not isinstance(entry.match(*call), int):
+                if (
+                    entry.plain is None
+                    and not entry.trace.has_opened
+                    and not isinstance(entry.match(*call), int)
+                ):
                     if not exact or entry.trace.specs == specs:
                         return entry
             journal = Journal()
@@ -207,13 +217,19 @@ class Cache(TidyDispatcher):
             return found
 
     def _trace(
-        self, call: Call, specs: Mapping[Path, Any], journal: Journal, may_fall_back: bool, is_dry: bool
+        self,
+        call: Call,
+        specs: Mapping[Path, Any],
+        journal: Journal,
+        may_fall_back: bool,
+        is_dry: bool,
+        may_open: bool = False,
     ) -> Entry | Failure:
         reason = self._why_missed(call)[1] if self._traced_count + 1 == _TRACES_BEFORE_WARNING else None
         function, spec, history, level = self._function, self.function_spec, self._history, self._level
         try:
             found = trace_call(
-                Request(function, spec, call, specs, history, level, journal, may_fall_back, is_dry)
+                Request(function, spec, call, specs, history, level, journal, may_fall_back, is_dry, may_open)
             )
         except TraceError:
             journal.rewind()
@@ -221,7 +237,7 @@ class Cache(TidyDispatcher):
         if type(found) is Entry:
             self._remember(found)
             self._traced_count += 1
-            if reason is not None:
+            if reason is not None and not found.trace.has_opened:
                 _warn(f"{self!r} keeps being traced again, because {reason}", RuntimeWarning)
         return found
 

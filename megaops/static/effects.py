@@ -6,7 +6,7 @@ import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from megaops._native import BuildCode
+from megaops._native import BuildCode, find_clash
 from megaops.capture.captures import Captures
 from megaops.capture.inputs import Input
 from megaops.capture.reach import Checkpoint, holders_of
@@ -53,16 +53,15 @@ def _written_inputs(captures: Captures) -> list[Input]:
 def _guard_writes(captures: Captures, written: Sequence[Input]) -> None:
     guards, line = captures.guards, captures.first_line
     arrays = [given for given in captures.inputs if given.is_array]
-    for given in written:
-        array, name = given.source.value, given.source.name
-        if not array.flags.writeable:
-            raise ValueError(f"`{name}` is written to, but it is read-only")
-        others = [other.source for other in arrays if other is not given]
-        for other in (None, *others):
-            if overlap(array, other and other.value):
-                culprit = f"`{other.name}`" if other else "itself"
-                raise refusal(f"`{name}` is written to and shares memory with {culprit}; pass a copy", line)
-        guards.expect_apart(given.source.register, [other.register for other in others])
+    sources = [given.source for given in dict.fromkeys([*written, *arrays])]
+    if written and (clash := find_clash(tuple(source.value for source in sources), len(written), overlap)):
+        first, second = (sources[position] for position in clash)
+        if not first.value.flags.writeable:
+            raise ValueError(f"`{first.name}` is written to, but it is read-only")
+        culprit = "itself" if second is first else f"`{second.name}`"
+        raise refusal(f"`{first.name}` is written to and shares memory with {culprit}; pass a copy", line)
+    if written:
+        guards.expect_apart([source.register for source in sources], len(written))
     if captures.recorder.needs_layout:
         for given in arrays:
             if given.traced._layout == CONTIGUOUS and not is_dask_array(given.source.value):

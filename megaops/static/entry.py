@@ -60,6 +60,8 @@ class Trace(NamedTuple):
     unrolled: tuple[tuple[Location, str], ...] = ()
     # Those that are rolled, but need not be.
     rolled_by_choice: tuple[Location, ...] = ()
+    # Whether it has lengths that are open only because they kept changing.
+    has_opened: bool = False
 
 
 class _Inputs(NamedTuple):
@@ -125,7 +127,8 @@ def make_entry(name: str, captures: Captures, effects: Effects, level: int) -> _
     if kept or has_calls:
         op = compiled(without_optional(recorder.steps, numbers, _only_reports, must_be_recorded), numbers)
     flat, end = inline(whole, len(inputs.given), len(numbers) + len(kept)), count + len(kept)
-    writes = dict(zip(map(inputs.given.index, effects.written), flat.outputs[end:], strict=True))
+    positions = {given: position for position, given in enumerate(inputs.given)}
+    writes = dict(zip(map(positions.__getitem__, effects.written), flat.outputs[end:], strict=True))
     specialiser = Specialiser(flat._replace(outputs=flat.outputs[:end]), level, writes)
     specialiser.writes_last = recorder.growth.may_overflow
 
@@ -153,6 +156,7 @@ def make_entry(name: str, captures: Captures, effects: Effects, level: int) -> _
         handled[0].source if handled else captures.handled_steps.doubted_line,
         tuple(recorder.state(Loops).unrolled.items()),
         tuple(recorder.state(Loops).finished),
+        recorder.has_opened,
     )
     slots, attributes = captures.calls.slots, attributes_read(captures.handlers)
     execute: Any = Execution(specialiser, tuple(slots.values()), captures.calls.slot_count, attributes)

@@ -33,7 +33,7 @@ class Execution:
         slot_count: int,
         attributes: Sequence[tuple[PyOpBase, str]],
     ) -> None:
-        self.runner, self._specialiser = _native.Runner(specialiser), specialiser
+        self.runner, self._specialiser = _native.Runner(specialiser, opens=True), specialiser
         self._count, self._attributes = len(specialiser.graph.inputs), attributes
         self._slots, self._slot_count = tuple(enumerate(slots, self._count)), slot_count
 

@@ -309,9 +309,16 @@ def cast(x: Any, dtype: Any) -> Traced:
 
 
 def as_length(value: Any) -> Length:
-    """An int, or a traced int if it comes from an open length. Any other must have its value now."""
+    """An int, or a traced int if it comes from an open length or keeps changing.
+
+    Any other must have its value now.
+    """
     if type(value) is Traced and value._kind is int and value._number is None:
         return value
+    number = value._number if type(value) is Traced and value.dtype.kind == "i" else None
+    if number is not None and number.keeps_changing and not number.is_specialised:
+        current_recorder().has_opened = True
+        return apply(PythonArithmetic(np.positive), value)
     return operator.index(value)
 
 

@@ -7,7 +7,7 @@ The program fetches values into registers, starting from the arguments, and test
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -152,8 +152,9 @@ class Guards:
     def expect_keys(self, register: int, keys: tuple[Any, ...]) -> None:
         self._expect(GuardCode.EXPECT_KEYS, register, keys)
 
-    def expect_array(self, register: int, dtype: Any, shape: tuple[int | None, ...]) -> None:
-        self._expect(GuardCode.EXPECT_ARRAY, register, dtype, shape)
+    def expect_array(self, register: int, dtype: Any, shape: tuple[int | None, ...], least: int = 0) -> None:
+        """`least` is for the open lengths."""
+        self._expect(GuardCode.EXPECT_ARRAY, register, dtype, shape, least)
 
     def expect_number(self, register: int, kind: type) -> None:
         self._expect(GuardCode.EXPECT_NUMBER, register, kind)
@@ -185,15 +186,16 @@ class Guards:
         guard = self.fetches()[register]
         return guard.fetch(*(self.fetch_from(instance, parent) for parent in guard.registers_read))
 
-    def expect_apart(self, written: int, others: list[int]) -> None:
-        self._expect(GuardCode.EXPECT_APART, written, tuple(others), overlap)
+    def expect_apart(self, registers: Sequence[int], written: int) -> None:
+        """That the first so many of these arrays can be written to, and share no memory with any."""
+        self._expect(GuardCode.EXPECT_APART, registers[0], tuple(registers), overlap, written)
 
     def explain(self, position: int) -> str:
         """Why the guard at `position` rejected a call."""
         code, register, *_ = self.program[position]
         name = self.names[register]
         if code == GuardCode.EXPECT_ARRAY:
-            return f"the shape or dtype of `{name}` changes; an InputSpec can leave lengths open"
+            return f"the shape or dtype of `{name}` changes, and the trace depends on it"
         if code == GuardCode.EXPECT_EQUAL:
             return f"the value of `{name}` changes, and the trace depends on it"
         if code in (GuardCode.EXPECT_SAME, GuardCode.EXPECT_DISTINCT, GuardCode.EXPECT_APART):

@@ -33,7 +33,7 @@ from megaops.graph.slicing import (
     extract,
     free_variables,
     needed_steps,
-    without_repeated_views,
+    without_repeats,
 )
 from megaops.graph.subgraph import Step, Subgraph, all_steps_of, inner_graphs
 from megaops.lowering.effects import is_repeatable, is_straight, must_be_recorded
@@ -165,7 +165,7 @@ class Batching:
         sums = {
             n: self._totals.pop(n) for n, (term, _) in [*self._totals.items()] if sums_all or term in made
         }
-        steps, results = without_repeated_views(steps, [*stacked, *(term for term, _ in sums.values())])
+        steps, results = without_repeats(steps, [*stacked, *(term for term, _ in sums.values())])
         graph, read = extract("map", steps, results, recorder.constants)
         operands = [self._batches.get(number) or recorder.variables[number] for number in read]
         axes = [0 if number in self._batches else None for number in read]

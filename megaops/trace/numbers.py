@@ -31,7 +31,16 @@ _TOO_LARGE = "a Python integer is out of bounds for int64"
 class GuardedNumber:
     """A number's value in this call: in a register of the guards, or `function` of other numbers."""
 
-    __slots__ = ("args", "differentiated", "function", "guards", "is_specialised", "register", "value")
+    __slots__ = (
+        "args",
+        "differentiated",
+        "function",
+        "guards",
+        "is_specialised",
+        "keeps_changing",
+        "register",
+        "value",
+    )
 
     def __init__(self, guards: Guards, value: Any, register: int | None = None) -> None:
         self.guards, self.value, self.register = guards, value, register
@@ -39,6 +48,8 @@ class GuardedNumber:
         self.args: list[GuardedNumber] = []
         # A number that is being differentiated may be compared, but must not become a constant.
         self.is_specialised = self.differentiated = False
+        # If so, it is an open length where a length is wanted.
+        self.keeps_changing = False
 
     def alias(self, differentiated: bool) -> GuardedNumber:
         other = GuardedNumber(self.guards, self.value)
@@ -91,6 +102,7 @@ def as_python_int(x: Traced) -> Traced | int:
     if guarded is not None:
         result._number = GuardedNumber(guarded.guards, operator.index(guarded.value))
         result._number.function, result._number.args = int, [guarded]
+        result._number.keeps_changing = guarded.keeps_changing
     return result
 
 
@@ -165,6 +177,7 @@ def python_arithmetic(function: Callable[..., Any], ufunc: np.ufunc, *operands: 
     result = apply(PythonArithmetic(ufunc), *operands)
     result._kind, result._number = type(value), GuardedNumber(guards, value)
     result._number.function, result._number.args = function, numbers
+    result._number.keeps_changing = any(guarded.keeps_changing for guarded in numbers)
     result._number.differentiated = type(value) is float and any(
         guarded.differentiated for guarded in numbers
     )

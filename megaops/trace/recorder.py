@@ -81,6 +81,8 @@ class Recorder:
         self.misuse: Exception | None = None
         # Whether memory has been written to that is shared only because the inputs are C-contiguous.
         self.needs_layout = self.has_large_fill = False
+        # Whether a length has been left open only because it keeps changing.
+        self.has_opened = False
         # How often values of different dtypes have met in one variable, which then has the wider.
         self.mixed_type_count = 0
         # Whether a traced value stands for a Python bool that only the program can tell.

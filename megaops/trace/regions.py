@@ -11,7 +11,7 @@ import operator
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from megaops.graph.slicing import extract, free_variables, needed_steps, without_repeated_views
+from megaops.graph.slicing import extract, free_variables, needed_steps, without_repeats
 from megaops.graph.subgraph import Subgraph
 from megaops.lowering.effects import must_be_recorded
 from megaops.trace.refusals import refusal
@@ -108,7 +108,7 @@ def graphs_of(
         if isinstance(region, Region):
             with region.reentered():
                 recorder.finish_scope()
-        steps, numbers = without_repeated_views(region.steps, [variable.number for variable in results])
+        steps, numbers = without_repeats(region.steps, [variable.number for variable in results])
         pieces.append((needed_steps(steps, numbers, must_be_recorded), numbers))
         free.update(dict.fromkeys(free_variables(*pieces[-1])))
     shared = [recorder.variables[n] for n in free if n not in own and n not in recorder.constants]

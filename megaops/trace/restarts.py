@@ -24,6 +24,9 @@ class Strategy(NamedTuple):
     withholding: Withholding = Withholding()
     # Whether the lengths, ints and strings that library calls give may be left open, or must be as traced.
     opens_results: bool = True
+    # Whether lengths of arrays from outside, and numbers that serve as lengths, are open if they keep
+    # changing.
+    opens_lengths: bool = False
     # Whether a library's object that is made from constants is a constant itself.
     folds_objects: bool = True
     # Whether arithmetic on large known arrays is done at once. None until the other way has been tried.

@@ -21,9 +21,7 @@ def run(*steps, words=(0, 8, 16), outputs=(), writes=()):
     """On one input of two floats, with a second buffer."""
     encoded = tuple((OPCODES.get(name, name), *operands) for name, *operands in steps)
     registers = np.array(words, np.int64).tobytes()
-    control = _native.Control(
-        encoded, registers, 2, ((0, 16),), (), (), (), (), (), outputs, writes, True, None, None
-    )
+    control = _native.Control(encoded, registers, 2, 1, (), (), (), (), (), outputs, writes, True, None, None)
     return _native.Runner(Owner(control)).run((np.array([1.0, 2.0]),))
 
 

@@ -365,7 +365,7 @@ GUARDS = (
     (GuardCode.EXPECT_NUMBER, 6, -1, int, None),
     (GuardCode.EXPECT_SAME, 6, 7, None, None),
     (GuardCode.EXPECT_DISTINCT, 3, -1, (3, 4), None),
-    (GuardCode.EXPECT_APART, 3, -1, (4,), np.shares_memory),
+    (GuardCode.EXPECT_APART, 3, 1, (3, 4), np.shares_memory),
 )
 PARTS = ((BuildCode.BUILD_SCALAR, 0), (BuildCode.BUILD_NUMBER, 0), (BuildCode.BUILD_REGISTER, 5))
 ENTRY = (

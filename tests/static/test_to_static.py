@@ -227,7 +227,7 @@ def test_a_call_that_fails_while_tracing_writes_nothing():
 
 
 def test_retracing_warns_once_and_the_cache_is_bounded():
-    f = to_static(lambda x: x + 1, gopt_level=0)
+    f = to_static(lambda x: x + {len(x): 1}[len(x)], gopt_level=0)  # a key must be known
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         for n in (*range(1, 71), 70, 1):

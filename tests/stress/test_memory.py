@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import operator
 import sys
 
 import numpy as np
@@ -97,7 +98,7 @@ def test_new_shapes_push_out_old_ones(name):
         for n in range(start, start + 66):
             function(np.ones(n))
         counts.append((alive(_native.Program), alive(_native.Entry)))
-    assert counts[0] == counts[1]
+    assert all(map(operator.le, counts[1], counts[0]))
 
 
 def test_programs_do_not_multiply_from_stage_to_stage():

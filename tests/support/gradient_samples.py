@@ -127,6 +127,7 @@ def reduction_samples():
     yield sample(ops.LayerNorm(False, 1e-3, 1, 3), real(4, 3))
     yield from image_samples()
     yield sample(ops.Sort(-2), real(2, 4, 3))
+    yield sample(ops.Sort(0), real(5, 2), 1, 2)
 
 
 def shape_samples():
@@ -144,6 +145,8 @@ def shape_samples():
     yield sample(ops.Split(1, 2), real(2, 5))
     yield sample(ops.Split(0), real(5), 2, 0, 3)
     yield sample(ops.Windows(-2, 3), real(5, 2))
+    yield sample(ops.Correlate(), real(5), real(3), -2, 7)
+    yield sample(ops.Correlate(), real(3), real(4), 1, 3)
     for shape in (5, 2, 3), (2, 2, 4), (3, 1, 1):
         yield sample(ops.OverlapAdd(0), real(*shape))
     for imaginary in (False, True):

@@ -164,6 +164,8 @@ MO_INLINE void copy_block(Copy copy, int size) {
     if (copy.to_col != size) copy_items(copy, size);
     else if (step == size)
         copy_contiguous(copy.to, copy.to_row, copy.from, copy.from_row, copy.rows, bytes);
+    else if (step == 0 && copy.rows == 1 && bytes >= MEMCPY_BYTES && !memcmp(copy.from, (char[16]){0}, (size_t)size))
+        memset(copy.to, 0, (size_t)bytes);
     else if (step == 0) move_rows(copy, bytes, size);
     else if (turns && copy.from_row == size) transpose(copy, size);
     else if (shuffles && step == -size) read_with_stride(copy, size, -1);

@@ -291,4 +291,5 @@ static void add_f4_f8(char *acc, intptr_t acc_row, intptr_t acc_col, const char 
 
 #define ENTRY(name, dtype, ...) {#name "." #dtype "." #dtype, name##_##dtype},
 
-const MoFoldEntry MO_FOR_ISA(mo_folds)[] = {EACH_FOLD(ENTRY){"add.f4.f8", add_f4_f8}, {NULL, NULL}};
+const MoFoldEntry MO_FOR_ISA(mo_folds)[] = {
+    EACH_FOLD(ENTRY){"add.f4.f8", add_f4_f8}, {"add.b1.i8", MO_FOR_ISA(mo_fold_count)}, {NULL, NULL}};

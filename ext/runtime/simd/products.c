@@ -32,12 +32,15 @@ typedef struct {
     static void multiply_panel_##T(intptr_t m, Matrix a, const char *panel, intptr_t depth,  \
                                    char *c, intptr_t c_row, intptr_t bytes, bool adds, const char *ahead) {    \
         for (intptr_t i = 0; i < m; i += ROWS, a.data += ROWS * a.row, c += ROWS * c_row) {                         \
+            /* Short rows that touch are stored as whole vectors, since later rows will replace the excess. */ \
+            const bool spills = !adds && c_row == bytes && (m - i - ROWS) * bytes >= MO_VECTOR_BYTES;          \
+            const intptr_t room = spills ? PANEL_BYTES : bytes;                                                \
             if (bytes <= MO_VECTOR_BYTES) {                                                                    \
-                FOR_ROWS(m - i, multiply_##T, 1, a, panel, depth, c, c_row, bytes, adds, NULL)                 \
+                FOR_ROWS(m - i, multiply_##T, 1, a, panel, depth, c, c_row, room, adds, NULL)                  \
             } else if (ahead && i == 0) {                                                                      \
-                FOR_ROWS(m - i, multiply_##T, 2, a, panel, depth, c, c_row, bytes, adds, ahead)                \
+                FOR_ROWS(m - i, multiply_##T, 2, a, panel, depth, c, c_row, room, adds, ahead)                 \
             } else {                                                                                           \
-                FOR_ROWS(m - i, multiply_##T, 2, a, panel, depth, c, c_row, bytes, adds, NULL)                 \
+                FOR_ROWS(m - i, multiply_##T, 2, a, panel, depth, c, c_row, room, adds, NULL)                  \
             }                                                                                                  \
         }                                                                                                      \
     }                                                                                                          \

@@ -96,8 +96,8 @@ def added_along(g: Traced, positions: Traced, axis: int) -> Added:
     return Added(IndexingIncrMultiAxisVec(_indexed(*range(g.ndim))), (g, *indices))
 
 
-def unsorted(g: Traced, x: Traced, axis: int) -> Added:
-    return added_along(g, apply(Sort(axis, True), x), axis)
+def unsorted(g: Traced, x: Traced, axis: int, places: Sequence[Traced]) -> Added:
+    return added_along(g, apply(Sort(axis, True), x, *places), axis)
 
 
 def placed_in_flat(g: Traced, positions: Traced, x: Shaped) -> Traced:

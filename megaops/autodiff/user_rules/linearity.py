@@ -42,7 +42,7 @@ _IN_FIRST_TWO = (
     ops.IndexingIncrMultiAxisVec,
 )
 _PRODUCTS = (
-    *(ops.MatrixMul, ops.BatchedMatrixMul, ops.Dot),
+    *(ops.MatrixMul, ops.BatchedMatrixMul, ops.Dot, ops.Correlate),
     *(ops.Convolution, ops.ConvolutionBackwardData, ops.ConvolutionBackwardFilter),
 )
 _SUMS = {"add", "subtract", "negative", "positive", "conjugate", "ADD", "SUB", "NEGATE"}

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import collections
 from collections.abc import Collection, Iterable, Sequence
+from typing import Any
 
 from megaops import core
 from megaops.compiler.control.affine import is_fixed
@@ -16,6 +17,7 @@ from megaops.compiler.control.segment import Segment
 from megaops.compiler.control.unit import Transfer, Unit
 from megaops.compiler.control.values import (
     Formula,
+    Holdings,
     Memory,
     Pending,
     Small,
@@ -29,7 +31,8 @@ from megaops.compiler.control.values import (
 from megaops.compiler.passes.copy_insertion import chain_of
 from megaops.core import Node
 from megaops.core.node import VIEW, overwrites
-from megaops.graph.inline import FlatGraph
+from megaops.graph.control import Loop, Map
+from megaops.graph.inline import FlatGraph, FlatStep
 
 
 class Block:
@@ -46,11 +49,8 @@ class Block:
         for variable in graph.outputs:
             self.readers[variable].append(len(graph.steps))
         # Those that are still wanted.
-        self.values: dict[int, Value] = {
-            variable: value
-            for variable, value in zip(graph.inputs, inputs, strict=True)
-            if self.readers[variable]
-        }
+        self.values = Holdings[int]()
+        self.values.update(pair for pair in zip(graph.inputs, inputs, strict=True) if self.readers[pair[0]])
         # The buffers that the step in hand has taken.
         self.held: set[int] = set()
 
@@ -79,6 +79,18 @@ class Block:
             self.flush()
         return [self.values[variable] for variable in variables]
 
+    def is_inside(self, *kinds: type) -> bool:
+        """Whether the step in hand is part of one of these ops."""
+        step: Any = self.graph.steps[self.position]
+        while isinstance(step, FlatStep) and type(step.op) not in kinds:
+            step = step.parent
+        return isinstance(step, FlatStep)
+
+    @property
+    def is_repeated(self) -> bool:
+        """If so, its arrays are probably short."""
+        return self.is_inside(Loop, Map)
+
     def outlives_step(self, variable: int) -> bool:
         return bool(self.readers[variable]) and self.readers[variable][-1] > self.position
 
@@ -94,8 +106,7 @@ class Block:
     # Buffers
 
     def free_buffers(self) -> set[int]:
-        in_use = (*self.values.values(), *self.segment.inputs.values())
-        return self.owned.difference(self.held, *map(buffers_of, in_use))
+        return self.owned.difference(self.values.buffers).difference(self.held, self.segment.inputs.buffers)
 
     def _take_buffer(self) -> int:
         buffer = min(self.free_buffers(), default=None)
@@ -111,16 +122,15 @@ class Block:
 
     def later_readers(self, buffer: int, ignored: Collection[int] = ()) -> list[int]:
         """The variables that are wanted after this step, and lie in the buffer or are computed from it."""
-        wanted = [n for n in self.values if self.outlives_step(n) and n not in ignored]
-        return [
-            variable for variable in wanted if buffer in self._buffers_after_launch(self.values[variable])
+        # A pending view gets no memory of its own.
+        views = [
+            variable
+            for variable in (self.values.holders_of(None) if self.segment.readers_of(buffer) else ())
+            if buffer in buffers_of(self.segment.without_launch(self.values[variable].node))
         ]
-
-    def _buffers_after_launch(self, value: Value) -> set[int]:
-        """A pending view gets no memory of its own."""
-        if type(value) is not Pending:
-            return buffers_of(value)
-        return buffers_of(self.segment.without_launch(value.node))
+        return [
+            n for n in (*self.values.holders_of(buffer), *views) if self.outlives_step(n) and n not in ignored
+        ]
 
     def take_over(self, value: Value, ignored: Collection[int] = ()) -> bool:
         """Whether the step may overwrite the value's buffer. If so, nothing later will notice."""
@@ -145,16 +155,18 @@ class Block:
         """Launches the segment, so that nothing is pending. Gives the values of the `wanted` nodes."""
         segment, writes = self.segment, dict(writes or {})
         self.hold(segment.inputs.values())
-        pending = {variable: value.node for variable, value in self.values.items() if type(value) is Pending}
+        pending = {variable: self.values[variable].node for variable in self.values.holders_of(None)}
         merged = segment.merge_updates([*pending.values(), *wanted, *writes.values()], writes)
         pending, wanted = {n: merged[node] for n, node in pending.items()}, [merged[node] for node in wanted]
         writes = {place: merged[node] for place, node in writes.items()}
         nodes, found = dict.fromkeys([*pending.values(), *wanted]), {}
+        shown = {*nodes, *(node.args[0] for node in nodes if node.kind == VIEW)}
         for node in nodes:
             if (
                 overwrites(node)
                 and (root := chain_of(node)[-1]) not in writes
-                and self._is_spare(root, nodes)
+                and root not in shown
+                and self._is_spare(root)
             ):
                 writes[root], found[node] = node, segment.inputs[root]
         changed = {getattr(segment.inputs[node], "buffer", None) for node in writes}
@@ -169,17 +181,15 @@ class Block:
         self.values.update((variable, found[node]) for variable, node in pending.items())
         return [found[node] for node in wanted]
 
-    def _is_spare(self, node: Node, results: Collection[Node]) -> bool:
+    def _is_spare(self, node: Node) -> bool:
         """Whether it is an input of the segment whose memory nothing else wants."""
         value = self.segment.inputs.get(node)
         return (
             type(value) is Memory
             and value.is_whole
             and value.buffer in self.owned
-            and node not in results
-            and not any(result.kind == VIEW and result.args[0] is node for result in results)
             and self.segment.readers_of(value.buffer) == [node]
-            and not any(value.buffer in buffers_of(other) for other in self.values.values())
+            and value.buffer not in self.values.buffers
         )
 
     def copied(self, value: Value) -> Memory:

@@ -55,6 +55,8 @@ class Instruction(NamedTuple):
 
     @property
     def may_fail(self) -> bool:
+        if self.name == "ROUTINE":
+            return True
         return self.operands[0].program.may_fail if self.name == "LAUNCH" else "f" in OPCODES[self.name][1]
 
 

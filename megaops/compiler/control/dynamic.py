@@ -19,8 +19,8 @@ from megaops.compiler.control.affine import Int
 from megaops.compiler.control.block import Block
 from megaops.compiler.control.small_nodes import write_out
 from megaops.compiler.control.values import Formula, Memory, Positions, Small, Value
-from megaops.core import Node
-from megaops.core.node import FLOAT32, Fault, append_new
+from megaops.core import Node, Shape
+from megaops.core.node import FLOAT32, DType, Fault, append_new
 from megaops.lowering import Context, lower_op
 from megaops.lowering.shapes import NO_AXIS
 
@@ -28,7 +28,7 @@ Handler = Callable[..., Any]
 HANDLERS: dict[type, Handler] = {}
 
 
-def _handles(*kinds: type) -> Callable[[Handler], Handler]:
+def handles(*kinds: type) -> Callable[[Handler], Handler]:
     def register(handler: Handler) -> Handler:
         HANDLERS.update(dict.fromkeys(kinds, handler))
         return handler
@@ -36,30 +36,30 @@ def _handles(*kinds: type) -> Callable[[Handler], Handler]:
     return register
 
 
-def _require_equal(block: Block, found: Int, wanted: Int, message: str) -> None:
+def require_equal(block: Block, found: Int, wanted: Int, message: str) -> None:
     block.code.check(block.code.equal(found, wanted), Fault(ValueError, message), found, wanted)
 
 
-@_handles(_opdef.Identity, _opdef.Copy, _opdef.StopGradient)
+@handles(_opdef.Identity, _opdef.Copy, _opdef.StopGradient)
 def _same(block: Block, op: Any, result: Node, x: Value) -> Value:
     return x
 
 
-@_handles(_opdef.CustomGradient)
+@handles(_opdef.CustomGradient)
 def _results(block: Block, op: Any, result: Node, *operands: Value) -> list[Value]:
     return [*operands[: op.count]]
 
 
-@_handles(_opdef.Expect)
+@handles(_opdef.Expect)
 def _expect(block: Block, op: Any, result: Node, x: Value) -> Value:
     for found, wanted in zip(x.shape, op.shape, strict=True):
         if wanted != -1:
-            _require_equal(block, found, wanted, "an axis has {value} elements, where {limit} were traced")
+            require_equal(block, found, wanted, "an axis has {value} elements, where {limit} were traced")
     return x
 
 
-@_handles(_opdef.Ufunc, _opdef.Elemwise, _opdef.ElemwiseMultiType, _opdef.TypeCvt, _opdef.Where)
-@_handles(_opdef.ComplexPart, _opdef.IsUsed, _opdef.Require, _opdef.RequireInRange)
+@handles(_opdef.Ufunc, _opdef.Elemwise, _opdef.ElemwiseMultiType, _opdef.TypeCvt, _opdef.Where)
+@handles(_opdef.ComplexPart, _opdef.IsUsed, _opdef.Require, _opdef.RequireInRange)
 def _elementwise(block: Block, op: Any, result: Node, *operands: Value) -> list[Value]:
     """The rule is run on one element of each operand."""
     elements, inputs, arrays = block.elements, [], {}
@@ -85,7 +85,7 @@ def _elementwise(block: Block, op: Any, result: Node, *operands: Value) -> list[
     return [*map(formula, results)]
 
 
-@_handles(_opdef.GetVarShape)
+@handles(_opdef.GetVarShape)
 def _measure(block: Block, op: Any, result: Node, x: Value) -> Value:
     code, registers = block.code, []
     for n in x.shape if op.axis == NO_AXIS else [x.shape[op.axis]]:
@@ -96,7 +96,7 @@ def _measure(block: Block, op: Any, result: Node, x: Value) -> Value:
     return Small.of(registers, result.shape, result.dtype)
 
 
-@_handles(_opdef.AddAxis, _opdef.RemoveAxis, _opdef.Dimshuffle)
+@handles(_opdef.AddAxis, _opdef.RemoveAxis, _opdef.Dimshuffle)
 def _rearrange(block: Block, op: Any, result: Node, x: Value) -> Value:
     axes: list[int | None] = [*range(len(x.shape))]
     if type(op) is _opdef.Dimshuffle:
@@ -105,7 +105,7 @@ def _rearrange(block: Block, op: Any, result: Node, x: Value) -> Value:
         axes.insert(axis % (len(axes) + 1), None) if type(op) is _opdef.AddAxis else axes.pop(axis)
     for axis, n in enumerate(x.shape):
         if axis not in axes:
-            _require_equal(block, n, 1, "an axis of length {value} cannot be removed")
+            require_equal(block, n, 1, "an axis of length {value} cannot be removed")
     return block.elements.rearranged(x, axes)
 
 
@@ -113,36 +113,36 @@ def _lengths(block: Block, op: Any, shape: Value | None) -> list[Int]:
     return [*op.shape] if shape is None else block.elements.integers(shape)
 
 
-def _not_negative(block: Block, n: Int) -> Int:
+def not_negative(block: Block, n: Int) -> Int:
     block.code.check(block.code.less_equal(0, n), Fault(ValueError, "negative dimensions are not allowed"))
     return block.code.maximum(n, 0)
 
 
-@_handles(_opdef.Broadcast)
+@handles(_opdef.Broadcast)
 def _broadcast(block: Block, op: Any, result: Node, x: Value, shape: Value | None = None) -> Value:
-    lengths = tuple(_not_negative(block, n) for n in _lengths(block, op, shape))
+    lengths = tuple(not_negative(block, n) for n in _lengths(block, op, shape))
     return block.elements.broadcast(block.elements.lazy(x), lengths)
 
 
-@_handles(_opdef.Unread)
+@handles(_opdef.Unread)
 def _unread(block: Block, op: Any, result: Node, x: Value, shape: Value) -> Value:
-    return block.elements.empty(tuple(_not_negative(block, n) for n in _lengths(block, op, shape)), x.dtype)
+    return block.elements.empty(tuple(not_negative(block, n) for n in _lengths(block, op, shape)), x.dtype)
 
 
-@_handles(_opdef.Reshape)
+@handles(_opdef.Reshape)
 def _reshape(block: Block, op: Any, result: Node, x: Value, shape: Value | None = None) -> Value:
     code, elements, lengths = block.code, block.elements, _lengths(block, op, shape)
     size, long_axes = elements.size_of(x.shape), [axis for axis, n in enumerate(x.shape) if n != 1]
     free = op.axis if op.axis != NO_AXIS else lengths.index(-1) if -1 in lengths else None
     if free is not None:
         lengths[free] = 1
-    lengths = [_not_negative(block, n) for n in lengths]
+    lengths = [not_negative(block, n) for n in lengths]
     if free is not None:
         lengths[free] = code.floor_divide(size, elements.size_of(tuple(lengths)))
     too_big, wanted = Fault(ValueError, "the array is too big"), 1
     for n in lengths:
         wanted = code.exactly("MULTIPLY", wanted, n, too_big)
-    _require_equal(block, size, wanted, "cannot reshape an array of size {value} to one of size {limit}")
+    require_equal(block, size, wanted, "cannot reshape an array of size {value} to one of size {limit}")
     own = [n for n in lengths if n != 1]
     if own == [x.shape[axis] for axis in long_axes] or len(own) == len(long_axes) == 1:
         remaining = iter(long_axes)
@@ -151,14 +151,14 @@ def _reshape(block: Block, op: Any, result: Node, x: Value, shape: Value | None 
     return elements.whole(whole.buffer, tuple(lengths), x.dtype)
 
 
-@_handles(_opdef.Concat)
+@handles(_opdef.Concat)
 def _concat(block: Block, op: Any, result: Node, *pieces: Value) -> Value:
     """What is added to the end of an array goes in its own buffer, so that a list grows in linear time."""
     elements, first, axis = block.elements, pieces[0], op.axis % len(pieces[0].shape)
     for piece in pieces[1:]:
         for other, pair in enumerate(zip(first.shape, piece.shape, strict=True)):
             if other != axis:
-                _require_equal(
+                require_equal(
                     block, *pair, "the pieces must match in their other axes, but have {value} and {limit}"
                 )
     shape = (*first.shape[:axis], sum(piece.shape[axis] for piece in pieces), *first.shape[axis + 1 :])
@@ -176,25 +176,37 @@ def _concat(block: Block, op: Any, result: Node, *pieces: Value) -> Value:
     return target
 
 
-@_handles(_opdef.Split)
+@handles(_opdef.Split)
 def _split(block: Block, op: Any, result: Node, x: Value, *lengths: Value) -> list[Value] | None:
     if not lengths:
         return None
     axis, counts = (
         op.axis % len(x.shape),
-        [_not_negative(block, block.elements.integers(n)[0]) for n in lengths],
+        [not_negative(block, block.elements.integers(n)[0]) for n in lengths],
     )
-    _require_equal(block, sum(counts), x.shape[axis], "pieces of {value} elements cannot be cut from {limit}")
+    require_equal(block, sum(counts), x.shape[axis], "pieces of {value} elements cannot be cut from {limit}")
     x = block.copied(x) if type(x) is Formula else x
     starts = itertools.accumulate(counts, initial=0)
     return [block.elements.stretch(x, axis, *piece) for piece in zip(starts, counts, strict=False)]
 
 
-@_handles(_opdef.Reduce)
+def _zeros(block: Block, shape: Shape, dtype: DType) -> Memory:
+    return block.elements.copied(Formula(lambda _: block.code.constant(0, dtype), (), shape, dtype, None))
+
+
+def _add_into(block: Block, places: Value, x: Value) -> None:
+    """Several of the `places` may be one."""
+    elements = block.elements
+    with elements.each([places, x], len(x.shape)) as (place, term):
+        total = block.code.combine(np.add, x.dtype, elements.element(place), elements.element(term))
+        elements.set_element(place, total)
+
+
+@handles(_opdef.Reduce)
 def _sum_to_shape(block: Block, op: Any, result: Node, x: Value, shape: Value | None = None) -> Value:
     if shape is None or op.mode != _opdef.Reduce.Mode.SUM or result.dtype != x.dtype:
         return None
-    code, elements, lengths = block.code, block.elements, tuple(_lengths(block, op, shape))
+    elements, lengths = block.elements, tuple(_lengths(block, op, shape))
     extra = len(x.shape) - len(lengths)
     aligned = (*[1] * extra, *lengths)
     if all(n in (1, m) for n, m in zip(aligned, x.shape, strict=True)):
@@ -203,61 +215,56 @@ def _sum_to_shape(block: Block, op: Any, result: Node, x: Value, shape: Value | 
             folds.fold(elements, np.add, x, axes) if axes else x, range(extra, len(aligned))
         )
     # Only a run can tell which axes are summed.
-    total = elements.copied(
-        Formula(
-            lambda _: code.constant(0, x.dtype),
-            (),
-            tuple(_not_negative(block, n) for n in lengths),
-            x.dtype,
-            None,
-        )
-    )
-    with elements.each([elements.broadcast(total, x.shape), x], len(x.shape)) as (place, term):
-        elements.set_element(
-            place, code.combine(np.add, x.dtype, elements.element(place), elements.element(term))
-        )
+    total = _zeros(block, tuple(not_negative(block, n) for n in lengths), x.dtype)
+    _add_into(block, elements.broadcast(total, x.shape), x)
     return total
 
 
-@_handles(_opdef.Arange)
+@handles(_opdef.Arange)
 def _arange(block: Block, op: Any, result: Node, stop: Value) -> Value:
     return Positions(0, [1], (block.code.maximum(block.elements.integers(stop)[0], 0),))
 
 
-@_handles(_opdef.Nonzero)
-def _nonzero(block: Block, op: Any, result: Node, x: Value) -> Value:
-    return folds.true_positions(block.elements, x)
+@handles(_opdef.Windows)
+def _windows(block: Block, op: Any, result: Node, x: Value) -> Value:
+    code, axis, rank = block.code, op.axis % len(x.shape), len(x.shape)
+    message = f"a window of {op.length} does not fit in an axis of length {{value}}"
+    code.check(code.less_equal(op.length, x.shape[axis]), Fault(ValueError, message), x.shape[axis])
+    shape = (*x.shape[:axis], code.maximum(x.shape[axis] - op.length + 1, 0), *x.shape[axis + 1 :], op.length)
+    index_map = [(0, ((own, 1), (rank, 1))[: 1 + (own == axis)]) for own in range(rank)]
+    return block.elements.view(block.copied(x) if type(x) is Formula else x, shape, index_map)
 
 
-@_handles(_opdef.Fold)
+@handles(_opdef.OverlapAdd)
+def _overlap_add(block: Block, op: Any, result: Node, x: Value) -> Value:
+    *rest, width = x.shape
+    axis, rank = op.axis % len(rest), len(rest)
+    total = _zeros(
+        block, (*rest[:axis], not_negative(block, rest[axis] + width - 1), *rest[axis + 1 :]), x.dtype
+    )
+    index_map = [(0, ((own, 1), (rank, 1))[: 1 + (own == axis)]) for own in range(rank)]
+    _add_into(block, block.elements.view(total, x.shape, index_map), x)
+    return total
+
+
+@handles(_opdef.Fold)
 def _fold(block: Block, op: Any, result: Node, x: Value) -> Value:
     return folds.fold(block.elements, op.ufunc, x, sorted({axis % len(x.shape) for axis in op.axes}))
 
 
-@_handles(_opdef.Scan)
+@handles(_opdef.Scan)
 def _scan(block: Block, op: Any, result: Node, x: Value) -> Value:
     return folds.scan(block.elements, op.ufunc, x, op.axis % len(x.shape))
 
 
-@_handles(_opdef.ArgExtreme)
-def _arg_extreme(block: Block, op: Any, result: Node, x: Value) -> Value:
-    return (
-        None
-        if x.dtype.kind == "c"
-        else folds.arg_extreme(block.elements, x, op.axis % len(x.shape), op.largest)
-    )
-
-
-@_handles(_opdef.MatrixMul, _opdef.BatchedMatrixMul, _opdef.Dot)
-def _product(block: Block, op: Any, result: Node, a: Value, b: Value) -> Value:
+def product_by_elements(block: Block, op: Any, result: Node, a: Value, b: Value) -> Value:
+    """For vectors and matrices."""
     code, elements = block.code, block.elements
-    if max(len(a.shape), len(b.shape)) > 2:
-        return None
     dtype = FLOAT32 if result.dtype == np.float16 else result.dtype
     # Both get the axes (rows, terms, columns).
     left: Any = [None, 0, None] if len(a.shape) == 1 else [1, 0, None] if op.transposeA else [0, 1, None]
     right: Any = [None, 0, None] if len(b.shape) == 1 else [None, 1, 0] if op.transposeB else [None, 0, 1]
-    _require_equal(
+    require_equal(
         block, a.shape[left[1]], b.shape[right[1]], "cannot multiply {value} columns by {limit} rows"
     )
     if len(a.shape) + len(b.shape) > 2:

@@ -23,6 +23,7 @@ from megaops.compiler.control.values import (
     covers_buffer,
     is_same_place,
     is_small,
+    parts_of,
 )
 from megaops.core import Shape
 from megaops.core.node import DType, Fault
@@ -126,6 +127,27 @@ class Elements:
             return dataclasses.replace(value, args=[*map(self._settled, value.args)])
         return dataclasses.replace(value, offset=self.code.settled(value.offset))
 
+    def merged(self, values: Sequence[Value], rank: int) -> tuple[list[Value], int]:
+        """With their first `rank` axes, which they share, made as few as can be. It also gives how few."""
+        times, shape = self.code.times, values[0].shape
+        places = [part for value in values for part in parts_of(value) if type(part) is not Formula]
+        runs: list[list[int]] = []
+        for axis in (axis for axis in range(rank) if shape[axis] != 1):
+            if runs and all(x.strides[runs[-1][-1]] == times(x.strides[axis], shape[axis]) for x in places):
+                runs[-1].append(axis)
+            else:
+                runs.append([axis])
+        if len(runs) == rank:
+            return [*values], rank
+        lengths = [self.size_of(tuple(shape[axis] for axis in run)) for run in runs]
+        moving = {run[-1]: ((position, 1),) for position, run in enumerate(runs)}
+        leading = [(0, moving.get(axis, ())) for axis in range(rank)]
+        found = []
+        for x in values:
+            rest = [(0, ((len(runs) + axis, 1),)) for axis in range(len(x.shape) - rank)]
+            found.append(self.view(x, (*lengths, *x.shape[rank:]), [*leading, *rest]))
+        return found, len(runs)
+
     def common_shape(self, shapes: Sequence[Shape]) -> Shape:
         """Broadcasting to it makes the checks."""
         rank, code = max(map(len, shapes)), self.code
@@ -172,7 +194,7 @@ class Elements:
     @contextlib.contextmanager
     def each(self, values: Sequence[Value], rank: int) -> Iterator[list[Value]]:
         """Loops over the first `rank` axes, which they share, and gives what is left of each."""
-        values = [*map(self.lazy, values)]
+        values, rank = self.merged([*map(self.lazy, values)], rank)
         with contextlib.ExitStack() as loops:
             for _ in range(rank):
                 index = loops.enter_context(self.code.counting(values[0].shape[0]))

@@ -13,7 +13,7 @@ from megaops.compiler.control.code import OPCODES, Instruction
 class Encoder:
     def __init__(self) -> None:
         # By the letter of the operands that they hold.
-        self.tables: dict[str, list[Any]] = {role: [] for role in "fclht"}
+        self.tables: dict[str, list[Any]] = {role: [] for role in "fclght"}
 
     def step(self, instruction: Instruction, number_of: Callable[[int], int] = int) -> tuple[int, ...]:
         """`number_of` gives a register's number in its strip."""
@@ -37,6 +37,13 @@ class Encoder:
             return *described.loop, [*map(number_of, described.registers)], described.itemsizes
         if role == "l":
             return described.program, described.work, [window[:2] for window in described.windows]
+        if role == "g":
+            routine, loop, parameters, rank, dims, operands, core_steps, *rest = described
+            fault = len(self.tables["f"]) if routine.fault else -1
+            self.tables["f"] += [(user.origin, routine.fault)] * (fault >= 0)
+            is_borrowed, batch_rank = not isinstance(routine.function, str), rank + 1 - routine.walks
+            called = *loop[:2], is_borrowed, batch_rank, fault, core_steps, parameters
+            return called, loop.may_raise, rank, dims, operands, *rest
         if role == "t":
             numbers = collections.defaultdict[int, int](itertools.count().__next__)
             steps = [self.step(step, numbers.__getitem__) for step in described.steps]

@@ -10,6 +10,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from megaops import _native
+from megaops.compiler.cpu.inner_loops import Loop
+from megaops.core.routines import Routine
 
 HEADERS = ("LOOP", "STRIPS")
 JUMPS = ("JUMP", "JUMP_UNLESS", "NEXT", "STRIPS")
@@ -32,6 +34,34 @@ class Launch(NamedTuple):
     program: _native.Program
     work: int
     windows: Sequence[Window]
+
+
+class OpenOperand(NamedTuple):
+    """`offset` and the `strides` are registers. `dims` has a bit for each of the routine's that it has."""
+
+    buffer: int
+    offset: int
+    itemsize: int
+    dims: int
+    strides: Sequence[int]
+
+
+class OpenRoutine(NamedTuple):
+    """A routine whose `dims`, `core_steps` and `work` are registers.
+
+    `divisions` has dims and least lengths.
+    """
+
+    routine: Routine
+    loop: Loop
+    parameters: Sequence[int]
+    batch_rank: int
+    dims: Sequence[int]
+    operands: Sequence[OpenOperand]
+    core_steps: Sequence[int]
+    divisions: Sequence[tuple[int, int]]
+    work: int
+    scratch_bytes: int
 
 
 class Listing(NamedTuple):
@@ -82,9 +112,21 @@ def buffers_named_by(instruction: Any) -> Sequence[int]:
         return operands[1:2]
     if name == "LAUNCH":
         return [window.buffer for window in operands[0].windows]
+    if name == "ROUTINE":
+        return [operand.buffer for operand in operands[0].operands]
     if name == "HOST":
         return [transfer.buffer for transfer in (*operands[0].operands, *operands[0].results)]
     return operands if name == "SWAP" else operands[:1] if name in ("RESERVE", "GROW") else ()
+
+
+def buffers_written_by(instruction: Any) -> Sequence[int]:
+    """Those whose elements it may change."""
+    name, operands = instruction.name, instruction.operands
+    if name == "LAUNCH":
+        return [window.buffer for window in operands[0].windows if window.is_written]
+    if name == "ROUTINE":
+        return buffers_named_by(instruction)[-len(operands[0].routine.dtypes) :]
+    return operands[1:2] if name.startswith("STORE") else ()
 
 
 def exchanged_with(instructions: Iterable[Any]) -> dict[int, set[int]]:

@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from megaops.compiler.control.code import ZERO
 from megaops.compiler.control.elements import Elements
-from megaops.compiler.control.integers import LONGEST
 from megaops.compiler.control.scalars import COMPLEX128, Scalar, registers_of
 from megaops.compiler.control.values import Formula, Memory, Positions, Small, Value, parts_of
-from megaops.core.node import BOOL, FLOAT32, FLOAT64, INT64, DType, Fault
+from megaops.core.node import FLOAT32, FLOAT64, INT64, DType, Fault
 
 
 def _set(elements: Elements, variable: Scalar, scalar: Scalar) -> None:
@@ -108,12 +106,16 @@ def fold(elements: Elements, ufunc: np.ufunc, x: Value, axes: Sequence[int]) -> 
     return result
 
 
-def arg_extreme(elements: Elements, x: Value, axis: int, largest: bool) -> Value:
-    """The first NaN wins, as in NumPy."""
-    code = elements.code
+def require_extreme(elements: Elements, x: Value, axis: int, largest: bool) -> None:
     _require_elements(
         elements, x, [axis], f"attempt to get arg{'max' if largest else 'min'} of an empty sequence"
     )
+
+
+def arg_extreme(elements: Elements, x: Value, axis: int, largest: bool) -> Value:
+    """The first NaN wins, as in NumPy."""
+    code = elements.code
+    require_extreme(elements, x, axis, largest)
     result = _result_for(elements, x, [axis], INT64)
     with _each_line(elements, x, [axis], result) as (line, found):
         best, place = code.variable(x.dtype), code.fresh()
@@ -139,19 +141,3 @@ def scan(elements: Elements, ufunc: np.ufunc, x: Value, axis: int) -> Value:
             place, code.combine(ufunc, x.dtype, elements.element(before), elements.element(place))
         )
     return result
-
-
-def true_positions(elements: Elements, x: Value) -> Value:
-    """Each position is stored, and the next one overwrites it unless its element is true."""
-    code, size = elements.code, elements.size_of(x.shape)
-    flat = Positions(0, [elements.size_of(x.shape[axis + 1 :]) for axis in range(len(x.shape))], x.shape)
-    found, register = elements.empty((size,), INT64), code.fresh()
-    code.move(register, ZERO)
-    count = code.within(register, 0, min(code.range_of(size)[1], LONGEST))
-    with (
-        elements.each([elements.cast(elements.lazy(x), BOOL), flat], len(x.shape)) as (flag, position),
-        code.scope(),
-    ):
-        elements.set_element(elements.at(found, count), elements.element(position))
-        code.move(register, code.compute("ADD_I8", register, elements.element(flag)))
-    return dataclasses.replace(found, shape=(count,), is_whole=False)

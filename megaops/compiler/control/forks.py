@@ -125,7 +125,9 @@ class _Prover:
         varying, private = {loop.counter}, set()
         for instruction in body:
             name, operands = instruction.name, instruction.operands
-            if name in ("HOST", "GROW") or (name in JUMPS and not loop.holds(operands[0].position)):
+            if name in ("HOST", "ROUTINE", "GROW") or (
+                name in JUMPS and not loop.holds(operands[0].position)
+            ):
                 return False
             if name == "CALL" and operands[0].loop.may_raise:
                 return False

@@ -9,6 +9,7 @@ from typing import Any
 from megaops import _native
 from megaops.compiler.control.block import Block
 from megaops.compiler.control.integers import LONGEST
+from megaops.compiler.control.numpy_linalg import numpy_function_for
 from megaops.compiler.control.unit import Host, Transfer
 from megaops.compiler.control.values import Small, Value
 from megaops.core import Dim, Node
@@ -37,6 +38,9 @@ def _function_for(block: Block, step: FlatStep, has_effects: bool) -> Callable[.
         return _raiser(step.op.kind, step.op.args, step.source)
     if type(step.op) is LibraryCall:
         return Invoker(step.op)
+    if (function := numpy_function_for(step.op)) is not None:
+        return Repeatable(function)
+    block.unit.recompiled += not has_effects
     count = len(step.inputs)
     inputs, outputs = tuple(range(count)), tuple(range(count, count + len(step.outputs)))
     graph = FlatGraph(inputs, {}, [step._replace(inputs=inputs, outputs=outputs)], outputs)

@@ -10,6 +10,7 @@ import numpy as np
 from megaops import _opdef, core
 from megaops.compiler.control.affine import Int, is_fixed
 from megaops.compiler.control.block import Block
+from megaops.compiler.control.routines import call_routine
 from megaops.compiler.control.scalars import Scalar, Scalars
 from megaops.compiler.control.values import (
     Formula,
@@ -24,7 +25,8 @@ from megaops.compiler.control.values import (
     is_small,
 )
 from megaops.core import Shape
-from megaops.core.node import Fault
+from megaops.core.node import INT64, Fault
+from megaops.core.routines import gathering, scattering
 from megaops.graph.inline import FlatStep
 from megaops.lowering.indexing import axes_of
 
@@ -102,16 +104,47 @@ def _single(block: Block, value: Value) -> Int:
     return block.code.as_index(block.elements.element(value), value.dtype)
 
 
-def _addresses(block: Block, region: Memory, selection: _Selection) -> Formula:
-    """The offset in the buffer of each element that the index arrays pick."""
-    code, elements, (_, _, axes, indices, position) = block.code, block.elements, selection
+def _spread(block: Block, region: Memory, selection: _Selection) -> tuple[list[int | None], list[Value]]:
+    """Each axis of the selection as the region's, or None for an index's. Also the indices over them all."""
+    elements, (_, _, axes, indices, position) = block.elements, selection
     picked = elements.common_shape([index.shape for index in indices])
     rest = [axis for axis in range(len(region.shape)) if axis not in axes]
-    lengths, strides = ([values[axis] for axis in rest] for values in (region.shape, region.strides))
+    lengths = [region.shape[axis] for axis in rest]
     shape = (*lengths[:position], *picked, *lengths[position:])
-    base = Positions(region.offset, [*strides[:position], *[0] * len(picked), *strides[position:]], shape)
     spread = [(0, ((position + axis, 1),)) for axis in range(len(picked))]
     args = [elements.view(elements.broadcast(index, picked), shape, spread) for index in indices]
+    return [*rest[:position], *[None] * len(picked), *rest[position:]], args
+
+
+def _suits_routine(block: Block, selection: _Selection) -> bool:
+    """A routine is quick without machine code, but costs a call, and reads its indices from memory."""
+    return not block.is_repeated and all(type(x) is Memory and x.dtype == INT64 for x in selection.indices)
+
+
+def _by_routine(
+    block: Block, region: Memory, selection: _Selection, value: Value = None, combine: np.ufunc | None = None
+) -> Memory:
+    """Gathers or, given a `value`, scatters."""
+    order, indices = _spread(block, region, selection)
+    shape, lengths = indices[0].shape, tuple(region.shape[axis] for axis in selection.axes)
+    seen, work = (
+        block.elements.rearranged(region, [*order, *selection.axes]),
+        block.elements.size_of(shape) * 4,
+    )
+    if value is None:
+        return call_routine(
+            block, gathering((), lengths, region.dtype), [seen, *indices], shape, lengths, work
+        )[0]
+    routine = scattering((), lengths, region.dtype, combine)._replace(target=())
+    inputs = [_fitted(block, value, shape, region.dtype), *indices]
+    return call_routine(block, routine, inputs, shape, lengths, work, [seen])[0]
+
+
+def _addresses(block: Block, region: Memory, selection: _Selection) -> Formula:
+    """The offset in the buffer of each element that the index arrays pick."""
+    code, (order, args), (_, _, axes, indices, _) = block.code, _spread(block, region, selection), selection
+    shape = args[0].shape
+    base = Positions(region.offset, [0 if axis is None else region.strides[axis] for axis in order], shape)
 
     def address(scalars: Sequence[Scalar]) -> Scalar:
         offset = code.integer(scalars[0])
@@ -152,7 +185,10 @@ def read(block: Block, step: FlatStep) -> Value:
     if not selection.axes:
         return elements.view(base, selection.shape, selection.index_map)
     source = base if type(base) is Memory else elements.copied(base)
-    addresses = _addresses(block, elements.view(source, selection.shape, selection.index_map), selection)
+    region = elements.view(source, selection.shape, selection.index_map)
+    if _suits_routine(block, selection):
+        return _by_routine(block, region, selection)
+    addresses = _addresses(block, region, selection)
 
     def load(scalars: Sequence[Scalar]) -> Scalar:
         return code.load(source.buffer, code.integer(scalars[0]), source.dtype)
@@ -257,8 +293,11 @@ def write(block: Block, step: FlatStep) -> Memory:
             )
         block.assign(region, value)
         return base
-    addresses = _addresses(block, region, selection)
     value = elements.copied(value) if base.buffer in buffers_of(value) else value
+    if _suits_routine(block, selection):
+        _by_routine(block, region, selection, value, combine)
+        return base
+    addresses = _addresses(block, region, selection)
     with elements.each(
         [addresses, _fitted(block, value, addresses.shape, base.dtype)], len(addresses.shape)
     ) as parts:

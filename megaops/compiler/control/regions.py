@@ -22,7 +22,7 @@ from megaops.compiler.control.values import Formula, Memory, Small, Value, buffe
 from megaops.core.node import BOOL, INT64, Fault
 from megaops.graph.control import Loop
 from megaops.graph.inline import FlatGraph, FlatStep, flatten
-from megaops.graph.slicing import without_repeated_views
+from megaops.graph.slicing import VIEWS, without_repeats
 from megaops.graph.subgraph import Subgraph
 from megaops.lowering.control import Pattern, check_condition, check_count, join_all
 
@@ -31,9 +31,10 @@ CompileBlock = Callable[[Block], list[Value]]
 RAGGED = Fault(ValueError, "results that are stacked must have one shape, not lengths {value} and {limit}")
 
 
-def prepared(graph: FlatGraph) -> FlatGraph:
+def prepared(graph: FlatGraph, merged: tuple[type, ...] = VIEWS) -> FlatGraph:
+    """Equal views are `merged`: a write through one takes it again, and must be seen to go back there."""
     graph = without_gradients(graph)
-    steps, outputs = without_repeated_views(live_steps(graph.steps, graph.outputs), graph.outputs)
+    steps, outputs = without_repeats(live_steps(graph.steps, graph.outputs), graph.outputs, merged)
     return graph._replace(steps=steps, outputs=outputs)
 
 

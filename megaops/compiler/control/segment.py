@@ -12,7 +12,7 @@ from megaops.compiler.control.code import ZERO
 from megaops.compiler.control.elements import Elements
 from megaops.compiler.control.flow import Launch, Window
 from megaops.compiler.control.unit import Unit
-from megaops.compiler.control.values import Formula, Memory, Pending, Small, Value, is_same_place
+from megaops.compiler.control.values import Formula, Holdings, Memory, Pending, Small, Value, is_same_place
 from megaops.compiler.cpu.emit import extent_of
 from megaops.compiler.passes.simplify import live_nodes
 from megaops.compiler.passes.stencils import merge_updates
@@ -24,7 +24,9 @@ class Segment:
     def __init__(self, unit: Unit, elements: Elements, constant: Callable[[Node], Value]) -> None:
         self._unit, self._elements, self._constant = unit, elements, constant
         self.nodes: list[Node] = []
-        self.inputs: dict[Node, Small | Memory] = {}
+        self.inputs = Holdings[Node]()
+        # By the id of each that is small.
+        self._small_inputs: dict[int, Node] = {}
         # In elements, about.
         self.work = 0
 
@@ -38,10 +40,12 @@ class Segment:
             return core.broadcast_to(self.node_for(scalar), value.shape)
         if type(value) is not Small and not (type(value) is Memory and is_fixed(value.strides)):
             value = self._elements.copied(value)
-        for node, other in self.inputs.items():
-            if other is value or is_same_place(other, value):
+        if id(value) in self._small_inputs:
+            return self._small_inputs[id(value)]
+        for node in self.readers_of(value.buffer) if type(value) is Memory else ():
+            if is_same_place(self.inputs[node], value):
                 return node
-        self.inputs[node := core.placeholder(value.shape, value.dtype, value.weak)] = value
+        self.adopt((), {(node := core.placeholder(value.shape, value.dtype, value.weak)): value})
         return node
 
     def add(self, results: Sequence[Node]) -> list[Pending]:
@@ -62,11 +66,10 @@ class Segment:
     def adopt(self, nodes: Sequence[Node], inputs: Mapping[Node, Small | Memory]) -> None:
         self.nodes += nodes
         self.inputs.update(inputs)
+        self._small_inputs.update((id(x), node) for node, x in inputs.items() if type(x) is Small)
 
     def readers_of(self, buffer: int) -> list[Node]:
-        return [
-            node for node, value in self.inputs.items() if type(value) is Memory and value.buffer == buffer
-        ]
+        return self.inputs.holders_of(buffer)
 
     def without_launch(self, node: Node) -> Value | None:
         """The value, if it is only another look at an input or a constant."""
@@ -118,5 +121,5 @@ class Segment:
             code.emit(
                 "LAUNCH", Launch(program, work + 100, windows), reads=[window.offset for window in windows]
             )
-        self.inputs = {}
+        self.inputs, self._small_inputs = Holdings(), {}
         return results

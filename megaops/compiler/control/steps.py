@@ -12,17 +12,21 @@ import numpy as np
 from megaops import _native, core
 from megaops._opdef import (
     Cofactors,
+    Concat,
     Dot,
     Fold,
     GetVarShape,
+    IndexingMultiAxisVec,
     IsUsed,
     MatrixMul,
+    Nonzero,
     PythonArithmetic,
     TypeCvt,
     Ufunc,
     Unread,
     Where,
 )
+from megaops.compiler.control import routine_ops  # noqa: F401  (completes the handlers)
 from megaops.compiler.control.affine import is_fixed
 from megaops.compiler.control.batches import chunk_length, lower_map
 from megaops.compiler.control.block import Block
@@ -51,6 +55,7 @@ from megaops.core.dims import contiguous_strides
 from megaops.core.node import FLOAT64, INT64, Fault, append_new
 from megaops.graph.control import Branch, Loop, Map
 from megaops.graph.inline import FlatGraph, FlatStep
+from megaops.graph.slicing import VIEWS
 from megaops.graph.subgraph import all_steps_of, inner_graphs
 from megaops.lowering import Context, lower_op
 from megaops.lowering.control import batch_axes, batch_size
@@ -64,6 +69,18 @@ _OVERFLOW = Fault(OverflowError, "a Python integer is out of bounds for int64")
 # A small step joins a segment that has this much work, so as not to cut it in two.
 _WORTH_FUSING = 4096
 _MAX_FORMULA_PARTS = 40
+# Above all, equal masks must be seen to select equally many elements.
+_ONCE_IF_EQUAL = (
+    *VIEWS,
+    Ufunc,
+    TypeCvt,
+    Fold,
+    Nonzero,
+    IndexingMultiAxisVec,
+    GetVarShape,
+    PythonArithmetic,
+    Concat,
+)
 _ON_SHORT_VECTORS, _LONGEST_SHORT = (Ufunc, TypeCvt, Where, IsUsed, Fold, MatrixMul, Dot), 256
 
 
@@ -164,7 +181,7 @@ def _mapped(block: Block, step: FlatStep) -> Sequence[Value]:
 
 def _suits_strips(block: Block, step: FlatStep) -> bool:
     """On short vectors in a loop, machine code is done before a launch would have begun."""
-    if type(step.op) not in _ON_SHORT_VECTORS or not _is_in_loop(step):
+    if type(step.op) not in _ON_SHORT_VECTORS or not block.is_inside(Loop):
         return False
     values = [block.as_view(variable) for variable in step.inputs]
     shapes = [x.shape for x in values]
@@ -173,10 +190,6 @@ def _suits_strips(block: Block, step: FlatStep) -> bool:
     return MAX_SMALL < max(map(math.prod, shapes)) <= _LONGEST_SHORT and all(
         x.dtype.kind != "c" for x in values
     )
-
-
-def _is_in_loop(step: Any) -> bool:
-    return isinstance(step, FlatStep) and (type(step.op) is Loop or _is_in_loop(step.parent))
 
 
 def _results_of(block: Block, step: FlatStep) -> Sequence[Value]:
@@ -259,24 +272,32 @@ def compile_control(
 ) -> _native.Control:
     """`writes` maps an input's variable to the one whose value the call leaves in that input."""
     code, count = unit.code, len(graph.outputs)
-    graph = prepared(graph._replace(outputs=[*graph.outputs, *writes.values()]))
+    graph = prepared(graph._replace(outputs=[*graph.outputs, *writes.values()]), _ONCE_IF_EQUAL)
     places, inputs = [], []
-    for buffer, (dtype, weak, shape, strides) in enumerate(signature):
-        is_whole = tuple(strides) == contiguous_strides(shape)
-        steps = [stride * dtype.itemsize for stride in strides]
-        places.append(Memory(-unit.extents[buffer][0], steps, shape, dtype, buffer, is_whole))
+    for buffer, (dtype, weak, lengths, strides) in enumerate(signature):
+        is_whole, shape = tuple(strides) == contiguous_strides(lengths), (*map(unit.integer, lengths),)
+        steps = [unit.integer(stride) * dtype.itemsize for stride in strides]
+        # An axis of no elements has the stride 0.
+        offset = sum(
+            code.times(1 - n, step)
+            for n, step in zip(shape, steps, strict=True)
+            if type(step) is int and step < 0
+        )
+        places.append(Memory(offset, steps, shape, dtype, buffer, is_whole))
         inputs.append(places[-1] if shape else Small.of([code.load(buffer, 0, dtype)], (), dtype, weak))
-    written = [list(graph.inputs).index(variable) for variable in writes]
+    positions = {variable: position for position, variable in enumerate(graph.inputs)}
+    written = [positions[variable] for variable in writes]
     in_place = [] if writes_last or any(map(_may_be_made_again, graph.steps)) else written
     block = Block(unit, graph, inputs, [buffer for buffer in in_place if places[buffer].is_whole])
     results = compile_block(block)
 
     # Each gets a buffer of its own before any argument changes.
     transfers: list[Transfer] = []
+    taken = set(written) - block.owned
     for value in results:
-        taken = [*(other.buffer for other in transfers), *(set(written) - block.owned)]
         is_shared = type(value) is Memory and value.buffer in taken
         transfers.append(block.transfer(block.copied(value) if is_shared else value)._replace(weak=None))
+        taken.add(transfers[-1].buffer)
     swaps = []
     for position, transfer in zip(written, transfers[count:], strict=True):
         place = places[position]

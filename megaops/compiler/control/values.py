@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -17,6 +17,8 @@ from megaops.core.node import INT64, DType, Origin
 
 # A launch costs as much as a few dozen steps, so an array of up to this many elements lives in registers.
 MAX_SMALL = 16
+
+Key = TypeVar("Key")
 
 
 def is_small(shape: Shape) -> bool:
@@ -129,3 +131,44 @@ def is_same_place(a: Value, b: Value) -> bool:
     ):
         return False
     return all(n == 1 or x == y for n, x, y in zip(a.shape, a.strides, b.strides, strict=True))
+
+
+class Holdings(MutableMapping[Key, Value]):
+    """Values by key, which can also be found by the buffers that they lie in or are computed from."""
+
+    def __init__(self) -> None:
+        self._values: dict[Key, Value] = {}
+        # Ordered sets. Pending values are under None.
+        self._holders: dict[int | None, dict[Key, None]] = {}
+
+    def __getitem__(self, key: Key) -> Value:
+        return self._values[key]
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._values
+
+    def __setitem__(self, key: Key, value: Value) -> None:
+        self.pop(key, None)
+        self._values[key] = value
+        for buffer in [None] if type(value) is Pending else buffers_of(value):
+            self._holders.setdefault(buffer, {})[key] = None
+
+    def __delitem__(self, key: Key) -> None:
+        value = self._values.pop(key)
+        for buffer in [None] if type(value) is Pending else buffers_of(value):
+            del self._holders[buffer][key]
+            if not self._holders[buffer]:
+                del self._holders[buffer]
+
+    def __iter__(self) -> Iterator[Key]:
+        return iter(self._values)
+
+    def __len__(self) -> int:
+        return len(self._values)
+
+    @property
+    def buffers(self) -> Mapping[Any, Any]:
+        return self._holders
+
+    def holders_of(self, buffer: int | None) -> list[Key]:
+        return [*self._holders.get(buffer, ())]

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from megaops import _native, llvm_support
-from megaops.compiler.cpu.inner_loops import borrow
+from megaops.compiler.cpu.inner_loops import routine_loop
 from megaops.compiler.cpu.instructions import SweepWriter
 from megaops.compiler.cpu.memory_plan import aligned, plan_arena, plan_scratch
 from megaops.compiler.cpu.pairs import PairingWriter
@@ -22,11 +22,9 @@ from megaops.core.node import Fault, Origin
 # With less work than this, letting go of the GIL would cost a good part of the call.
 _BRIEF_WORK = 100_000
 _TASK_WORK = 500
-# What a loop of NumPy's is given at a time. It takes well under a second.
-_PIECE_WORK = 1 << 25
 # Estimates, so that when a program changes tiers does not depend on the machine's load.
 WARM_UP_SECONDS = 0.02
-_WORK_SECONDS, _LOOP_CALL_SECONDS, _LINE_COMPILING_SECONDS = 7e-11, 1e-8, 2e-4
+WORK_SECONDS, _LOOP_CALL_SECONDS, _LINE_COMPILING_SECONDS = 7e-11, 1e-8, 2e-4
 
 
 class Summary(NamedTuple):
@@ -34,6 +32,7 @@ class Summary(NamedTuple):
     task_count: int
     arena_bytes: int
     scratch_bytes: int
+    work: float
 
 
 class _Emitter:
@@ -65,26 +64,17 @@ class _Emitter:
                         abs(strides[i + 1]) * routine.lengths[axes[i + 1]] if i + 1 < len(axes) else 1
                     )
             steps += [stride * dtype.itemsize for stride in strides]
-        fault, parameters = -1, routine.parameters
+        if routine.walks == 2:
+            rank -= 1
+            steps[:0] = [access.strides[rank] * access.buffer.dtype.itemsize for access in task.accesses]
+        fault = -1
         if routine.fault:
             fault = len(self.faults)
             self.faults.append((task.origin, routine.fault))
-        if not isinstance(routine.function, str):
-            self.keep.add(routine.function)
-            loop = borrow(routine.function, dtypes)
-            # LAPACK's loops set MemoryError if they get no workspace.
-            self.may_raise |= loop.may_raise
-            piece = 1 + int(_PIECE_WORK / max(routine.cost * size_of(routine.lengths), 1))
-            return *loop[:2], True, rank, fault, steps, (piece,)
-        if routine.combine:
-            loop = borrow(routine.combine, routine.dtypes * 3)
-            self.may_raise |= loop.may_raise
-            self.keep.add(routine.combine)
-            parameters += loop[:2]
-        if routine.array_function:
-            parameters = (_native.find_array_function(routine.array_function, dtypes[0]), *parameters)
-        address = _native.find_routine(routine.function, self.isa)
-        return address, 0, False, rank, fault, steps, (*parameters, 0, 0)
+        loop, parameters = routine_loop(routine, dtypes, self.isa)
+        self.may_raise |= loop.may_raise
+        self.keep.update((routine.function, routine.combine))
+        return *loop[:2], not isinstance(routine.function, str), rank, fault, steps, parameters
 
     def task(self, task: Task, scratch_start: int) -> tuple[Any, ...]:
         operands = []
@@ -155,7 +145,13 @@ class _Plan(NamedTuple):
             tuple(emitter.faults),
             sum(task.work + _TASK_WORK for task in tasks) < _BRIEF_WORK,
             (emitter.keep, batch),
-            Summary(len(self.kernels), len(tasks), self.arena_bytes, emitter.scratch_bytes),
+            Summary(
+                len(self.kernels),
+                len(tasks),
+                self.arena_bytes,
+                emitter.scratch_bytes,
+                sum(task.work for task in tasks),
+            ),
         )
 
     def patience(self) -> int:
@@ -165,7 +161,7 @@ class _Plan(NamedTuple):
         """
         sweeps = [task for kernel in self.kernels for task in kernel.tasks if task.operations]
         lines = sum(len(task.operations) for task in sweeps)
-        seconds = sum(task.work for task in sweeps) * _WORK_SECONDS + lines * _LOOP_CALL_SECONDS
+        seconds = sum(task.work for task in sweeps) * WORK_SECONDS + lines * _LOOP_CALL_SECONDS
         return lines and math.ceil(max(WARM_UP_SECONDS, lines * _LINE_COMPILING_SECONDS) / seconds)
 
     def __call__(self, program: _native.Program) -> int:

@@ -9,9 +9,13 @@ from typing import NamedTuple
 import numpy as np
 
 from megaops import _native
+from megaops.core import size_of
 from megaops.core.node import DType, Function
+from megaops.core.routines import Routine
 
-LOOP, COPY, FOLD, BORROWED_FOLD, CHECK = range(5)
+LOOP, COPY, FOLD, BORROWED_FOLD, DOT, CHECK = range(6)
+# What a loop of NumPy's is given at a time. It takes well under a second.
+_PIECE_WORK = 1 << 25
 
 
 class Loop(NamedTuple):
@@ -57,3 +61,14 @@ def fold_loop(function: np.ufunc, element: DType, total: DType, isa: str) -> tup
     """The opcode and the loop."""
     address = _native.find_fold(f"{function.__name__}.{element.str[1:]}.{total.str[1:]}", isa)
     return (FOLD, Loop(address)) if address else (BORROWED_FOLD, borrow(function, (element, element, total)))
+
+
+def routine_loop(routine: Routine, dtypes: tuple[DType, ...], isa: str) -> tuple[Loop, tuple[int, ...]]:
+    """The loop for operands of these dtypes, and its parameters."""
+    if not isinstance(routine.function, str):
+        # It may raise, as LAPACK's loops do if they get no workspace.
+        piece = 1 + int(_PIECE_WORK / max(routine.cost * size_of(routine.lengths), 1))
+        return borrow(routine.function, dtypes), (piece,)
+    inner = borrow(routine.combine, routine.dtypes * 3) if routine.combine else Loop(0)
+    loop = Loop(_native.find_routine(routine.function, isa), may_raise=inner.may_raise)
+    return loop, (*routine.parameters, *inner[:2])

@@ -11,7 +11,7 @@ from collections import Counter
 from typing import Any, NamedTuple
 
 from megaops import _native
-from megaops.compiler.cpu.inner_loops import CHECK, COPY, LOOP, elementwise_loop, fold_loop
+from megaops.compiler.cpu.inner_loops import CHECK, COPY, DOT, LOOP, elementwise_loop, fold_loop
 from megaops.compiler.cpu.memory_plan import aligned
 from megaops.compiler.cpu.tasks import Access, Operation, Store, Task
 from megaops.core.node import DType, Fault, Origin
@@ -26,6 +26,8 @@ _LONG_ROW = 96
 _TURNED_COLUMNS, _FEW_OPERATIONS = 2048, 8
 # How many repeated rows keep a register of their own, so that they are copied once for each tile.
 _MAX_LASTING = 4
+# For dots that need no register. A second dot of the same rows still finds them in L2.
+_DOT_ROWS, _DOT_COLUMNS = 8, 8192
 
 
 class SweepCode(NamedTuple):
@@ -41,6 +43,9 @@ def is_flat(access: Access, cols: int) -> bool:
 
 def _block_shape(task: Task, rows: int, cols: int, itemsize: int, takes_strides: bool) -> tuple[int, int]:
     capacity = _BLOCK_BYTES // itemsize
+    if not task.operations and all(store.factor is not None for store in task.stores):
+        if all(access.strides[-1] in (0, 1) for access in task.accesses):
+            return min(rows, _DOT_ROWS * max(capacity // cols, 1)), min(cols, _DOT_COLUMNS)
     if (
         rows >= 8
         and cols >= 32
@@ -87,7 +92,7 @@ class SweepWriter:
         # Where each value is now: an operand or a register, with its step.
         self.places: dict[int, tuple[int, int]] = {}
         self.uses = Counter([arg for line in task.operations for arg in line.args])
-        self.uses.update([store.value for store in task.stores])
+        self.uses.update([value for store in task.stores for value in (store.value, store.factor)])
 
     def takes_strides(self) -> bool:
         """Whether every loop can walk rows that are not back to back."""
@@ -224,6 +229,18 @@ class SweepWriter:
             self.copy(store.access, source, dtype.itemsize)
         self.release(store.value)
 
+    def dot(self, store: Store) -> None:
+        assert store.factor is not None
+        accesses, itemsize = self.task.accesses, self.dtypes[store.value].itemsize
+        x, y = (
+            value
+            if value < len(accesses) and accesses[value].strides[-1] in (0, 1)
+            else self.fetch(value, contiguous=True)[0]
+            for value in (store.value, store.factor)
+        )
+        address = _native.find_dot(itemsize, self.isa)
+        self.instructions.append((DOT, address, 0, (store.access, x, y), (8, itemsize, itemsize)))
+
     def calls_per_tile(self) -> int:
         *outer, rows, cols = self.task.tile_dims
         return (
@@ -244,17 +261,20 @@ class SweepWriter:
             if store.value < first and task.accesses[store.value].buffer in overwritten:
                 self.to_register(store.value)
         units = self.schedule()
-        if units and all(store.value in units[-1] for store in late):
+        dots = [store for store in task.stores if store.factor is not None]
+        if units and not dots and all(store.value in units[-1] for store in late):
             late = []
         stores: dict[int, list[Store]] = {}
         for store in task.stores:
-            if store not in late:
+            if store not in late and store not in dots:
                 stores.setdefault(max(store.value, first - 1), []).append(store)
         for store in stores.get(first - 1, ()):
             self.store(store)
         for unit in units:
             for store in self.run(unit, [store for number in unit for store in stores.get(number, ())]):
                 self.store(store)
+        for store in dots:
+            self.dot(store)
         for store in late:
             self.store(store)
         description = (

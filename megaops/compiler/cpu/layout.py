@@ -35,7 +35,9 @@ from megaops.compiler.passes.materialize import cost_of
 from megaops.core import Node, size_of
 from megaops.core.dims import contiguous_strides
 from megaops.core.index_map import IndexMap, apply_to_strides, broadcast_map
-from megaops.core.node import CONST, INPUT, MAP, REDUCE, RESHAPE, RESULT, ROUTINE, VIEW, overwrites
+from megaops.core.node import CONST, FLOAT64, INPUT, MAP, REDUCE, RESHAPE, RESULT, ROUTINE, VIEW, overwrites
+
+_SHORTEST_DOT = 32
 
 
 class _Layout:
@@ -108,7 +110,9 @@ class _Layout:
         dims = [*routine.batch, *routine.lengths]
         runs = collapse(dims, accesses, [dim for dim in range(rank) if dims[dim] != 1])
         runs += [[dim] for dim in range(rank, len(dims))]
-        task = Task(apply_runs(dims, accesses, runs, len(routine.lengths) + 1), accesses, node.origin)
+        task = Task(
+            apply_runs(dims, accesses, runs, len(routine.lengths) + routine.walks), accesses, node.origin
+        )
         task.routine, task.cost = routine, routine.cost
         for operand, inner in routine.contiguous or ():
             if routine.lengths[inner] > 1 and accesses[operand].strides[task.batch_rank + inner] != 1:
@@ -156,9 +160,14 @@ class _Layout:
                 accesses[position] = self._pack(access, task)
 
         numbers = {load: number for number, load in enumerate(loads)}
+        places = {statement: position for position, statement in enumerate(kept, len(loads))}
         for statement in sweep.statements:
-            numbers[statement.target] = _number(statement.value, numbers, task)
-        task.stores = [Store(len(loads) + i, numbers[s.target], s.fold) for i, s in enumerate(kept)]
+            if statement in places and (store := _as_dot(statement, places[statement], numbers, task)):
+                task.stores.append(store)
+                continue
+            numbers[statement.target] = value = _number(statement.value, numbers, task)
+            if statement in places:
+                task.stores.append(Store(places[statement], value, statement.fold))
         moving = [access for access in accesses if access.strides[-1] or access.writes]
         widest = max([access.buffer.dtype.itemsize for access in accesses if access.strides[-1]], default=4)
         task.cost = (sum(cost_of(line.function) for line in task.operations) + len(moving)) * max(
@@ -222,6 +231,27 @@ def _number(expression: Expression, numbers: dict[Expression, int], task: Task) 
             task.operations.append(Operation(expression.node.function, args, expression.node.origin))
         numbers[expression] = number
     return number
+
+
+def _as_dot(statement: Statement, position: int, numbers: dict[Expression, int], task: Task) -> Store | None:
+    """A sum of products over long rows, which the runtime takes in one step."""
+    product, (acc_row, acc_col) = statement.value, task.accesses[position].strides[-2:]
+    if (
+        statement.fold is not np.add
+        or statement.node.dtype != FLOAT64
+        or not product.args
+        or product in numbers
+        or product.node.function.ufunc not in (np.multiply, np.square)
+        or task.dims[-1] < _SHORTEST_DOT
+        or (acc_col and acc_row)
+    ):
+        return None
+    factors = [_number(arg, numbers, task) for arg in (product.args[0], product.args[-1])]
+    are_columns = [value < len(task.accesses) and not task.accesses[value].strides[-1] for value in factors]
+    if sum(are_columns) > bool(acc_col):
+        return None
+    x, y = factors[:: -1 if are_columns[0] else 1]
+    return Store(position, x, np.add, y)
 
 
 def lay_out(

@@ -21,10 +21,12 @@ from megaops.core.dims import contiguous_strides
 from megaops.core.evaluate import Array
 from megaops.core.index_map import apply_to_strides
 from megaops.core.node import CONST, FLOAT32, FLOAT64, ROUTINE, VIEW
-from megaops.core.routines import Division
+from megaops.core.routines import Division, Routine
 
 # From this many multiplications on, BLAS wins even without fusion.
 _BLAS_PRODUCT = 1 << 31
+# It does half the work for a matrix times its own transpose, and so wins far sooner.
+_BLAS_SYMMETRIC_PRODUCT, _BLAS_SYMMETRIC_ORDER = 1 << 21, 24
 _PANEL_BYTES = {"baseline": 32, "avx2": 64, "avx512": 128}
 
 # By the id of a constant's array, for as long as that lives: every specialisation shares one packed copy.
@@ -93,6 +95,44 @@ def _with_packed_filter(isa: str, node: Node) -> Node | None:
     return Node(ROUTINE, (x, packed, *positions), routine, node.shape, node.dtype)
 
 
+def _is_transpose(a: Node, b: Node) -> bool:
+    other = core.transpose(b, [*range(b.ndim - 2), b.ndim - 1, b.ndim - 2])
+    return a is other or (
+        a.kind == VIEW and (a.args, a.attr, a.shape) == (other.args, other.attr, other.shape)
+    )
+
+
+def suits_blas(m: int, k: int, n: int, is_symmetric: bool) -> bool:
+    return m * k * n >= (
+        _BLAS_SYMMETRIC_PRODUCT if is_symmetric and n >= _BLAS_SYMMETRIC_ORDER else _BLAS_PRODUCT
+    )
+
+
+def multiplying(blas: Routine, isa: str, is_packed: bool) -> Routine:
+    """Our own routine for the product that BLAS's stands for."""
+    (m, k, n), (dtype,) = blas.lengths, blas.dtypes
+    width = _PANEL_BYTES[isa] // dtype.itemsize
+    # Each tile of rows packs all of B, and each tile of columns reads all of A.
+    divisions = [Division(0, least=48 if is_packed else min(max(m // 8, 96), 192))]
+    if n % width == 0 or not is_packed:
+        divisions.append(Division(2, least=64 if m <= 256 else 256, granule=width if n % width == 0 else 1))
+    # Only what the product can touch, so that small ones keep their scratch memory on the stack.
+    scratch = (
+        _native.PRODUCT_B_BYTES + _native.PRODUCT_A_BYTES
+        if n > 2 * width
+        else min(k * 2 * _PANEL_BYTES[isa], _native.PRODUCT_B_BYTES)
+    )
+    return blas._replace(
+        function=f"product.{dtype.str[1:]}",
+        axes=((0, 1), (2, 1) if is_packed else (1, 2), (0, 2)),
+        divisions=tuple(divisions),
+        parameters=(int(is_packed),),
+        scratch_bytes=scratch,
+        cost=dtype.itemsize / 12 * (1 + 8 / m) * max(width / 2 / n, 1),
+        threaded=False,
+    )
+
+
 def choose_product(isa: str, node: Node) -> Node | None:
     """A better node for a convolution, or for a product that is left to BLAS, if there is one."""
     if node.kind == ROUTINE and node.routine.function in ("convolution.f4", "convolution.f8"):
@@ -107,25 +147,7 @@ def choose_product(isa: str, node: Node) -> Node | None:
     if packed is None and 1 in (m, k, n):
         terms = core.expand_dims(a, [a.ndim]) * core.expand_dims(b, [b.ndim - 2])
         return core.reshape(core.reduce(np.add, terms, [terms.ndim - 2]), node.shape)
-    if not has_fma(isa) or (packed is None and m * k * n >= _BLAS_PRODUCT):
+    if not has_fma(isa) or (packed is None and suits_blas(m, k, n, _is_transpose(a, b))):
         return None
-    # Each tile of rows packs all of B, and each tile of columns reads all of A.
-    divisions = [Division(0, least=48 if packed else min(max(m // 8, 96), 192))]
-    if n % width == 0 or packed is None:
-        divisions.append(Division(2, least=64 if m <= 256 else 256, granule=width if n % width == 0 else 1))
-    # Only what the product can touch, so that small ones keep their scratch memory on the stack.
-    scratch = (
-        _native.PRODUCT_B_BYTES + _native.PRODUCT_A_BYTES
-        if n > 2 * width
-        else min(k * 2 * _PANEL_BYTES[isa], _native.PRODUCT_B_BYTES)
-    )
-    routine = node.routine._replace(
-        function=f"product.{node.dtype.str[1:]}",
-        axes=((0, 1), (2, 1) if packed else (1, 2), (0, 2)),
-        divisions=tuple(divisions),
-        parameters=(int(packed is not None),),
-        scratch_bytes=scratch,
-        cost=node.dtype.itemsize / 12 * (1 + 8 / m) * max(width / 2 / n, 1),
-        threaded=False,
-    )
+    routine = multiplying(node.routine, isa, is_packed=packed is not None)
     return Node(ROUTINE, (a, packed or b), routine, node.shape, node.dtype)

@@ -63,6 +63,8 @@ class Store(NamedTuple):
     access: int
     value: int
     fold: np.ufunc | None = None
+    # If set, what is added up is the product of `value` and this one.
+    factor: int | None = None
 
 
 class Task:

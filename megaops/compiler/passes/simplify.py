@@ -15,7 +15,7 @@ from megaops import core
 from megaops.core import Node
 from megaops.core.evaluate import evaluate_node
 from megaops.core.index_map import broadcast_map
-from megaops.core.node import CONST, INPUT, MAP, VIEW, append_new
+from megaops.core.node import BOOL, CONST, INPUT, INT64, MAP, REDUCE, VIEW, append_new
 from megaops.core.views import view
 
 _SMALL_CONSTANT_BYTES = 2048
@@ -139,6 +139,15 @@ def _rewrite_map(node: Node) -> Node | None:
     )
 
 
+def _as_count(node: Node) -> Node | None:
+    """Bools are counted as they lie, without being widened first."""
+    (x,) = node.args
+    if node.attr is np.logical_xor:
+        return core.cast(Node(REDUCE, (x,), np.add, node.shape, INT64) & 1, BOOL)
+    is_widened = x.kind == MAP and x.function.name == "cast" and (x.args[0].dtype, x.dtype) == (BOOL, INT64)
+    return Node(REDUCE, x.args, np.add, node.shape, INT64) if node.attr is np.add and is_widened else None
+
+
 def _rewrite(node: Node) -> Node | None:
     args = node.args
     if node.kind == VIEW:
@@ -150,7 +159,7 @@ def _rewrite(node: Node) -> Node | None:
         value = evaluate_node(node, [arg.array for arg in args])
         if value is not None:
             return Node(CONST, (), np.asarray(value, order="C"), node.shape, node.dtype)
-    return _rewrite_map(node) if node.kind == MAP else None
+    return _rewrite_map(node) if node.kind == MAP else _as_count(node) if node.kind == REDUCE else None
 
 
 def _identity_of(node: Node) -> Any:

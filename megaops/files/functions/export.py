@@ -59,8 +59,8 @@ def _tests_among(trace: Trace, known: dict[int, Any]) -> Iterator[tuple[Any, ...
     for guard in trace.guards.program:
         code, first, second, key, detail = guard
         if code in (GuardCode.EXPECT_DISTINCT, GuardCode.EXPECT_APART):
-            if code == GuardCode.EXPECT_DISTINCT or first in known:
-                yield code, first, second, tuple(register for register in key if register in known), detail
+            written = sum(register in known for register in key[: max(second, 0)])
+            yield code, first, written, tuple(register for register in key if register in known), detail
         elif not guard.is_fetch and all(register in known for register in guard.registers_read):
             yield guard
 

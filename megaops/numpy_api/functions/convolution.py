@@ -1,4 +1,4 @@
-"""Convolving and correlating vectors, as a sum over sliding windows."""
+"""Convolving and correlating vectors. Floats have an op for it, and the rest a sum over sliding windows."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from megaops._opdef import Where, Windows
+from megaops._opdef import Correlate, Where, Windows
 from megaops.numpy_api.dispatch import implements
 from megaops.numpy_api.functions.common import broadcast
 from megaops.trace.array import Traced, apply, cast, lift, require, reshaped
@@ -32,17 +32,22 @@ def _convolved(a: Traced, v: Traced, mode: Any, leans_right: Any = False) -> Tra
         3: ((shorter - 1 + leans_right) // 2, longer),
         4: (0, n + m - 1),
     }[extent]
+    wide = np.dtype("f4") if dtype == np.float16 else dtype
+    if wide.kind == "f":
+        if type(n) is type(m) is int and n < m:
+            a, v, m = v, a, n
+        return cast(apply(Correlate(), cast(a, wide), cast(v, wide)[::-1], start - m + 1, count), dtype)
     if type(m) is not int or (type(n) is int and n < m):
         a, v = v, a
-    width, wide = operator.index(v.shape[0]), np.dtype("f4") if dtype == np.float16 else dtype
+    width = operator.index(v.shape[0])
 
     def windows(x: Traced) -> Traced:
         return apply(Windows(0, width), np.pad(x, width - 1)[start : start + count + width - 1])
 
     # The padding is masked, since an infinite weight would turn its zeros into NaN.
-    products = windows(cast(a, wide)) * cast(v, wide)[::-1]
-    terms = apply(Where(), windows(broadcast(np.True_, a.shape)), products, np.zeros((), wide))
-    return cast(np.sum(terms, -1, wide), dtype)
+    products = windows(cast(a, dtype)) * cast(v, dtype)[::-1]
+    terms = apply(Where(), windows(broadcast(np.True_, a.shape)), products, np.zeros((), dtype))
+    return lift(np.sum(terms, -1, dtype))
 
 
 @implements(np.convolve)

@@ -33,7 +33,10 @@ from megaops.trace.array import (
     reshaped,
 )
 from megaops.trace.concrete import can_be_real, made_real
+from megaops.trace.numbers import as_python_number
 from megaops.trace.refusals import refusal
+
+_FEW_RUNS = 8
 
 
 def with_length(shape: Sequence[Any], axis: int, length: Any) -> tuple[Any, ...]:
@@ -165,7 +168,9 @@ def _repeated_positions(counts: Any) -> Any:
         return np.repeat(np.arange(len(known)), known)
     counts = counts.astype(np.intp, casting="safe")
     counts = require(counts, counts >= 0, ValueError, "repeats may not contain negative values")
-    return np.searchsorted(np.cumsum(counts), counting(counts.sum()), "right")
+    ended: Any = stretched(np.intp(0), (as_python_number(lift(counts.sum())) + 1,))
+    np.add.at(ended, np.cumsum(counts), 1)
+    return np.cumsum(ended[:-1])
 
 
 @implements(np.resize, defers_errors=True)
@@ -199,11 +204,26 @@ def tile(A: Any, reps: Any) -> Traced:
     return copied(reshaped(spread, [count * length for count, length in pairs]), layout_like([x]))
 
 
+def _joined_in_order(pieces: Sequence[Traced], axis: int, positions: Any) -> Traced:
+    """These positions of one or two pieces laid end to end. A few runs are copied as slices."""
+    length = pieces[0].shape[axis]
+    runs = np.flatnonzero((np.diff(positions, prepend=-2) != 1) | (positions == length))
+    if not 0 < len(runs) <= _FEW_RUNS:
+        return along(apply(Concat(axis), *pieces), axis, positions)
+    slices = []
+    for start, count in zip(
+        positions[runs].tolist(), np.diff(runs, append=len(positions)).tolist(), strict=True
+    ):
+        piece, first = (pieces[0], start) if start < length else (pieces[1], start - length)
+        slices.append(along(piece, axis, slice(first, first + count)))
+    return apply(Concat(axis), *slices)
+
+
 @implements(np.delete)
 def delete(arr: Any, obj: Any, axis: Any = None) -> Traced:
     arr, axis = array_and_axis(arr, axis)
     kept = np.delete(np.arange(operator.index(arr.shape[axis])), made_real(obj, "np.delete's positions"))
-    return along(arr, axis, kept)
+    return _joined_in_order([arr], axis, kept)
 
 
 @implements(np.insert)
@@ -216,5 +236,5 @@ def insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Traced:
         # At a single position go as many slices as there are in the values.
         values = moveaxis(values, 0, axis) if type(obj) is not slice and is_single(obj) else values
         count = operator.index(values.shape[axis])
-    joined = apply(Concat(axis), arr, stretched(values, with_length(arr.shape, axis, count)))
-    return along(joined, axis, np.insert(np.arange(length), obj, length + np.arange(count)))
+    pieces = [arr, stretched(values, with_length(arr.shape, axis, count))]
+    return _joined_in_order(pieces, axis, np.insert(np.arange(length), obj, length + np.arange(count)))

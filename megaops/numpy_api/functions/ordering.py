@@ -74,7 +74,7 @@ def argsort(a: Any, axis: Any = -1, kind: Any = None, order: Any = None, *, stab
 def _partitioned(
     indices: bool, a: Any, kth: Any, axis: Any = -1, kind: Any = "introselect", order: Any = None
 ) -> Any:
-    """A sorted row is partitioned at every position, so `kth` is only checked."""
+    """All from the first of `kth` to the last is put in order."""
     np.empty(1).partition(0, kind=kind, order=order)  # checks them
     x, axis = flat_if_none(a, axis) if indices or axis is None else (lift(a), as_axis(axis, lift(a).ndim))
     kth, length = lift(kth), x.shape[axis]
@@ -83,7 +83,10 @@ def _partitioned(
     if kth.ndim > 1:
         raise ValueError(f"kth must be a number or a vector, not an array of rank {kth.ndim}")
     fits = np.all((kth >= -length) & (kth < length)) | (np.size(x) == 0)
-    return apply(Sort(axis, indices), require(x, fits, ValueError, "kth is out of bounds"))
+    places = cast(kth, np.intp)
+    places = np.where(places < 0, places + length, places)  # type: ignore[assignment]
+    first = require(np.min(places, initial=length), fits, ValueError, "kth is out of bounds")
+    return apply(Sort(axis, indices), x, first, np.max(places, initial=0))
 
 
 implements(np.partition)(functools.partial(_partitioned, False))
@@ -123,10 +126,10 @@ def median(
     rows, last, count = permuted(x, [*kept, *axes]), len(kept), product_of(shape[i] for i in axes)
     if len(axes) != 1:
         rows = reshaped(rows, (*(shape[i] for i in kept), count))
-    rows = apply(Sort(last), rows)
-    result = mean(along(rows, last, slice((count - 1) // 2, count // 2 + 1)), last)
+    low, high = (count - 1) // 2, count // 2
+    result = mean(along(apply(Sort(last), rows, low, high), last, slice(low, high + 1)), last)
     if x.dtype.kind in "fc":
-        # NaN sorts last. The sum of that one element is 0 for an empty row.
-        largest = reduce(np.add, along(rows, last, slice(-1, None)), last)
-        result = apply(Where(), np.isnan(largest), largest, result)
+        result = apply(
+            Where(), reduce(np.logical_or, np.isnan(rows), last), np.array(np.nan, x.dtype), result
+        )
     return deliver_whole(apply(AddAxis(sorted(axes)), result) if keepdims else result, out)

@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from megaops._opdef import Bits
 from megaops.numpy_api.dispatch import implements, run_now
 from megaops.numpy_api.functions.arguments import as_shape, flat_if_none
-from megaops.trace.array import lift, require, reshaped
+from megaops.trace.array import apply, cast, lift, require, reshaped
 from megaops.trace.refusals import refusal
 
 
@@ -73,10 +74,10 @@ def unravel_index(indices: Any, shape: Any, order: Any = "C") -> tuple[Any, ...]
     return tuple(_in_order(found[::-1], order))
 
 
-def _shifts(bitorder: str) -> Any:
+def _is_little(bitorder: str) -> bool:
     if bitorder not in ("big", "little"):
         raise ValueError("'order' must be either 'little' or 'big'")
-    return np.arange(8, dtype=np.uint8)[:: -1 if bitorder == "big" else 1]
+    return bitorder == "little"
 
 
 @implements(np.packbits, defers_errors=True)
@@ -84,11 +85,11 @@ def packbits(a: Any, /, axis: Any = None, bitorder: Any = "big") -> Any:
     x, axis = flat_if_none(a, axis)
     if x.dtype.kind not in "biu":
         raise TypeError("Expected an input array of integer or boolean data type")
-    bits: Any = np.moveaxis(x != 0, axis, -1)  # type: ignore[type-var]
+    bits: Any = np.moveaxis(cast(x, bool), axis, -1)  # type: ignore[type-var]
     count = (bits.shape[-1] + 7) // 8
     bits = np.pad(bits, [(0, 0)] * (x.ndim - 1) + [(0, 8 * count - bits.shape[-1])])
-    weighted = reshaped(bits, (*bits.shape[:-1], count, 8)).astype(np.uint8) * (1 << _shifts(bitorder))
-    return np.moveaxis(weighted.sum(-1, np.uint8), -1, axis)  # type: ignore[type-var]
+    packed = apply(Bits(little=_is_little(bitorder)), reshaped(bits, (*bits.shape[:-1], count, 8)))
+    return np.moveaxis(packed, -1, axis)  # type: ignore[type-var]
 
 
 @implements(np.unpackbits, defers_errors=True)
@@ -98,9 +99,7 @@ def unpackbits(a: Any, /, axis: Any = None, count: Any = None, bitorder: Any = "
         raise TypeError("Expected an input array of unsigned byte data type")
     rows: Any = np.moveaxis(x, axis, -1)  # type: ignore[type-var]
     length = 8 * rows.shape[-1]
-    bits: Any = reshaped(rows[..., None] & (1 << _shifts(bitorder)) != 0, (*rows.shape[:-1], length)).astype(
-        np.uint8
-    )
+    bits: Any = reshaped(apply(Bits(True, _is_little(bitorder)), rows), (*rows.shape[:-1], length))
     if count is not None:
         if (count := operator.index(count)) < -length:
             raise ValueError("-count larger than number of elements")

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from megaops._opdef import AddAxis, Where
+from megaops._opdef import AddAxis, Sort, Where
 from megaops.numpy_api.dispatch import implements
 from megaops.numpy_api.functions.arguments import ABSENT, axes_of
 from megaops.numpy_api.functions.attributes import example_of
@@ -73,12 +73,15 @@ def _quantile(
     axes, shape = axes_of(x, axis), x.shape
     kept = [other for other in range(x.ndim) if other not in axes]
     count = product_of(shape[own] for own in axes)
-    rows: Any = np.sort(reshaped(permuted(x, [*kept, *axes]), (*(shape[own] for own in kept), count)))
+    rows: Any = reshaped(permuted(x, [*kept, *axes]), (*(shape[own] for own in kept), count))
+    is_number = rows == rows
     if skips_nan:
-        count = np.maximum(np.sum(rows == rows, -1, keepdims=True), 1)
+        count = np.maximum(np.sum(is_number, -1, keepdims=True), 1)
     position = _position(count, reshaped(shares, (*[1] * len(kept), -1)), method)
     position = np.where(position < 0, 0, np.where(position > count - 1, count - 1, position))
     below: Any = cast(position, np.intp)
+    last = np.minimum(np.max(below, initial=0) + 1, rows.shape[-1] - 1)
+    rows = apply(Sort(len(kept)), rows, np.min(below, initial=rows.shape[-1]), last)
     result = cast(np.take_along_axis(rows, below, -1), dtype)
     if method not in _PICKING:
         high, share = (
@@ -90,8 +93,8 @@ def _quantile(
             np.where(share < 0.5, result + (high - result) * share, high - (high - result) * (1 - share)),
             dtype,
         )
-    if not skips_nan:
-        result = apply(Where(), rows[..., -1:] == rows[..., -1:], result, cast(rows[..., -1:], dtype))
+    if not skips_nan and x.dtype.kind == "f":
+        result = apply(Where(), is_number.all(-1, keepdims=True), result, np.array(np.nan, dtype))
     result = np.moveaxis(result, -1, 0)  # type: ignore[type-var]
     if keepdims and keepdims is not ABSENT:
         result = apply(AddAxis([own + 1 for own in sorted(axes)]), result)

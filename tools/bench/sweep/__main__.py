@@ -47,13 +47,17 @@ def cases(groups: Sequence[str], forms: Sequence[str]) -> Iterator[Case]:
     for size, form in itertools.product([size for size in SIZES if size in groups], forms):
         make = Maker(size, form)
         for name, function in FUNCTIONS.items():
-            yield Case(f"{name} {form}", size, function, functools.partial(_arguments_by_name, make, function))
+            yield Case(
+                f"{name} {form}", size, function, functools.partial(_arguments_by_name, make, function)
+            )
 
 
 def _check(case: Case, compiled: Callable[..., Any]) -> None:
     args = case.make_arguments()
     own = copy.deepcopy(args)
-    for found, expected in zip(leaves((compiled(*args), args)), leaves((case.function(*own), own)), strict=True):
+    for found, expected in zip(
+        leaves((compiled(*args), args)), leaves((case.function(*own), own)), strict=True
+    ):
         if (expected := np.asarray(expected)).dtype.kind in "fc":
             tolerance = 1e-2 if "float32" in case.name else 1e-7
             scale = np.max(abs(expected), initial=0, where=np.isfinite(expected))
@@ -86,7 +90,9 @@ def measure(case: Case) -> tuple[float, float] | None:
     while time.perf_counter() < until:
         _seconds_per_call(compiled, fresh_batch() if case.group == "idiom" else batch)
     _check(case, compiled)
-    times = [[_seconds_per_call(f, fresh_batch()) for f in (case.function, compiled)] for _ in range(_BATCH_COUNT)]
+    times = [
+        [_seconds_per_call(f, fresh_batch()) for f in (case.function, compiled)] for _ in range(_BATCH_COUNT)
+    ]
     library, ours = map(statistics.median, zip(*times, strict=True))
     return library, ours
 
@@ -106,7 +112,9 @@ def main(argv: Sequence[str] | None = None) -> None:
         if (not options.names or case.name.split()[0] in options.names) and (times := measure(case)):
             results.setdefault(case.group, {})[case.name] = library, ours = times
             label = f"{case.group} {case.name}"
-            print(f"{label:56}{library * 1e6:12.2f} us{ours * 1e6:12.2f} us{library / ours:9.2f}x", flush=True)
+            print(
+                f"{label:56}{library * 1e6:12.2f} us{ours * 1e6:12.2f} us{library / ours:9.2f}x", flush=True
+            )
     for group, own in results.items():
         ratios = {name: library / ours for name, (library, ours) in own.items()}
         slow = [f"{name} {ratio:.2f}x" for name, ratio in ratios.items() if ratio < _LEAST_RATIO]

@@ -110,7 +110,7 @@ put: np.put(x, picks, y)
 put_along_axis: np.put_along_axis(a, places[:, None], row[:, None], 1)
 putmask: np.putmask(x, mask, y)
 take: np.take(x, picks)
-take/rows: np.take(tall, picks[: len(tall)] // 5, 0)
+take/rows: np.take(tall, picks[: len(tall)] // 6, 0)
 take/columns: np.take(a, places, 1)
 take_along_axis: np.take_along_axis(a, labels.reshape(a.shape), 1)
 trace: np.trace(a)
@@ -311,7 +311,9 @@ multiply/complex: z * z
 absolute/complex: abs(z)
 power/cube: x**3
 """
-_ARGUMENTS = "x y z positive rising few grid a b row tall points cube regular definite mask picks places labels octets"
+_ARGUMENTS = (
+    "x y z positive rising few grid a b row tall points cube regular definite mask picks places labels octets"
+)
 _WITHIN_ONE = ("arccos", "arcsin", "arctanh")
 
 

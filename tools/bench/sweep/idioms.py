@@ -133,7 +133,10 @@ IDIOMS: dict[str, tuple[Callable[..., Any], Callable[[Maker], Sequence[Any]]]] =
     "both_sides_of_a_matrix": (lambda a, x, y: (a @ x, y @ a), _noise((2000, 2000), (2000,), (2000,))),
     # Python's own containers, views and constants
     "list_of_floats": (lambda xs: np.sum(np.array(xs) ** 2), lambda make: [make.noise(40).tolist()]),
-    "many_parameters": (descend, lambda make: [dict(enumerate(map(np.copy, make.noise(1000, 8)))) for _ in "ab"]),
+    "many_parameters": (
+        descend,
+        lambda make: [dict(enumerate(map(np.copy, make.noise(1000, 8)))) for _ in "ab"],
+    ),
     "chain_of_views": (walk, _noise((200,))),
     "constant_in_a_loop": (accumulate_rows, _noise((200, 1000))),
     "mostly_zeros": (place, _noise((10, 10))),
