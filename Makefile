@@ -92,6 +92,7 @@ demo: build
 
 bench: build $(VENV)/installed-bench
 	$(PY) -m tools.bench
+	$(PY) -m tools.bench.sweep
 
 clean:
 	rm -rf build megaops/*.so megaops/_opdef.pyi megaops/autodiff/_generated_rules.py

@@ -25,7 +25,7 @@ cdef inline bint is_unshared(PyObject *array) noexcept:
 
 cdef inline bint is_plain(value, dtype, tuple shape) except -1:
     cdef Py_ssize_t axis
-    if not is_array_of(value, dtype, shape, 0) or not cnp.PyArray_ISBEHAVED_RO(<cnp.ndarray>value):
+    if not is_array_of(value, dtype, shape) or not cnp.PyArray_ISBEHAVED_RO(<cnp.ndarray>value):
         return False
     for axis in range(cnp.PyArray_NDIM(<cnp.ndarray>value)):
         if cnp.PyArray_STRIDE(<cnp.ndarray>value, axis) % cnp.PyArray_ITEMSIZE(<cnp.ndarray>value):

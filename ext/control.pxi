@@ -4,15 +4,9 @@
 # It fills its buffer, in C order.
 
 
-@cython.final
-cdef class Allocation:
-    """The base of a result that has kept its buffer's memory."""
-
-    cdef char *start
-
-    def __dealloc__(self):
-        if self.start != NULL:
-            mo_buffer_free(self.start)
+# From this size on, a result takes over its buffer, which is quicker than a copy.
+cdef enum:
+    ADOPTED_BYTES = 8192
 
 
 cdef MoBuffer *buffer_at(MoRun *run, Py_ssize_t count, Py_ssize_t number) except NULL:
@@ -74,6 +68,7 @@ cdef class Control:
     # Once runs have interpreted `patience` steps, `promoter(control, position, registers)` gives the next patience.
     cdef public object promoter
     cdef public int64_t patience
+    cdef public bint is_serial
     # If set, it takes over a call that fails.
     cdef public Runner arbiter
     # What keeps the nests' code alive, by their positions.
@@ -117,7 +112,7 @@ cdef class Control:
         cdef MoCall call
         cdef MoRun run
         call.threads = usable_threads() if layout.control.parallel or layout.forks else 1
-        if (layout.workers_may_raise or layout.forks) and scipy_reports_errors():
+        if self.is_serial or ((layout.workers_may_raise or layout.forks) and scipy_reports_errors()):
             call.threads = 1
         call.host, call.host_state, call.polls, call.next_poll = &python_host, NULL, not self.brief, 0
         if not mo_start_run(&layout.control, &run, &call, <char *>self.registers):
@@ -186,6 +181,7 @@ cdef class Control:
         number, dtype, weak, lengths = described
         cdef MoBuffer *buffer = buffer_at(run, self.layout.control.buffer_count, number)
         output.dtype, output.rank, output.shape, output.pooled = <PyObject *>dtype, 0, shape, False
+        output.strides = NULL
         size = supported_dtype(dtype).itemsize
         for register in lengths:
             require(0 <= register < self.layout.control.register_count and output.rank < MO_MAX_DIMS, "a length")
@@ -193,18 +189,19 @@ cdef class Control:
             size *= shape[output.rank]
             output.rank += 1
         require(0 <= size <= buffer.size, "an array's size")
-        if not (may_take and buffer.capacity and size >= POOLED_OUTPUT_BYTES and size >= buffer.capacity // 2):
+        if not (may_take and buffer.capacity and size >= ADOPTED_BYTES and size >= buffer.capacity // 2):
             array = new_output(&output)
             if size:
                 memcpy(cnp.PyArray_DATA(array), buffer.start, size)
             return array if weak is None else weak(array)
-        cdef Allocation allocation = Allocation()
-        allocation.start, buffer.capacity = buffer.start, 0
-        array = cnp.PyArray_SimpleNewFromData(
-            output.rank, <cnp.npy_intp *>shape, (<cnp.dtype>dtype).type_num, buffer.start
-        )
-        cnp.set_array_base(array, allocation)
-        return array
+        global adopted_buffer
+        adopted_buffer = buffer.start
+        try:
+            return new_pooled_output(&output)
+        finally:
+            if adopted_buffer == NULL:
+                buffer.capacity = 0
+            adopted_buffer = NULL
 
     cdef int call_host(self, MoRun *run, intptr_t position, frame) except -1:
         cdef MoBuffer *buffer

@@ -30,7 +30,6 @@ cdef class ControlLayout:
 
     def __cinit__(self):
         self.memory = Layout()
-        self.memory.blocks = []
 
     cdef int read_calls(self, tuple calls) except -1:
         cdef MoScalarCall *call = <MoScalarCall *>self.memory.allocate(len(calls), sizeof(MoScalarCall))
@@ -97,6 +96,7 @@ cdef class ControlLayout:
                 operand.offset, operand.strides = self.registers_among((offset,))[0], self.registers_among(strides)
                 operand += 1
             self.control.parallel |= len(divisions) > 0
+            self.workers_may_raise |= described.may_raise and len(divisions) > 0
             described += 1
         return 0
 

@@ -25,6 +25,10 @@ cdef struct Guard:
     Py_ssize_t first, second
     PyObject *key
     PyObject *detail
+    # Worked out from those once: the position that a key stands for, or -1; and a shape, with -1 for None,
+    # or a list of registers.
+    Py_ssize_t index, count
+    intptr_t *numbers
 
 
 cdef tuple checked_shape(shape):
@@ -39,7 +43,7 @@ cdef int check_registers(numbers, Py_ssize_t count) except -1:
     return 0
 
 
-cdef int read_guard(Guard *guard, tuple description, Py_ssize_t register_count) except -1:
+cdef int read_guard(Guard *guard, tuple description, Py_ssize_t register_count, Layout memory) except -1:
     """The guard borrows from `description`. It is checked here, so that running it need check nothing."""
     cdef int code
     code, guard.first, guard.second, key, detail = description
@@ -55,9 +59,13 @@ cdef int read_guard(Guard *guard, tuple description, Py_ssize_t register_count) 
     elif code == EXPECT_KEYS:
         require(type(key) is tuple, "a guard's keys")
     elif code == EXPECT_ARRAY:
-        checked_shape(detail)
+        guard.count = len(checked_shape(detail))
+        guard.numbers = memory.words(tuple([-1 if length is None else length for length in detail]))
+    elif code == FETCH_ITEM:
+        guard.index = key if type(key) is int and 0 <= key <= PY_SSIZE_T_MAX else -1
     elif code == EXPECT_DISTINCT or code == EXPECT_APART:
         check_registers(key, register_count)
+        guard.count, guard.numbers = len(key), memory.words(key)
     return 0
 
 
@@ -111,17 +119,30 @@ cdef inline bint has_keys(mapping, tuple keys) except -1:
     return i == len(keys)
 
 
-cdef inline bint is_array_of(value, dtype, tuple shape, Py_ssize_t least) except -1:
-    """`least` is for the lengths that are None."""
-    cdef Py_ssize_t axis, length
+cdef inline bint has_dtype(cnp.ndarray array, dtype) except -1:
+    return <PyObject *>cnp.PyArray_DESCR(array) == <PyObject *>dtype or (<object>array).dtype.newbyteorder("=") == dtype
+
+
+cdef inline bint is_array_of(value, dtype, tuple shape) except -1:
+    cdef Py_ssize_t axis
     if not cnp.PyArray_CheckExact(value) or cnp.PyArray_NDIM(<cnp.ndarray>value) != len(shape):
         return False
     for axis in range(len(shape)):
-        length = cnp.PyArray_DIM(<cnp.ndarray>value, axis)
-        if length < least if shape[axis] is None else length != <Py_ssize_t>shape[axis]:
+        if shape[axis] is not None and <Py_ssize_t>shape[axis] != cnp.PyArray_DIM(<cnp.ndarray>value, axis):
             return False
-    found = <object>cnp.PyArray_DESCR(<cnp.ndarray>value)
-    return found is dtype or found.newbyteorder("=") == dtype
+    return has_dtype(<cnp.ndarray>value, dtype)
+
+
+cdef inline bint is_expected_array(PyObject *value, const Guard *guard) except -1:
+    """The guard's `second` is the least that an open length may be."""
+    cdef Py_ssize_t axis, length
+    if not cnp.PyArray_CheckExact(<object>value) or cnp.PyArray_NDIM(<cnp.ndarray>value) != guard.count:
+        return False
+    for axis in range(guard.count):
+        length = cnp.PyArray_DIM(<cnp.ndarray>value, axis)
+        if length != guard.numbers[axis] and (guard.numbers[axis] >= 0 or length < guard.second):
+            return False
+    return has_dtype(<cnp.ndarray>value, <object>guard.key)
 
 
 cdef inline bint is_number_of(value, kind) except -1:
@@ -151,6 +172,23 @@ cdef inline void find_extent(cnp.ndarray array, Extent *extent) noexcept:
     extent.high += cnp.PyArray_ITEMSIZE(array)
 
 
+cdef bint has_distinct_elements(cnp.ndarray array) noexcept:
+    """Whether each axis strides over all that the lesser ones reach."""
+    cdef intptr_t stride, other, span
+    cdef int axis, lesser, rank = cnp.PyArray_NDIM(array)
+    if cnp.PyArray_ISONESEGMENT(array):
+        return True
+    for axis in range(rank):
+        stride, span = abs(cnp.PyArray_STRIDE(array, axis)), cnp.PyArray_ITEMSIZE(array)
+        for lesser in range(rank):
+            other = abs(cnp.PyArray_STRIDE(array, lesser))
+            if other < stride or (other == stride and lesser < axis):
+                span += other * (cnp.PyArray_DIM(array, lesser) - 1)
+        if stride < span and cnp.PyArray_DIM(array, axis) > 1:
+            return False
+    return True
+
+
 cdef int compare_extents(const void *a, const void *b) noexcept nogil:
     return ((<Extent *>a).low > (<Extent *>b).low) - ((<Extent *>a).low < (<Extent *>b).low)
 
@@ -169,7 +207,7 @@ cdef object clash_among(PyObject **arrays, tuple numbers, Py_ssize_t written, ov
     try:
         for i in range(count):
             array = <cnp.ndarray?><object>arrays[<Py_ssize_t>numbers[i]]
-            if i < written and not (cnp.PyArray_ISWRITEABLE(array) and (cnp.PyArray_ISONESEGMENT(array) or not overlap(array, None))):
+            if i < written and not (cnp.PyArray_ISWRITEABLE(array) and has_distinct_elements(array)):
                 return i, i
             find_extent(array, &extents[i])
             extents[i].position = i
@@ -193,15 +231,13 @@ def find_clash(tuple arrays not None, Py_ssize_t written, overlap):
     return clash_among(PySequence_Fast_ITEMS(arrays), tuple(range(len(arrays))), written, overlap)
 
 
-cdef inline bint are_distinct(PyObject **registers, tuple numbers) except -1:
-    cdef PyObject *few[16]
+cdef inline bint are_distinct(PyObject **registers, const Guard *guard) except -1:
     cdef Py_ssize_t i, j
-    if len(numbers) > 16:
-        return len({<uintptr_t>registers[i] for i in numbers}) == len(numbers)
-    for i in range(len(numbers)):
-        few[i] = registers[<Py_ssize_t>numbers[i]]
+    if guard.count > FEW_ARGUMENTS:
+        return len({<uintptr_t>registers[guard.numbers[i]] for i in range(guard.count)}) == guard.count
+    for i in range(guard.count):
         for j in range(i):
-            if few[i] == few[j]:
+            if registers[guard.numbers[i]] == registers[guard.numbers[j]]:
                 return False
     return True
 
@@ -209,6 +245,9 @@ cdef inline bint are_distinct(PyObject **registers, tuple numbers) except -1:
 cdef inline object fetch(const Guard *guard, PyObject **registers):
     cdef PyObject *found
     if guard.code == FETCH_ITEM:
+        found = registers[guard.first]
+        if PyTuple_CheckExact(<object>found) and 0 <= guard.index < PyTuple_GET_SIZE(<object>found):
+            return <object>PyTuple_GET_ITEM(<object>found, guard.index)
         return (<object>registers[guard.first])[<object>guard.key]
     if guard.code == FETCH_GLOBAL or guard.code == FETCH_CELL:
         if guard.code == FETCH_CELL:
@@ -230,7 +269,7 @@ cdef inline bint holds(const Guard *guard, PyObject **registers) except -1:
     if guard.code == EXPECT_IS:
         return value == guard.key
     if guard.code == EXPECT_ARRAY:
-        return is_array_of(<object>value, <object>guard.key, <tuple>guard.detail, guard.second)
+        return is_expected_array(value, guard)
     if guard.code == EXPECT_TYPE:
         return <PyObject *>value.ob_type == guard.key
     if guard.code == EXPECT_EQUAL:
@@ -244,7 +283,7 @@ cdef inline bint holds(const Guard *guard, PyObject **registers) except -1:
     if guard.code == EXPECT_SAME:
         return value == registers[guard.second]
     if guard.code == EXPECT_DISTINCT:
-        return are_distinct(registers, <tuple>guard.key)
+        return are_distinct(registers, guard)
     return clash_among(registers, <tuple>guard.key, guard.second, <object>guard.detail) is None
 
 

@@ -81,7 +81,14 @@ __attribute__((visibility("default"))) const int megaops_has_threads = 1;
 
 static const MoHost python_host = {host_guard, host_poll};
 
-static void *pooled_malloc(void *Py_UNUSED(context), size_t bytes) { return mo_buffer_alloc(bytes); }
+/* If set, it is the next array's memory, which has its contents already. */
+static _Thread_local void *adopted_buffer;
+
+static void *pooled_malloc(void *Py_UNUSED(context), size_t bytes) {
+    void *buffer = adopted_buffer;
+    adopted_buffer = NULL;
+    return buffer ? buffer : mo_buffer_alloc(bytes);
+}
 
 static void *pooled_calloc(void *Py_UNUSED(context), size_t count, size_t itemsize) {
     size_t bytes;

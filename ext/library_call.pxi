@@ -10,7 +10,7 @@ cpdef bint take_apart(tuple form, value, list arrays, list objects) except -1:
     kind, detail, parts = form
     if kind == "array":
         dtype, shape = <tuple?>detail
-        if not is_array_of(value, dtype, checked_shape(shape), 0):
+        if not is_array_of(value, dtype, checked_shape(shape)):
             return False
         is_readable = cnp.PyArray_ISCARRAY(<cnp.ndarray>value)
         arrays.append(value if is_readable else np.require(value, dtype, "A"))

@@ -45,6 +45,11 @@ def use_libmvec(bint wanted):
     return mo_use_libmvec(wanted)
 
 
+def use_huge_pages(bint wanted):
+    global mo_uses_huge_pages
+    mo_uses_huge_pages = wanted
+
+
 def get_threads():
     return usable_threads()
 

@@ -23,7 +23,7 @@ cdef class OpenForm:
     def __cinit__(self, Control control not None, tuple pattern not None, tuple unknowns not None, Py_ssize_t patience):
         cdef Py_ssize_t known = 0
         self.control, self.patience, self.calls, self.memory = control, patience, {}, Layout()
-        self.word_count, self.unknown_count, self.memory.blocks = len(pattern), len(unknowns), []
+        self.word_count, self.unknown_count = len(pattern), len(unknowns)
         flat = []
         for factor, *used in pattern:
             known += used == [known] and factor > 0

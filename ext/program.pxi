@@ -11,6 +11,7 @@ cdef extern from "host.h":
     void host_prepare_exit()
     void host_forget_threads()
     object new_pooled_handler()
+    void *adopted_buffer
     object PyDataMem_SetHandler(object handler)
     object PyArray_NewFromDescr(PyTypeObject *, cnp.PyArray_Descr *, int, cnp.npy_intp *, void *, void *, int, void *)
     PyTypeObject PyArray_Type
@@ -29,6 +30,7 @@ cdef struct Output:
     PyObject *dtype
     int rank
     intptr_t *shape
+    intptr_t *strides  # NULL for C order
     bint pooled
 
 
@@ -36,7 +38,7 @@ cdef inline object new_output(Output *output):
     if output.pooled:
         return new_pooled_output(output)
     Py_INCREF(<object>output.dtype)
-    return PyArray_NewFromDescr(&PyArray_Type, <cnp.PyArray_Descr *>output.dtype, output.rank, <cnp.npy_intp *>output.shape, NULL, NULL, 0, NULL)
+    return PyArray_NewFromDescr(&PyArray_Type, <cnp.PyArray_Descr *>output.dtype, output.rank, <cnp.npy_intp *>output.shape, output.strides, NULL, 0, NULL)
 
 
 cdef object new_pooled_output(Output *output):
@@ -116,6 +118,17 @@ cdef class Program:
         cdef const MoProgram *program = &self.layout.program
         return bool(self.faults) or any([program.kernels[i].may_raise for i in range(program.kernel_count)])
 
+    def turn_output(self, Py_ssize_t position, tuple order not None):
+        """Says that the output has been computed with the axes of the result in this order."""
+        require(0 <= position < self.output_count, "an output's position")
+        cdef Output *output = &self.outputs[position]
+        require(sorted(order) == [*range(output.rank)] and output.strides == NULL, "an output's order")
+        lengths = [output.shape[axis] for axis in range(output.rank)]
+        places = [order.index(axis) for axis in range(output.rank)]
+        itemsize = (<object>output.dtype).itemsize
+        output.shape = self.layout.words(tuple([lengths[place] for place in places]))
+        output.strides = self.layout.words(tuple([itemsize * prod(lengths[place + 1 :]) for place in places]))
+
     def succeed_by(self, Program successor not None):
         """From now on `successor` does the work. Its faults start with this one's, which other threads may still meet."""
         cdef Layout own = self.layout, other = successor.layout
@@ -125,7 +138,8 @@ cdef class Program:
             self.successor, self.faults, self.promoter, self.patience = successor, successor.faults, None, 0
             mo_set_successor(&own.program, &other.program)
 
-    cdef tuple run(self, const uintptr_t *addresses):
+    cdef tuple run(self, const uintptr_t *addresses, int64_t *integer):
+        """Given an `integer`, the one output goes there and not into an array."""
         cdef uintptr_t few_slots[FEW_SLOTS]
         cdef char stack[STACK_BYTES + 64]
         cdef const MoProgram *program = mo_fastest_form(&self.layout.program)
@@ -151,8 +165,10 @@ cdef class Program:
             call.slots[<int>MO_SLOT_ADDRESS], call.slots[<int>MO_SLOT_ARENA] = 0, <uintptr_t>memory
             for i in range(self.input_count):
                 call.slots[MO_SLOT_FIRST_ARRAY + i] = addresses[i]
-            results = PyTuple_New(self.output_count)
-            for i in range(self.output_count):
+            results = PyTuple_New(self.output_count if integer == NULL else 0)
+            if integer != NULL:
+                call.slots[MO_SLOT_FIRST_ARRAY + self.input_count] = <uintptr_t>integer
+            for i in range(PyTuple_GET_SIZE(results)):
                 array = new_output(&self.outputs[i])
                 call.slots[MO_SLOT_FIRST_ARRAY + self.input_count + i] = <uintptr_t>cnp.PyArray_DATA(<cnp.ndarray>array)
                 Py_INCREF(array)
@@ -173,7 +189,7 @@ cdef class Program:
 
     cdef inline tuple call(self, const uintptr_t *addresses):
         """Promotion runs Python, which could move the arguments' memory, so it comes last."""
-        results = self.run(addresses)
+        results = self.run(addresses, NULL)
         if self.patience:
             self.patience -= 1
             if not self.patience:

@@ -10,6 +10,9 @@ cdef class Layout:
     cdef list extents  # for each slot, the lowest offset and one past the highest
     cdef Py_ssize_t fault_count
 
+    def __cinit__(self):
+        self.blocks = []
+
     cdef void *allocate(self, size_t count, size_t size) except NULL:
         block = bytearray(count * size + 1)
         self.blocks.append(block)
@@ -128,7 +131,7 @@ cdef class Layout:
         cdef MoKernel *kernel
         cdef MoStream *stream
         cdef Py_ssize_t k
-        self.blocks, self.fault_count = [], fault_count
+        self.fault_count = fault_count
         self.extents = [None, (0, self.program.arena_bytes), (0, self.program.scratch_bytes), *extents]
         self.program.kernel_count = len(kernels)
         kernel = self.program.kernels = <MoKernel *>self.allocate(len(kernels), sizeof(MoKernel))
@@ -146,6 +149,12 @@ cdef class Layout:
             kernel.tasks = <MoTask *>self.allocate(len(tasks), sizeof(MoTask))
             for k in range(kernel.task_count):
                 self.read_task(&kernel.tasks[k], kernel.tile_count, tasks[k])
+            kernel.is_one_block = kernel.tile_count == kernel.task_count == 1 and not kernel.may_raise and (
+                kernel.tasks.sweep != NULL
+                and kernel.tasks.rank == 2
+                and 0 < kernel.tasks.dims[0] <= kernel.tasks.sweep.block_rows
+                and 0 < kernel.tasks.dims[1] <= kernel.tasks.sweep.block_cols
+            )
             kernel += 1
         return 0
 

@@ -76,7 +76,10 @@ cdef class Runner:
             if type(program) is Program:
                 require((<Program>program).input_count == len(values), "its inputs")
                 return (<Program>program).call(arguments.addresses)
-            return (<Stage>program).run(values, frame) if type(program) is Stage else program(values)
+            if type(program) is not Stage:
+                return program(values)
+            results = (<Stage>program).try_shortcut(arguments.addresses)
+            return (<Stage>program).run(values, frame) if results is None else results
         finally:
             close_arguments(&arguments)
 

@@ -24,6 +24,7 @@ cdef extern from "pool.h" nogil:
     int mo_available_cpus()
 
 cdef extern from "buffers.h" nogil:
+    bint mo_uses_huge_pages
     void *mo_buffer_alloc(size_t bytes)
     void *mo_buffer_resize(void *buffer, size_t bytes)
     void mo_buffer_free(void *buffer)
@@ -78,7 +79,7 @@ cdef extern from "program.h" nogil:
     ctypedef struct MoKernel:
         MoStream *streams
         intptr_t tile_count, task_count, stream_count
-        bint parallel, may_raise
+        bint parallel, may_raise, is_one_block
         MoTask *tasks
 
     ctypedef struct MoProgram:

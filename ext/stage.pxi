@@ -39,6 +39,10 @@ cdef class Stage:
     cdef Runner following
     cdef bytes last_integers  # that `following` is for, if there is no function
     cdef public set unsettled
+    # Where a brief program only finds one integer, and the next needs nothing else new: those two, and that.
+    cdef Program first, second
+    cdef int64_t expected
+    cdef bint is_new  # whether `following` has yet to be looked at for that
 
     def __cinit__(
         self, Runner runner, tuple fixed not None, tuple weak not None, tuple live not None,
@@ -50,6 +54,31 @@ cdef class Stage:
 
     def __call__(self, tuple arguments not None):
         return self.run(arguments, None)
+
+    cdef inline tuple try_shortcut(self, const uintptr_t *addresses):
+        """None unless the integer comes out as it last did."""
+        cdef int64_t integer, expected = self.expected
+        cdef uintptr_t live[FEW_ARGUMENTS]
+        cdef Py_ssize_t i, position
+        cdef Program second = self.second
+        if second is None:
+            return None
+        self.first.run(addresses, &integer)
+        for i in range(second.input_count):
+            position = self.live[i]
+            live[i] = addresses[position] if position < self.first.input_count else <uintptr_t>&integer
+        return second.call(live) if integer == expected else None
+
+    cdef int note_shortcut(self, Program second, Runner runner) except -1:
+        self.is_new = False
+        if self.runner is None or self.function is not None or self.fixed or self.weak or runner is not self.following:
+            return 0
+        cdef Program first = <Program?>self.runner.last_program
+        if first.brief and first.output_count == 1 and self.asked == (first.input_count,):
+            if len(self.last_integers or b"") == sizeof(int64_t) and len(self.live) <= FEW_ARGUMENTS:
+                memcpy(&self.expected, PyBytes_AS_STRING(self.last_integers), sizeof(int64_t))
+                self.first, self.second = first, second
+        return 0
 
     cdef object run(self, tuple arguments, frame):
         cdef Stage stage = self
@@ -64,6 +93,8 @@ cdef class Stage:
                 program = runner.find(&read, arguments)
                 if type(program) is not Stage:
                     require((<Program?>program).input_count == len(arguments), "its inputs")
+                    if stage is self and self.is_new:
+                        self.note_shortcut(<Program>program, runner)
                     return (<Program>program).call(read.addresses)
             finally:
                 close_arguments(&read)
@@ -93,7 +124,7 @@ cdef class Stage:
                 runner, live = self.exchange(spilled, values, outcome)
                 return <Runner?>runner, <tuple?>live
             following, previous = <Runner?>self.continuation(outcome), self.following
-            self.following, self.last_integers = following, integers
+            self.following, self.last_integers, self.is_new = following, integers, True
             return following, values
         try:
             if frame is not None:

@@ -66,8 +66,10 @@ cdef class Entry:
     """
 
     cdef Guard *guards
-    cdef Py_ssize_t guard_count, register_count
-    cdef tuple described, inputs, template, assignments
+    cdef Py_ssize_t guard_count, register_count, input_count
+    cdef intptr_t *inputs
+    cdef Layout memory
+    cdef tuple described, template, assignments
     cdef Runner runner
     cdef readonly object execute, trace, plain
 
@@ -76,21 +78,29 @@ cdef class Entry:
         tuple template not None, tuple assignments not None, trace, plain=None,
     ):
         cdef Guard *guard
-        self.described, self.inputs, self.runner, self.execute = guards, inputs, runner, execute
+        self.described, self.runner, self.execute, self.memory = guards, runner, execute, Layout()
         self.template, self.assignments, self.trace, self.plain = template, assignments, trace, plain
-        guard = self.guards = <Guard *>PyMem_Calloc(len(guards) + 1, sizeof(Guard))
-        if guard == NULL:
-            raise MemoryError
+        guard = self.guards = <Guard *>self.memory.allocate(len(guards), sizeof(Guard))
         self.register_count = ROOT_REGISTERS
         for description in guards:
-            read_guard(guard, description, self.register_count)
+            read_guard(guard, description, self.register_count, self.memory)
             self.register_count += guard.code <= FETCH_CALL
             guard += 1
         check_registers(inputs, self.register_count)
-        self.guard_count = len(guards)
+        self.guard_count, self.input_count, self.inputs = len(guards), len(inputs), self.memory.words(inputs)
 
-    def __dealloc__(self):
-        PyMem_Free(self.guards)
+    cdef inline tuple inputs_among(self, PyObject **registers, tuple args):
+        """They are often the arguments themselves."""
+        cdef Py_ssize_t i = 0
+        while i < min(self.input_count, len(args)) and registers[self.inputs[i]] == PyTuple_GET_ITEM(args, i):
+            i += 1
+        if i == self.input_count == len(args):
+            return args
+        inputs = PyTuple_New(self.input_count)
+        for i in range(self.input_count):
+            Py_INCREF(<object>registers[self.inputs[i]])
+            PyTuple_SET_ITEM(inputs, i, <object>registers[self.inputs[i]])
+        return <tuple>inputs
 
     cdef object attempt(self, tuple args, dict kwargs, instance, bint run, journal):
         """The result, or `missing` if a guard fails. Without `run`, the position of that guard, or the inputs."""
@@ -106,11 +116,7 @@ cdef class Entry:
             passed = run_guards(self.guards, self.guard_count, registers, &filled)
             if passed < self.guard_count:
                 return missing if run else passed
-            inputs = PyTuple_New(len(self.inputs))
-            for i in range(len(self.inputs)):
-                value = <object>registers[<Py_ssize_t>self.inputs[i]]
-                Py_INCREF(value)
-                PyTuple_SET_ITEM(inputs, i, value)
+            inputs = self.inputs_among(registers, args)
             if not run:
                 return inputs
             if self.plain is not None:
@@ -159,6 +165,8 @@ cdef class Dispatcher:
     cpdef tuple _bind(self, tuple args, dict kwargs):
         """Moves keywords and defaults into their positions, so that each call has one spelling."""
         cdef Py_ssize_t position
+        if not kwargs and len(args) < len(self._defaults) and self._defaults[len(args)] is not missing:
+            return args + self._defaults[len(args) :], kwargs
         cdef list given = list(args)
         kwargs = dict(kwargs)
         for position in range(len(args), min(len(self._names), len(self._defaults))):
@@ -171,8 +179,10 @@ cdef class Dispatcher:
         return tuple(given), kwargs
 
     def __call__(self, *args, **keywords):
-        cdef tuple positional = args
-        cdef dict kwargs = keywords
+        return self.call(args, keywords)
+
+    @cython.final
+    cdef object call(self, tuple positional, dict kwargs):
         cdef tuple entries = self._entries
         cdef Py_ssize_t position
         cdef Entry entry
@@ -208,6 +218,14 @@ cdef class Dispatcher:
         return self._call_failed(positional, kwargs, instance, entry, failures.pop())
 
 
+# Nothing changes a call's keywords, so those that have none share this.
+cdef dict no_keywords = {}
+
+
+cdef object dispatch(dispatcher, args, PyObject *keywords):
+    return (<Dispatcher>dispatcher).call(<tuple>args, no_keywords if keywords == NULL else dict(<object>keywords))
+
+
 # Cython adds a frame of its own to an error after any code of ours has run, so this call is in C.
 cdef extern from *:
     """
@@ -225,15 +243,15 @@ cdef extern from *:
         return NULL;
     }
 
-    static PyObject *make_tidy_call(PyObject *base) {
+    static PyObject *make_tidy_call(PyObject *base, ternaryfunc call) {
         static PyType_Slot slots[] = {{Py_tp_call, (void *)TidyCall_call}, {0, NULL}};
         static PyType_Spec spec = {
             "megaops._native.TidyDispatcher", 0, 0, Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE, slots};
-        mo_dispatcher_call = ((PyTypeObject *)base)->tp_call;
+        mo_dispatcher_call = call;
         return PyType_FromSpecWithBases(&spec, base);
     }
     """
-    object make_tidy_call(object base)
+    object make_tidy_call(object base, object (*call)(object, object, PyObject *))
 
 # A dispatcher whose errors pass through its `_tidy_error`, which may change their tracebacks.
-TidyDispatcher = make_tidy_call(Dispatcher)
+TidyDispatcher = make_tidy_call(Dispatcher, dispatch)

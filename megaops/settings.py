@@ -54,6 +54,7 @@ def read_environment() -> None:
     elif (outermost := os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()).isdecimal():
         # It is meant for other libraries too, so a value that makes no sense here is left to them.
         set_num_threads(min(int(outermost), _native.MAX_THREADS) or get_num_threads())
+    _native.use_huge_pages(os.environ.get("NUMPY_MADVISE_HUGEPAGE", "").strip() != "0")
     if (jit := os.environ.get("MEGAOPS_JIT", "").strip()) not in ("", "0", "1"):
         raise ValueError(f"MEGAOPS_JIT must be 0 or 1, not {jit!r}")
     llvm_support.is_wanted = jit != "0"

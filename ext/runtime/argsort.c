@@ -9,6 +9,7 @@
 
 #define INLINE static inline __attribute__((always_inline))
 #define FEW 12
+#define NARROW_RANGE 4096
 /* NumPy's stable sort merges runs, and is quicker if they are this long. */
 #define LONG_RUN 4096
 
@@ -26,6 +27,8 @@ INLINE int64_t key_at(const char *values, uint64_t position, MoSortKind kind) {
         default: return ((const int64_t *)values)[position];
     }
 }
+
+INLINE uint64_t at_most(uint64_t x, uint64_t most) { return x < most ? x : most; }
 
 static int bit_length(uint64_t x) { return x ? 64 - __builtin_clzll(x) : 0; }
 
@@ -79,7 +82,31 @@ static bool sort_positions(const MoSorter *sorter, char *values, uint64_t *posit
     }
 }
 
+/* Integers from a narrow range, such as labels, are counted instead. Returns false if these are not such. */
+INLINE bool count_each(const char *values, intptr_t *positions, intptr_t n, MoSortKind kind) {
+    int64_t low = INT64_MAX, high = INT64_MIN;
+    const uint64_t widest = n < NARROW_RANGE ? (uint64_t)n : NARROW_RANGE;
+    for (intptr_t i = 0; i < n; i++) {
+        const int64_t key = key_at(values, (uint64_t)i, kind);
+        low = key < low ? key : low, high = key > high ? key : high;
+        if ((uint64_t)high - (uint64_t)low >= widest) return false;
+    }
+    intptr_t starts[NARROW_RANGE + 1];
+    memset(starts, 0, (size_t)(high - low + 2) * sizeof *starts);
+    /* The clamps matter only if another thread changes the values meanwhile. */
+    const uint64_t range = (uint64_t)(high - low);
+    for (intptr_t i = 0; i < n; i++) starts[at_most((uint64_t)(key_at(values, (uint64_t)i, kind) - low), range) + 1]++;
+    for (uint64_t k = 0; k < range; k++) starts[k + 1] += starts[k];
+    for (intptr_t i = 0; i < n; i++) {
+        const intptr_t place = starts[at_most((uint64_t)(key_at(values, (uint64_t)i, kind) - low), range)]++;
+        positions[at_most((uint64_t)place, (uint64_t)n - 1)] = i;
+    }
+    return true;
+}
+
 bool mo_stable_argsort(const MoSorter *sorter, char *values, intptr_t *positions, intptr_t n) {
+    if (n > FEW && sorter->kind == MO_SORTS_I4 && count_each(values, positions, n, MO_SORTS_I4)) return true;
+    if (n > FEW && sorter->kind == MO_SORTS_I8 && count_each(values, positions, n, MO_SORTS_I8)) return true;
     for (intptr_t i = 0; i < n; i++) positions[i] = i;
     return sort_positions(sorter, values, (uint64_t *)positions, n, bit_length((uint64_t)n));
 }

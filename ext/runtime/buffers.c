@@ -36,6 +36,8 @@ static struct {
     size_t bytes;
 } pool = {.mutex = PTHREAD_MUTEX_INITIALIZER};
 
+atomic_bool mo_uses_huge_pages = true;
+
 static void lock_pool(void) { pthread_mutex_lock(&pool.mutex); }
 static void unlock_pool(void) { pthread_mutex_unlock(&pool.mutex); }
 
@@ -88,7 +90,7 @@ static void update_pool(const Block *added) {
 static char *new_block(size_t capacity) {
     /* malloc has a per-thread cache for small sizes, which posix_memalign goes without. */
     if (capacity < MIN_POOLED_BYTES) return malloc(sizeof(Block) + ALIGNMENT + capacity);
-    bool huge = capacity >= 2 * HUGE_PAGE_BYTES;
+    bool huge = capacity >= 2 * HUGE_PAGE_BYTES && atomic_load_explicit(&mo_uses_huge_pages, memory_order_relaxed);
     void *start;
     if (posix_memalign(&start, huge ? HUGE_PAGE_BYTES : PAGE_BYTES, PAGE_BYTES + capacity) != 0) return NULL;
 #ifdef MADV_HUGEPAGE

@@ -2,7 +2,11 @@
 #ifndef MEGAOPS_BUFFERS_H
 #define MEGAOPS_BUFFERS_H
 
+#include <stdatomic.h>
 #include <stddef.h>
+
+/* Whether to ask the system for them, for large buffers. */
+extern atomic_bool mo_uses_huge_pages;
 
 #define MO_POOL_LIMIT_BYTES ((size_t)256 << 20)
 

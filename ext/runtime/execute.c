@@ -3,7 +3,7 @@
 #include <time.h>
 
 #include "pool.h"
-#include "program.h"
+#include "routines.h"
 
 #define POLL_SECONDS 0.1
 #define WORK_BETWEEN_LOOKS 16384
@@ -65,7 +65,7 @@ static bool run_borrowed(const MoTask *task, const intptr_t *dims, char **pointe
     for (intptr_t done = 0; done < dims[0]; done += piece) {
         piece_dims[0] = dims[0] - done < piece ? dims[0] - done : piece;
         for (intptr_t k = 0; k < task->operand_count; k++) args[k] = pointers[k] + done * steps[k];
-        if (routine->fault >= 0) feclearexcept(FE_INVALID);
+        mo_clear_float_flags();
         routine->loop(args, piece_dims, steps, routine->data);
         if (routine->fault >= 0 && fetestexcept(FE_INVALID)) return false;
         if (mo_look_up(watch)) break;
@@ -97,6 +97,14 @@ static void run_routine(const MoTask *task, intptr_t tile, const intptr_t *dims,
     if (own.failed) fail(watch->call, routine->fault, own.value, own.limit);
 }
 
+static inline void locate_operands(const MoTask *task, intptr_t tile, const MoCall *call, char *scratch, char **bases) {
+    for (intptr_t k = 0; k < task->operand_count; k++) {
+        const MoOperand *operand = &task->operands[k];
+        uintptr_t base = operand->slot == MO_SLOT_SCRATCH ? (uintptr_t)scratch : call->slots[operand->slot];
+        bases[k] = (char *)(base + (uintptr_t)(operand->offset + tile * operand->tile_step));
+    }
+}
+
 static inline void run_tile(const MoKernel *kernel, intptr_t tile, char *scratch, MoWatch *watch) {
     MoCall *call = watch->call;
     char *bases[MO_MAX_OPERANDS];
@@ -111,11 +119,7 @@ static inline void run_tile(const MoKernel *kernel, intptr_t tile, char *scratch
         ahead.streams[i].step = 64 * (uintptr_t)stream->lines;
     }
     for (const MoTask *task = kernel->tasks; task < kernel->tasks + kernel->task_count; task++) {
-        for (intptr_t k = 0; k < task->operand_count; k++) {
-            const MoOperand *operand = &task->operands[k];
-            uintptr_t base = operand->slot == MO_SLOT_SCRATCH ? (uintptr_t)scratch : call->slots[operand->slot];
-            bases[k] = (char *)(base + (uintptr_t)(operand->offset + tile * operand->tile_step));
-        }
+        locate_operands(task, tile, call, scratch, bases);
         const intptr_t *dims = task->dims;
         if (kernel->tile_count > 1) {
             for (int dim = 0; dim < task->rank; dim++) last_dims[dim] = dims[dim];
@@ -166,7 +170,12 @@ int mo_execute(const MoProgram *program, MoCall *call) {
     call->next_poll = 0;
     for (intptr_t i = 0; i < program->kernel_count && status_of(call) == MO_OK; i++) {
         Job job = {program, &program->kernels[i], call};
-        if (job.kernel->parallel && call->threads > 1) {
+        if (job.kernel->is_one_block) {
+            char *values[MO_MAX_VALUES];
+            locate_operands(job.kernel->tasks, 0, call, call->scratch, values);
+            const int status = mo_run_one_block(job.kernel->tasks, values, call->scratch);
+            if (status != MO_OK) fail(call, status, 0, 0);
+        } else if (job.kernel->parallel && call->threads > 1) {
             mo_parallel_with(join_job, poll_while_waiting, &job, job.kernel->tile_count, call->threads);
         } else {
             join_job(&job, NULL, 0);

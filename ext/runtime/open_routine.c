@@ -57,7 +57,7 @@ int mo_call_routine(const MoOpenRoutine *described, MoRun *run) {
 
     const int64_t work = registers[described->work].i;
     const intptr_t tile_count = cut_into_tiles(described, &task, work);
-    MoKernel kernel = {tile_count, tile_count > 1, described->may_raise, 1, &task, 0, NULL};
+    MoKernel kernel = {tile_count, tile_count > 1, described->may_raise, 1, &task, 0, NULL, false};
     const MoProgram program = {1, &kernel, 0, described->scratch_bytes, kernel.parallel, NULL};
     return mo_run_program(&program, run, work, work >= 0 && work < PARALLEL_WORK);
 }

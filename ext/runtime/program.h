@@ -126,6 +126,7 @@ typedef struct {
     MoTask *tasks;
     intptr_t stream_count;
     MoStream *streams;
+    bool is_one_block; /* of one sweep that cannot raise, as most of a small program's are */
 } MoKernel;
 
 typedef struct MoProgram {
@@ -176,6 +177,9 @@ int mo_execute(const MoProgram *program, MoCall *call);
 /* Returns MO_OK or a fault. `bases` are the operands' addresses in this tile. */
 int mo_run_sweep(const MoTask *task, const intptr_t *dims, char *const *bases, char *scratch, MoAhead *ahead,
                  MoWatch *watch);
+
+/* The same for a sweep of one block. `values` starts with the operands' addresses, and has room for its registers. */
+int mo_run_one_block(const MoTask *task, char **values, char *scratch);
 
 /* Runs signal handlers if they are due, and says whether the call is over. */
 bool mo_look_up(MoWatch *watch);

@@ -1,11 +1,11 @@
 /* Finds where values would go in a sorted vector, with NaN last.
  *
- *     search_sorted  (n),()->()    parameters: whether they are float64 or int64; whether a value goes after its equals
+ *     search_sorted  (n),()->()    parameters: their MoSortKind; whether a value goes after its equals
  */
 #include <math.h>
 #include <string.h>
 
-#include "routines.h"
+#include "sorting.h"
 
 /* So many values bisect in step, without a branch, so that their loads overlap. */
 #define GROUP 8
@@ -26,21 +26,26 @@ static inline int bucket_of(const Guide *guide, double value) {
     return (int)(place > 0 ? place : 0);
 }
 
-static double entry_at(const char *place, bool is_float) {
-    return is_float ? *(const double *)place : (double)*(const int64_t *)place;
+static double entry_at(const char *place, MoSortKind kind) {
+    switch (kind) {
+        case MO_SORTS_F4: return *(const float *)place;
+        case MO_SORTS_F8: return *(const double *)place;
+        case MO_SORTS_I4: return *(const int32_t *)place;
+        default: return (double)*(const int64_t *)place;
+    }
 }
 
 /* Returns whether it is worth using for `count` values. */
-static bool make_guide(Guide *guide, const char *table, intptr_t n, intptr_t step, bool is_float, intptr_t count) {
+static bool make_guide(Guide *guide, const char *table, intptr_t n, intptr_t step, MoSortKind kind, intptr_t count) {
     const int buckets = count / 2 < MAX_BUCKETS ? (int)count / 2 : MAX_BUCKETS;
-    guide->first = entry_at(table, is_float);
-    guide->scale = buckets / (entry_at(table + (n - 1) * step, is_float) - guide->first);
+    guide->first = entry_at(table, kind);
+    guide->scale = buckets / (entry_at(table + (n - 1) * step, kind) - guide->first);
     guide->last_bucket = buckets - 1;
     if (!(guide->scale > 0 && guide->scale < INFINITY)) return false;
     memset(guide->starts, 0, (size_t)(buckets + 1) * sizeof *guide->starts);
     guide->span = 0;
     for (intptr_t i = 0; i < n; i++) {
-        const intptr_t filled = ++guide->starts[1 + bucket_of(guide, entry_at(table + i * step, is_float))];
+        const intptr_t filled = ++guide->starts[1 + bucket_of(guide, entry_at(table + i * step, kind))];
         if (filled > guide->span) guide->span = filled;
     }
     for (intptr_t bucket = 0, before = 0; bucket < buckets; bucket++) {
@@ -50,7 +55,7 @@ static bool make_guide(Guide *guide, const char *table, intptr_t n, intptr_t ste
     return 4 * guide->span <= n;
 }
 
-#define DEFINE_SEARCH(name, T, HAS_PASSED, is_right)                                                       \
+#define DEFINE_SEARCH(name, T, kind, HAS_PASSED, is_right)                                                 \
     static void name(char **args, const intptr_t *dims, const intptr_t *steps, const Guide *guide,         \
                      MoWatch *watch) {                                                                     \
         const intptr_t count = dims[0], n = dims[1], step = steps[3], group = steps[0] ? 1 : GROUP;        \
@@ -74,17 +79,17 @@ static bool make_guide(Guide *guide, const char *table, intptr_t n, intptr_t ste
             for (int k = 0; k < taken; k++) {                                                              \
                 intptr_t found = low[k];                                                                   \
                 /* No comparison holds for NaN, which goes before the table's own or after them all. */    \
-                if (values[k] != values[k]) found = place_of_nan(table, n, step, is_right);                \
+                if (values[k] != values[k]) found = place_of_nan(table, n, step, kind, is_right);          \
                 *(int64_t *)(args[2] + (first + k) * steps[2]) = found;                                    \
             }                                                                                              \
         }                                                                                                  \
     }
 
-static intptr_t place_of_nan(const char *table, intptr_t n, intptr_t step, bool is_right) {
+static intptr_t place_of_nan(const char *table, intptr_t n, intptr_t step, MoSortKind kind, bool is_right) {
     intptr_t low = is_right ? n : 0;
     while (low < n) {
         const intptr_t middle = low + (n - low) / 2;
-        const double entry = *(const double *)(table + middle * step);
+        const double entry = entry_at(table + middle * step, kind);
         if (entry == entry) {
             low = middle + 1;
         } else {
@@ -94,10 +99,16 @@ static intptr_t place_of_nan(const char *table, intptr_t n, intptr_t step, bool 
     return low;
 }
 
-DEFINE_SEARCH(left_of_floats, double, entry < value, false)
-DEFINE_SEARCH(right_of_floats, double, entry <= value, true)
-DEFINE_SEARCH(left_of_integers, int64_t, entry < value, false)
-DEFINE_SEARCH(right_of_integers, int64_t, entry <= value, true)
+#define EACH_KIND(X) X(F4, float) X(F8, double) X(I4, int32_t) X(I8, int64_t)
+#define DEFINE_SIDES(kind, T)                                            \
+    DEFINE_SEARCH(left_##kind, T, MO_SORTS_##kind, entry < value, false) \
+    DEFINE_SEARCH(right_##kind, T, MO_SORTS_##kind, entry <= value, true)
+#define SIDES(kind, T) [MO_SORTS_##kind] = {left_##kind, right_##kind},
+
+EACH_KIND(DEFINE_SIDES)
+
+static void (*const searches[][2])(char **, const intptr_t *, const intptr_t *, const Guide *, MoWatch *) = {
+    EACH_KIND(SIDES)};
 
 /* Integers from a narrow range, such as labels, have each answer listed. Returns false if these are not. */
 static bool look_up(char **args, const intptr_t *dims, const intptr_t *steps, bool is_right, MoWatch *watch) {
@@ -126,12 +137,12 @@ static bool look_up(char **args, const intptr_t *dims, const intptr_t *steps, bo
 
 MO_ROUTINE(mo_search_sorted) {
     const MoRoutineCall *call = data;
-    const bool is_float = call->parameters[0], is_right = call->parameters[1];
+    const MoSortKind kind = (MoSortKind)call->parameters[0];
+    const bool is_right = call->parameters[1];
     const intptr_t count = dims[0], n = dims[1];
     const bool repays_a_list = !steps[0] && n >= 16 && n <= UINT16_MAX && count >= 2 * n;
-    if (repays_a_list && !is_float && look_up(args, dims, steps, is_right, call->watch)) return;
+    if (repays_a_list && kind == MO_SORTS_I8 && look_up(args, dims, steps, is_right, call->watch)) return;
     Guide guide;
-    const bool is_guided = repays_a_list && make_guide(&guide, args[0], n, steps[3], is_float, count);
-    (is_float ? (is_right ? right_of_floats : left_of_floats) : (is_right ? right_of_integers : left_of_integers))(
-        args, dims, steps, is_guided ? &guide : NULL, call->watch);
+    const bool is_guided = repays_a_list && make_guide(&guide, args[0], n, steps[3], kind, count);
+    searches[kind][is_right](args, dims, steps, is_guided ? &guide : NULL, call->watch);
 }

@@ -60,7 +60,8 @@ static inline void fetch_ahead(MoAhead *ahead) {
     }
 }
 
-static inline int run_block(const Block *block, char *const *values, bool is_top, MoAhead *ahead) {
+static inline __attribute__((always_inline)) int run_block(const Block *block, char *const *values, bool is_top,
+                                                           MoAhead *ahead) {
     const MoSweep *sweep = block->task->sweep;
     const MoInstruction *instruction = sweep->instructions, *end = instruction + sweep->instruction_count;
     /* Only compiled loops read past the first. */
@@ -68,7 +69,7 @@ static inline int run_block(const Block *block, char *const *values, bool is_top
     const intptr_t dims[] = {count, block->rows, block->cols};
     for (instruction += is_top ? 0 : sweep->setup_count; instruction < end; instruction++) {
         const intptr_t *ids = instruction->values;
-        fetch_ahead(ahead);
+        if (ahead) fetch_ahead(ahead);
         if (instruction->opcode == MO_LOOP) {
             /* A fresh array each time, since SciPy's loops advance it. */
             char *args[MO_MAX_ARGS];
@@ -103,6 +104,17 @@ static inline int run_block(const Block *block, char *const *values, bool is_top
     return MO_OK;
 }
 
+static inline void locate_registers(const MoTask *task, char **values, char *scratch) {
+    for (intptr_t r = 0; r < task->sweep->register_count; r++) {
+        values[task->operand_count + r] = scratch + task->sweep->register_offsets[r];
+    }
+}
+
+int mo_run_one_block(const MoTask *task, char **values, char *scratch) {
+    locate_registers(task, values, scratch);
+    return run_block(&(Block){task, task->dims[0], task->dims[1], 0}, values, true, NULL);
+}
+
 int mo_run_sweep(const MoTask *task, const intptr_t *dims, char *const *bases, char *scratch, MoAhead *ahead,
                  MoWatch *watch) {
     const MoSweep *sweep = task->sweep;
@@ -111,9 +123,7 @@ int mo_run_sweep(const MoTask *task, const intptr_t *dims, char *const *bases, c
     char *values[MO_MAX_VALUES], *plane[MO_MAX_OPERANDS];
     intptr_t index[MO_MAX_DIMS];
 
-    for (intptr_t r = 0; r < sweep->register_count; r++) {
-        values[operand_count + r] = scratch + sweep->register_offsets[r];
-    }
+    locate_registers(task, values, scratch);
     for (intptr_t k = 0; k < operand_count; k++) plane[k] = bases[k];
     for (int dim = 0; dim < outer_rank; dim++) index[dim] = 0;
     do {

@@ -18,7 +18,7 @@ from megaops.core.node import supported_dtype
 from megaops.graph.arrays import WEAK_TYPES, as_array
 from megaops.graph.input_spec import InputSpec
 from megaops.graph.lazy import is_dask_array, is_lazy, outline_of
-from megaops.trace.array import ANY_ORDER, CONTIGUOUS, Storage, Traced, wrap_known
+from megaops.trace.array import ANY_ORDER, CONTIGUOUS, Storage, Traced, lengths_of, wrap_known
 from megaops.trace.guards import Guards, Source, fits_in_a_graph
 from megaops.trace.numbers import GuardedNumber
 from megaops.trace.recorder import Recorder
@@ -95,7 +95,9 @@ class Inputs:
         if self._recorder.strategy.opens_lengths and not self.are_lazy:
             shape = self._history.opened(source.name, shape)
             self._recorder.has_opened |= None in shape
-        return self._array(source, InputSpec(shape, dtype), shortest=2)
+        traced = self._array(source, InputSpec(shape, dtype), shortest=2)
+        self._recorder.long_lengths.update(n for n in lengths_of(traced) if isinstance(n, core.Dim))
+        return traced
 
     def specified(self, source: Source, spec: InputSpec) -> Traced:
         """The input for an argument that has a spec."""

@@ -30,7 +30,7 @@ LENGTHS, STRIDES = (2, (1 << 31) - 1), (0, 1 << 59)
 def _joined(samples: Sequence[Signature]) -> Signature | None:
     """The narrowest open signature that they all have. Lengths that have always been equal share a Dim."""
     dims: dict[tuple[int, ...], Dim] = collections.defaultdict(Dim)
-    joined = []
+    joined: list[Any] = []
     for seen in zip(*samples, strict=True):
         lengths, strides = ([*zip(*(x[part] for x in seen), strict=True)] for part in (2, 3))
         shape = [values[0] if len(set(values)) == 1 else dims[values] for values in lengths]
@@ -49,7 +49,7 @@ def _joined(samples: Sequence[Signature]) -> Signature | None:
     return tuple(joined) if dims and len(unknowns_of(tuple(joined))) <= _MAX_UNKNOWNS else None
 
 
-def unknowns_of(signature: Signature) -> dict[int, tuple[int, int]]:
+def unknowns_of(signature: Sequence[Any]) -> dict[int, tuple[int, int]]:
     """The range of each symbol, in the order in which a call's key has them."""
     found: dict[int, tuple[int, int]] = {}
     for _, _, shape, strides in signature:

@@ -20,6 +20,7 @@ from megaops.compiler.cpu.emit import WORK_SECONDS
 from megaops.compiler.lower import Lowered, Request, lower
 from megaops.compiler.open_lengths import Changes, pattern_of, unknowns_of
 from megaops.compiler.options import Options, Signature
+from megaops.compiler.passes.output_order import in_order, memory_orders
 from megaops.compiler.pipeline import Observer, compile_nodes
 from megaops.compiler.remainder import Known, Remainder, Uses
 from megaops.core.node import CONST, append_new
@@ -73,6 +74,8 @@ class Specialiser:
         self._has_control = any(isinstance(step.op, (ControlOp, Raise)) for step in graph.steps)
         # Whether a loop must leave the arguments as they are until the end, in case the call is made again.
         self.writes_last = False
+        # The positions of the outputs that need not be in C order.
+        self.free_outputs: Sequence[int] = ()
         self.uses = Uses(graph, self.writes)
         self.remainder = Remainder(0, len(graph.steps), tuple(graph.inputs))
         # By the step that a stage stops at. All specialisations of a stage share them, since a cache for
@@ -105,7 +108,18 @@ class Specialiser:
         outputs = [core.strong(values[variable]) for variable in self.graph.outputs]
         append_new(outputs, lowered.nodes, "an output")
         writes = {values[argument]: values[value] for argument, value in self.writes.items()}
+        free = [outputs[position] for position in self.free_outputs]
+        orders = memory_orders(lowered.nodes, free, signature) if free else {}
+        turned = {
+            position: orders[outputs[position]]
+            for position in self.free_outputs
+            if outputs[position] in orders
+        }
+        outputs = [in_order(y, turned[n]) if n in turned else y for n, y in enumerate(outputs)]
+        append_new(outputs, lowered.nodes, "an output")
         program = compile_nodes(lowered.nodes, outputs, writes, signature, self.options, self.observer)
+        for position, order in turned.items():
+            program.turn_output(position, tuple(order))
         self._work_per_element = program.summary.work / _elements_of(signature)
         return program
 

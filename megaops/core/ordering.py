@@ -18,7 +18,7 @@ _OUT_OF_MEMORY = Fault(MemoryError, "cannot allocate the memory to sort {value} 
 # The scans that have a loop of their own, numbered as in ordering.c. Any other borrows the ufunc's.
 _TYPED_SCANS = [(function, code) for function in (np.add, np.multiply) for code in ("f4", "f8", "i8")]
 # As in sorting.h.
-_SORT_KINDS = {"f4": 1, "f8": 2, "i4": 3, "i8": 4}
+SORT_KINDS = {"f4": 1, "f8": 2, "i4": 3, "i8": 4}
 # From this width on, it pays to scan the rows side by side.
 _WIDE = 4
 # The dtypes that top_k.c reads, in its order. Each real dtype fits in one of them.
@@ -99,7 +99,7 @@ def sorting(shape: Shape, dtype: DType, indices: bool, is_partial: bool) -> Rout
     A partial one also takes the first and the last place wanted.
     """
     functions = [("sort", dtype), ("argsort", dtype), ("sort", UINT64)]
-    kind = _SORT_KINDS.get(dtype.str[1:], 0)
+    kind = SORT_KINDS.get(dtype.str[1:], 0)
     return Routine(
         "partition" if is_partial else "sort",
         shape[:-1],

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from megaops.core.dims import Shape, broadcast_shapes, is_concrete, may_equal
+from megaops.core.dims import Shape, broadcast_shapes, is_concrete, may_equal, size_of
 from megaops.core.index_map import IndexMap, broadcast_map
 from megaops.core.node import (
     BOOL,
@@ -114,6 +114,7 @@ def matmul(a: Node, b: Node) -> Node:
 
 
 _OUT_OF_BOUNDS = Fault(IndexError, "index {value} is out of bounds for an axis of length {limit}")
+_INDEXING_COST = 8
 _TYPED_SCATTERS = (np.add, np.subtract, np.multiply, np.maximum, np.minimum)
 
 
@@ -154,8 +155,9 @@ def gathering(shape: Shape, lengths: Shape, dtype: DType) -> Routine:
         (tuple(range(len(lengths))), *[()] * (len(lengths) + 1)),
         (len(lengths), dtype.itemsize),
     )
+    cost = _INDEXING_COST / max(size_of(lengths), 1) if is_concrete(lengths) else 1.0
     return Routine(
-        "gather", shape, lengths, axes, (dtype,), parameters=parameters, fault=_OUT_OF_BOUNDS, walks=2
+        "gather", shape, lengths, axes, (dtype,), (), cost, parameters, fault=_OUT_OF_BOUNDS, walks=2
     )
 
 

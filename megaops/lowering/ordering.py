@@ -10,7 +10,8 @@ from megaops import core
 from megaops._opdef import ArgExtreme, Argmax, Argmin, Argsort, SearchSorted, Sort, TopK
 from megaops.core import Dim, Length, Node, Shape
 from megaops.core.dims import is_concrete
-from megaops.core.node import FLOAT64, INT64, UINT64, DType
+from megaops.core.node import FLOAT32, INT64, UINT64, DType
+from megaops.core.ordering import SORT_KINDS
 from megaops.core.routines import Routine, call
 from megaops.lowering.indexing import checked_index
 from megaops.lowering.promotion import int32_positions
@@ -67,16 +68,19 @@ def top_k(op: TopK, context: Context, x: Node, k: Node) -> Node | tuple[Node, No
     return core.squeeze(core.take_along(x, core.along(positions, last, slice(-1, None)), last), [last])
 
 
+def search_dtype(dtype: DType) -> DType:
+    """The one that is searched in its place. A uint64 also has its top bit turned over."""
+    return dtype if dtype.str[1:] in SORT_KINDS else FLOAT32 if dtype.kind == "f" else INT64
+
+
 def _as_search_key(x: Node) -> Node:
-    """The float64 or int64 values that are in the same order."""
-    if x.dtype == UINT64:
-        return core.ufunc(np.bitwise_xor, core.cast(x, INT64), np.iinfo(INT64).min)
-    return core.cast(x, FLOAT64 if x.dtype.kind == "f" else INT64)
+    key = core.cast(x, search_dtype(x.dtype))
+    return core.ufunc(np.bitwise_xor, key, np.iinfo(INT64).min) if x.dtype == UINT64 else key
 
 
 def searching(shape: Shape, length: int, dtype: DType, right: bool) -> Routine:
     """It takes the keys of a table of this length, and of values of this shape."""
-    cost, parameters = 10 * (1 + math.log2(length)) / length, (dtype.kind == "f", right)
+    cost, parameters = 10 * (1 + math.log2(length)) / length, (SORT_KINDS[search_dtype(dtype).str[1:]], right)
     return Routine(
         "search_sorted", shape, (length,), ((0,), (), ()), (INT64,), (), cost, parameters, contiguous=()
     )

@@ -39,7 +39,7 @@ def true_positions(context: Context, x: Node) -> Node:
         return core.placeholder((count,), INT64)
     if not count or not is_concrete(mask.shape):
         return core.placeholder((count,), INT64) if count else core.full((0,), 0, INT64)
-    return call(listing_true(*mask.shape, count), mask)[0]
+    return call(listing_true(mask.shape[0], count), mask)[0]
 
 
 @rule(Nonzero)

@@ -222,16 +222,17 @@ def _link_for(x: Traced, entries: list[Any]) -> tuple[_Region, Views | None]:
     region, lengths = _Region.of(entries), lengths_of(x)
     if region.new_axes or Variable in map(type, region.bounds) or not is_concrete(lengths):
         return region, x._views
-    last = x._views and getattr(x._views.last.read, "__self__", None)
-    is_joined = type(last) is _Region and last.places is not None
-    outer, remaining = last.places if is_joined else (*map(range, lengths),), iter(entries)
+    chain, outer, remaining = x._views, (*map(range, lengths),), iter(entries)
+    last = getattr(chain.last.read, "__self__", None) if chain else None
+    if chain and type(last) is _Region and last.places is not None:
+        chain, outer, lengths = chain.earlier, last.places, last.lengths
     try:
         places = tuple(place[next(remaining)] if type(place) is range else place for place in outer)
     except (IndexError, ValueError):
         return region, x._views  # the op has the words for it
-    if is_joined:
-        region, lengths = _Region.of([*map(_as_entry, places, last.lengths)]), last.lengths
-    return region._replace(places=places, lengths=lengths), x._views.earlier if is_joined else x._views
+    if chain is not x._views:
+        region = _Region.of([*map(_as_entry, places, lengths)])
+    return region._replace(places=places, lengths=lengths), chain
 
 
 def _region_view(x: Traced, entries: list[Any]) -> Traced:

@@ -107,6 +107,7 @@ class Cache(TidyDispatcher):
         """Takes a call to its end, from its start or from where `entry` has stopped with `error`."""
         found: Entry | Failure | None = entry
         surprised: list[Entry] = []
+        may_open = True
         try:
             specs = self._complete_specs(call, self.function_spec.specs_by_path(call.args))
             for _ in range(len(self._entries) + _ATTEMPTS):
@@ -115,14 +116,16 @@ class Cache(TidyDispatcher):
                     error = error.error if type(error) is Stopped else error
                     if self._unrolls_after(error, found, journal):
                         self._entries = tuple(other for other in self._entries if other is not found)
-                    elif not isinstance(error, Surprise) and not _may_be_too_open(found, journal):
-                        return self._after_error(call, journal, found, error)
+                    elif not isinstance(error, Surprise):
+                        if not _may_be_too_open(found, journal):
+                            return self._after_error(call, journal, found, error)
+                        may_open = False
                     surprised.append(found)
                     self._history.varying |= journal.surprising
                     if journal.is_incomplete:
                         self._entries = tuple(other for other in self._entries if other is not found)
                         raise error
-                found, error = self._entry_for(call, specs, journal, surprised), None
+                found, error = self._entry_for(call, specs, journal, surprised, may_open), None
                 if isinstance(found, Failure):
                     return self._fall_back(call, journal, found)
                 if found.plain is not None:
@@ -185,7 +188,12 @@ class Cache(TidyDispatcher):
         return specs
 
     def _entry_for(
-        self, call: Call, specs: Mapping[Path, Any], journal: Journal, surprised: Collection[Entry]
+        self,
+        call: Call,
+        specs: Mapping[Path, Any],
+        journal: Journal,
+        surprised: Collection[Entry],
+        may_open: bool,
     ) -> Entry | Failure:
         with self._lock():
             for entry in self._entries:
@@ -193,7 +201,6 @@ class Cache(TidyDispatcher):
                     return entry
             if (reason := self._keeps_retracing(call)) is not None:
                 return self._give_up(f"it keeps being traced again, because {reason}")
-            may_open = not any(entry.trace.has_opened for entry in surprised)
             return self._trace(call, specs, journal, self._may_fall_back, is_dry=False, may_open=may_open)
 
     def _graph_for(self, call: Call, specs: Mapping[Path, Any], exact: bool = False) -> Entry:

@@ -32,6 +32,7 @@ class Effects(NamedTuple):
     written: list[Input]
     changed: frozenset[str]
     containers: tuple[str, ...]
+    free_outputs: Sequence[int]
 
 
 class _NumbersVary(Restart):
@@ -108,7 +109,15 @@ def effects_of(captures: Captures, returned: Any) -> Effects:
     if actions:
         template = BuildCode.BUILD_CALL, _LAST, (*actions, template)
     _guard_writes(captures, written)
-    return Effects(results.outputs, template, tuple(assignments), written, changed, tuple(containers))
+    return Effects(
+        results.outputs,
+        template,
+        tuple(assignments),
+        written,
+        changed,
+        tuple(containers),
+        results.free_outputs,
+    )
 
 
 def checkpoint_of(captures: Captures) -> Checkpoint:

@@ -130,7 +130,7 @@ def make_entry(name: str, captures: Captures, effects: Effects, level: int) -> _
     positions = {given: position for position, given in enumerate(inputs.given)}
     writes = dict(zip(map(positions.__getitem__, effects.written), flat.outputs[end:], strict=True))
     specialiser = Specialiser(flat._replace(outputs=flat.outputs[:end]), level, writes)
-    specialiser.writes_last = recorder.growth.may_overflow
+    specialiser.writes_last, specialiser.free_outputs = recorder.growth.may_overflow, effects.free_outputs
 
     arrays = [given.source for given in inputs.given if given.is_array] + captures.inputs.constant_arrays
     registers = tuple(given.source.register for given in inputs.given)

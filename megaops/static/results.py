@@ -11,7 +11,7 @@ from megaops.capture.calls.foreign import ForeignHandler
 from megaops.capture.captures import Captures
 from megaops.capture.copied_containers import is_changed, is_copied
 from megaops.capture.templates import Template, Templates, constant
-from megaops.trace.array import Traced, is_python_number, lengths_of, variable_of
+from megaops.trace.array import ANY_ORDER, Traced, is_python_number, lengths_of, variable_of
 from megaops.trace.guards import Source
 from megaops.trace.refusals import refusal
 from megaops.trace.restarts import Switch
@@ -22,6 +22,8 @@ class Results(Templates):
     def __init__(self, captures: Captures) -> None:
         super().__init__(captures)
         self.outputs: list[Variable] = []
+        # The positions of those that NumPy would not put in C order whatever their operands' order.
+        self.free_outputs: list[int] = []
         self._positions: dict[int, tuple[Traced, int]] = {}
         self._inputs = {id(given.traced): given for given in captures.inputs if given.is_array}
         # Whether the value in hand is kept as outside state, and the mutable ones that have been, by id.
@@ -53,6 +55,7 @@ class Results(Templates):
             return self.outside(source)
         if id(x) not in self._positions:
             self._positions[id(x)] = (x, len(self.outputs))
+            self.free_outputs += [len(self.outputs)] * (x._layout == ANY_ORDER)
             self.outputs.append(variable_of(x))
         _, position = self._positions[id(x)]
         if self.captures.is_lazy or (x._kind is np.ndarray and (self._is_stored or lengths_of(x))):

@@ -313,13 +313,18 @@ def as_length(value: Any) -> Length:
 
     Any other must have its value now.
     """
-    if type(value) is Traced and value._kind is int and value._number is None:
-        return value
+    value = open_if_changing(value)
+    is_open = type(value) is Traced and value._kind is int and value._number is None
+    return value if is_open else operator.index(value)
+
+
+def open_if_changing(value: Any) -> Any:
+    """An int from outside that keeps changing, as one whose value the trace does not know."""
     number = value._number if type(value) is Traced and value.dtype.kind == "i" else None
-    if number is not None and number.keeps_changing and not number.is_specialised:
-        current_recorder().has_opened = True
-        return apply(PythonArithmetic(np.positive), value)
-    return operator.index(value)
+    if number is None or not number.keeps_changing or number.is_specialised:
+        return value
+    current_recorder().has_opened = True
+    return apply(PythonArithmetic(np.positive), value)
 
 
 def shape_operand(lengths: Sequence[Any]) -> Any:

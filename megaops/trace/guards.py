@@ -78,19 +78,11 @@ def fits_in_a_graph(number: Any) -> bool:
 
 
 def overlap(array: Any, other: Any) -> bool:
-    """Whether two arrays share memory or, if `other` is None, two elements of `array` might."""
-    if other is not None:
-        try:
-            return np.shares_memory(array, other, max_work=100_000)  # type: ignore[arg-type]
-        except np.exceptions.TooHardError:
-            return True
-    span = array.itemsize
-    axes = [(abs(stride), n) for stride, n in zip(array.strides, array.shape, strict=True) if n > 1]
-    for stride, n in sorted(axes):
-        if stride < span:
-            return array.size > 0
-        span += stride * (n - 1)
-    return False
+    """Whether two arrays may share memory."""
+    try:
+        return np.shares_memory(array, other, max_work=100_000)  # type: ignore[arg-type]
+    except np.exceptions.TooHardError:
+        return True
 
 
 class Guards:
@@ -138,7 +130,9 @@ class Guards:
         self.program.append(Guard(code, first, second, key, detail))
 
     def expect_is(self, register: int, value: Any) -> None:
-        self._expect(GuardCode.EXPECT_IS, register, value)
+        last = self.program[-1] if self.program and register == len(self.names) - 1 else None
+        if not (last and last.code == GuardCode.FETCH_CONSTANT and last.key is value):
+            self._expect(GuardCode.EXPECT_IS, register, value)
 
     def expect_type(self, register: int, kind: type) -> None:
         self._expect(GuardCode.EXPECT_TYPE, register, kind)

@@ -83,6 +83,8 @@ class Recorder:
         self.needs_layout = self.has_large_fill = False
         # Whether a length has been left open only because it keeps changing.
         self.has_opened = False
+        # Such lengths of arrays, which the guards keep from being 0 or 1.
+        self.long_lengths: set[Dim] = set()
         # How often values of different dtypes have met in one variable, which then has the wider.
         self.mixed_type_count = 0
         # Whether a traced value stands for a Python bool that only the program can tell.
@@ -97,6 +99,7 @@ class Recorder:
         self._states: dict[type, Any] = {}
         self._line: tuple[str, int] | None = None
         self._small_constants: dict[Any, Variable] = {}
+        self._large_constants: dict[Any, Any] = {}
 
     @property
     def environment(self) -> Environment:
@@ -172,15 +175,23 @@ class Recorder:
             if not (frozen and value.flags.c_contiguous and value.flags.aligned and value.dtype.isnative):
                 value = freeze_constant(value)
             if value.nbytes > _SMALL_CONSTANT_BYTES:
-                if not frozen and _is_uniform(value):
-                    return self.emit(Broadcast(list(value.shape)), [self.constant(value.flat[0])])[0]
-                if not frozen:
-                    self._note_copy(value.nbytes)
-                return self.new_constant(value)
+                return self.new_constant(value) if frozen else self._large_constant(value)
             key = (value.dtype, value.shape, value.tobytes())
         return self._small_constants.get(key) or self._small_constants.setdefault(
             key, self.new_constant(value)
         )
+
+    def _large_constant(self, value: np.ndarray) -> Variable:
+        """Each turn of an unrolled loop may make the same one again."""
+        if _is_uniform(value):
+            return self.emit(Broadcast(list(value.shape)), [self.constant(value.flat[0])])[0]
+        octets = value.reshape(-1).view(np.uint8)
+        sample = (value.dtype, value.shape, octets[:: len(octets) // 64 | 1].tobytes())
+        earlier, variable = self._large_constants.get(sample, (None, None))
+        if variable is None or not np.array_equal(earlier, octets):
+            self._note_copy(value.nbytes)
+            self._large_constants[sample] = octets, (variable := self.new_constant(value))
+        return variable
 
     def _note_copy(self, nbytes: int) -> None:
         self._copied_count += nbytes >= LARGE_BYTES

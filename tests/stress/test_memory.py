@@ -94,8 +94,8 @@ def alive(kind):
 @pytest.mark.parametrize("name", ["compiled_op", "static", "gradient", "python_stage"])
 def test_new_shapes_push_out_old_ones(name):
     function, counts = SUBJECTS[name](), []
-    for start in (2, 70):
-        for n in range(start, start + 66):
+    for start in (2, 80):
+        for n in range(start, start + 70):
             function(np.ones(n))
         counts.append((alive(_native.Program), alive(_native.Entry)))
     assert all(map(operator.le, counts[1], counts[0]))

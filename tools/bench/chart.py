@@ -17,7 +17,11 @@ def main() -> None:
     parser.add_argument("picture", type=Path)
     options = parser.parse_args()
     suites = json.loads(options.timings.read_text())
-    results = {case: row for name in ("workloads", "others") for case, row in suites.get(name, {}).items()}
+    results = {
+        case: row
+        for name in ("workloads", "others", "held_out")
+        for case, row in suites.get(name, {}).items()
+    }
     figure, axes = pyplot.subplots(figsize=(7.5, 0.3 * len(results) + 1), layout="constrained")
     gains = speed_ups(results, "megaops2")
     axes.barh(range(len(results)), [gains[case] - 1 for case in results], 0.7, 1, color="#1f5c99")

@@ -17,15 +17,19 @@ from megaops import _opdef, core
 from megaops.compiler.control import folds
 from megaops.compiler.control.affine import Int
 from megaops.compiler.control.block import Block
+from megaops.compiler.control.routines import call_routine
 from megaops.compiler.control.small_nodes import write_out
 from megaops.compiler.control.values import Formula, Memory, Positions, Small, Value
 from megaops.core import Node, Shape
-from megaops.core.node import FLOAT32, DType, Fault, append_new
+from megaops.core.node import FLOAT32, MAP, DType, Fault, Function, append_new
+from megaops.core.routines import Division, Routine
 from megaops.lowering import Context, lower_op
 from megaops.lowering.shapes import NO_AXIS
 
 Handler = Callable[..., Any]
 HANDLERS: dict[type, Handler] = {}
+# For each element, in simple vector operations.
+_LOOP_COST = 12
 
 
 def handles(*kinds: type) -> Callable[[Handler], Handler]:
@@ -58,6 +62,30 @@ def _expect(block: Block, op: Any, result: Node, x: Value) -> Value:
     return x
 
 
+def _needs_whole_arrays(block: Block, function: Function, dtypes: Sequence[DType]) -> bool:
+    """Whether it is left to its library's loop, which is slow unless it gets long rows."""
+    code = block.code
+    with code.aside() as steps:
+        code.apply(function, dtypes, [*map(code.variable, dtypes)])
+    calls = [step.operands[0] for step in steps if step.name == "CALL"]
+    return not block.is_repeated and any(call.loop.is_borrowed or max(call.itemsizes) > 8 for call in calls)
+
+
+def _on_whole_arrays(
+    block: Block, result: Node, operands: Sequence[Value], shape: Shape
+) -> list[Value] | None:
+    elements, function, dtypes = block.elements, result.function, [arg.dtype for arg in result.args]
+    if any(x.kind == MAP and x.function.fault for x in result.args) or not _needs_whole_arrays(
+        block, function, dtypes
+    ):
+        return None
+    assert function.ufunc is not None
+    typed = [elements.cast(elements.lazy(x), dtype) for x, dtype in zip(operands, dtypes, strict=True)]
+    axes, divisions = ((),) * function.ufunc.nargs, (Division(-1, least=64),)
+    routine = Routine(function.ufunc, (), (), axes, function.results, divisions, _LOOP_COST)
+    return [*call_routine(block, routine, typed, shape, (), elements.size_of(shape) * _LOOP_COST)]
+
+
 @handles(_opdef.Ufunc, _opdef.Elemwise, _opdef.ElemwiseMultiType, _opdef.TypeCvt, _opdef.Where)
 @handles(_opdef.ComplexPart, _opdef.IsUsed, _opdef.Require, _opdef.RequireInRange)
 def _elementwise(block: Block, op: Any, result: Node, *operands: Value) -> list[Value]:
@@ -72,6 +100,9 @@ def _elementwise(block: Block, op: Any, result: Node, *operands: Value) -> list[
     shape = elements.common_shape([x.shape for x in operands])
     args = [elements.broadcast(elements.lazy(x), shape) for x in arrays.values()]
     results = lower_op(op, Context(), inputs)
+    if type(op) is _opdef.Ufunc and results[0].kind == MAP and results[0].function.ufunc is op.ufunc:
+        if (found := _on_whole_arrays(block, results[0], operands, shape)) is not None:
+            return found
     nodes: list[Node] = []
     append_new(results, nodes, block.code.origin)
 
@@ -247,14 +278,25 @@ def _overlap_add(block: Block, op: Any, result: Node, x: Value) -> Value:
     return total
 
 
+def _is_left_to_numpy(block: Block, op: Any, x: Value) -> bool:
+    function = Function(op.ufunc.__name__, (x.dtype,), op.ufunc)
+    return op.ufunc is not np.add and _needs_whole_arrays(block, function, (x.dtype, x.dtype))
+
+
 @handles(_opdef.Fold)
 def _fold(block: Block, op: Any, result: Node, x: Value) -> Value:
+    if _is_left_to_numpy(block, op, x):
+        return None
     return folds.fold(block.elements, op.ufunc, x, sorted({axis % len(x.shape) for axis in op.axes}))
 
 
 @handles(_opdef.Scan)
 def _scan(block: Block, op: Any, result: Node, x: Value) -> Value:
-    return folds.scan(block.elements, op.ufunc, x, op.axis % len(x.shape))
+    return (
+        None
+        if _is_left_to_numpy(block, op, x)
+        else folds.scan(block.elements, op.ufunc, x, op.axis % len(x.shape))
+    )
 
 
 def product_by_elements(block: Block, op: Any, result: Node, a: Value, b: Value) -> Value:

@@ -34,15 +34,14 @@ class Encoder:
         if role == "f":
             return user.origin, described
         if role == "c":
-            return *described.loop, [*map(number_of, described.registers)], described.itemsizes
+            return *described.loop[:3], [*map(number_of, described.registers)], described.itemsizes
         if role == "l":
             return described.program, described.work, [window[:2] for window in described.windows]
         if role == "g":
             routine, loop, parameters, rank, dims, operands, core_steps, *rest = described
             fault = len(self.tables["f"]) if routine.fault else -1
             self.tables["f"] += [(user.origin, routine.fault)] * (fault >= 0)
-            is_borrowed, batch_rank = not isinstance(routine.function, str), rank + 1 - routine.walks
-            called = *loop[:2], is_borrowed, batch_rank, fault, core_steps, parameters
+            called = *loop[:2], loop.is_borrowed, rank + 1 - routine.walks, fault, core_steps, parameters
             return called, loop.may_raise, rank, dims, operands, *rest
         if role == "t":
             numbers = collections.defaultdict[int, int](itertools.count().__next__)

@@ -8,8 +8,8 @@ from typing import Any
 
 from megaops import _native
 from megaops.compiler.control.block import Block
+from megaops.compiler.control.by_numpy import numpy_function_for
 from megaops.compiler.control.integers import LONGEST
-from megaops.compiler.control.numpy_linalg import numpy_function_for
 from megaops.compiler.control.unit import Host, Transfer
 from megaops.compiler.control.values import Small, Value
 from megaops.core import Dim, Node

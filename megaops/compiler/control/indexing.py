@@ -133,9 +133,9 @@ def _by_routine(
     )
     if value is None:
         return call_routine(
-            block, gathering((), lengths, region.dtype), [seen, *indices], shape, lengths, work
+            block, gathering((), (1,) * len(lengths), region.dtype), [seen, *indices], shape, lengths, work
         )[0]
-    routine = scattering((), lengths, region.dtype, combine)._replace(target=())
+    routine = scattering((), (1,) * len(lengths), region.dtype, combine)._replace(target=())
     inputs = [_fitted(block, value, shape, region.dtype), *indices]
     return call_routine(block, routine, inputs, shape, lengths, work, [seen])[0]
 

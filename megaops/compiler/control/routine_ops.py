@@ -17,10 +17,10 @@ from megaops.compiler.control.dynamic import handles, not_negative, product_by_e
 from megaops.compiler.control.routines import call_routine, in_memory, results_for
 from megaops.compiler.control.values import Formula, Small, Value
 from megaops.core import Node, Shape, ordering
-from megaops.core.node import BOOL, FLOAT32, FLOAT64, INT64, UINT64, Fault
+from megaops.core.node import BOOL, FLOAT32, INT64, UINT64, Fault
 from megaops.core.routines import Routine, blas_product, gathering
 from megaops.lowering.fourier import transforming
-from megaops.lowering.ordering import searching
+from megaops.lowering.ordering import search_dtype, searching
 from megaops.lowering.positions import converting_bits, correlating, listing_true
 
 # For a routine's description, in place of a length that is not known.
@@ -69,7 +69,7 @@ def _take_where(block: Block, op: Any, result: Node, x: Value, mask: Value) -> l
     places = _nonzero(block, op, result, mask)
     inputs = [_flat(block, in_memory(block, x)), places]
     (taken,) = call_routine(
-        block, gathering((), (size,), x.dtype), inputs, places.shape, (size,), places.shape[0]
+        block, gathering((), (1,), x.dtype), inputs, places.shape, (size,), places.shape[0]
     )
     return [taken, block.elements.cast(places, np.dtype(np.int32))]
 
@@ -100,7 +100,7 @@ def _arg_extreme(block: Block, op: Any, result: Node, x: Value) -> Value:
 
 def _search_key(block: Block, x: Value) -> Value:
     code, elements = block.code, block.elements
-    key = elements.cast(elements.lazy(x), FLOAT64 if x.dtype.kind == "f" else INT64)
+    key = elements.cast(elements.lazy(x), search_dtype(x.dtype))
     if x.dtype != UINT64:
         return key
     top = code.word(1 << 63)

@@ -95,6 +95,8 @@ class Scalars(Integers):
         return self.register(offset - last), self.register(last)
 
     def load(self, buffer: int, offset: Int, dtype: DType) -> Scalar:
+        if dtype == BOOL:  # Any byte but 0 is true. Pillow's bitmaps have 255.
+            return self.narrowed(self.integer(self.load(buffer, offset, np.dtype("u1"))), BOOL)
         result = self.variable(dtype)
         for position, register in enumerate(registers_of(result)):
             address = self._address(offset + 8 * position)
@@ -159,7 +161,7 @@ class Scalars(Integers):
         elif is_numpys(function.ufunc) and len(set(dtypes)) == 1:
             name, ordered = (_MIRRORED[name], args[::-1]) if name in _MIRRORED else (name, args)
             name, ordered = ("multiply", [*args, *args]) if name == "square" else (name, ordered)
-            if name == "positive":
+            if name == "positive" or (name == "conjugate" and dtype.kind != "c"):
                 result = args[0]
             elif dtype.kind in "biu":
                 value = self._on_integers(name, dtype, *(self.widened(x, dtype) for x in ordered))

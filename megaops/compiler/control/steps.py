@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -21,8 +21,10 @@ from megaops._opdef import (
     MatrixMul,
     Nonzero,
     PythonArithmetic,
+    Scan,
     TypeCvt,
     Ufunc,
+    UfuncAt,
     Unread,
     Where,
 )
@@ -49,6 +51,7 @@ from megaops.compiler.control.values import (
     is_small,
     parts_of,
 )
+from megaops.compiler.cpu.inner_loops import is_thread_safe
 from megaops.compiler.options import Signature
 from megaops.core import Dim, Length, Node
 from megaops.core.dims import contiguous_strides
@@ -261,10 +264,10 @@ def compile_block(block: Block) -> list[Value]:
     return block.at_hand(block.graph.outputs)
 
 
-def _may_be_made_again(step: FlatStep) -> bool:
-    """After a library's result of another form, a call starts again, on its arguments as they were."""
-    ops = [step.op, *(inner.op for graph in inner_graphs(step.op) for inner in all_steps_of(graph))]
-    return any(type(op) is LibraryCall and op.may_surprise for op in ops)
+def _all_ops(graph: FlatGraph) -> Iterator[Any]:
+    for step in graph.steps:
+        yield step.op
+        yield from (inner.op for body in inner_graphs(step.op) for inner in all_steps_of(body))
 
 
 def compile_control(
@@ -287,7 +290,11 @@ def compile_control(
         inputs.append(places[-1] if shape else Small.of([code.load(buffer, 0, dtype)], (), dtype, weak))
     positions = {variable: position for position, variable in enumerate(graph.inputs)}
     written = [positions[variable] for variable in writes]
-    in_place = [] if writes_last or any(map(_may_be_made_again, graph.steps)) else written
+    ops = [*_all_ops(graph)]
+    # After a library's result of another form, a call starts again, on its arguments as they were.
+    in_place = (
+        [] if writes_last or any(type(op) is LibraryCall and op.may_surprise for op in ops) else written
+    )
     block = Block(unit, graph, inputs, [buffer for buffer in in_place if places[buffer].is_whole])
     results = compile_block(block)
 
@@ -307,4 +314,8 @@ def compile_control(
             swaps.append((position, transfer.buffer))
         else:
             block.assign(place, block.elements.whole(transfer.buffer, place.shape, place.dtype))
-    return unit.finish(transfers[:count], swaps)
+    control = unit.finish(transfers[:count], swaps)
+    control.is_serial = not all(
+        is_thread_safe(op.ufunc) for op in ops if isinstance(op, (Ufunc, Fold, Scan, UfuncAt))
+    )
+    return control

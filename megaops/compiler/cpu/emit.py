@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from megaops import _native, llvm_support
-from megaops.compiler.cpu.inner_loops import routine_loop
+from megaops.compiler.cpu.inner_loops import is_thread_safe, routine_loop
 from megaops.compiler.cpu.instructions import SweepWriter
 from megaops.compiler.cpu.memory_plan import aligned, plan_arena, plan_scratch
 from megaops.compiler.cpu.pairs import PairingWriter
@@ -74,7 +74,7 @@ class _Emitter:
         loop, parameters = routine_loop(routine, dtypes, self.isa)
         self.may_raise |= loop.may_raise
         self.keep.update((routine.function, routine.combine))
-        return *loop[:2], not isinstance(routine.function, str), rank, fault, steps, parameters
+        return *loop[:2], loop.is_borrowed, rank, fault, steps, parameters
 
     def task(self, task: Task, scratch_start: int) -> tuple[Any, ...]:
         operands = []
@@ -93,7 +93,7 @@ class _Emitter:
             self.may_raise |= may_raise
             self.loop_calls += writer.calls_per_tile()
             if may_raise:
-                self.keep.update(line.function.ufunc for line in task.operations)
+                self.keep.update(task.ufuncs)
         else:
             routine, scratch_end = self.routine(task), scratch_start
         self.scratch_bytes = max(self.scratch_bytes, scratch_end)
@@ -106,11 +106,12 @@ class _Emitter:
         scratch_start = plan_scratch(kernel, reserved)
         self.loop_calls = 1
         tasks = [self.task(task, scratch_start) for task in kernel.tasks]
-        # Compiled loops read their operands side by side, which the processor follows by itself.
-        streams = (
-            streams_ahead(kernel, self.loop_calls) if kernel.tile_count > 1 and self.batch is None else []
-        )
+        # One compiled loop reads its operands side by side, which the processor follows by itself.
+        takes_turns = self.batch is None or len(kernel.tasks) > 1
+        streams = streams_ahead(kernel, self.loop_calls) if kernel.tile_count > 1 and takes_turns else []
         parallel = kernel.tile_count > 1 and sum(task.work for task in kernel.tasks) >= PARALLEL_WORK
+        if self.may_raise:
+            parallel &= all(map(is_thread_safe, (ufunc for task in kernel.tasks for ufunc in task.ufuncs)))
         return kernel.tile_count, parallel, self.may_raise, tasks, streams
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import platform
+import sys
 from typing import NamedTuple
 
 import numpy as np
@@ -23,6 +24,7 @@ class Loop(NamedTuple):
     data: int = 0
     # NumPy's own loops never raise here, as the core checks their inputs; other libraries' may.
     may_raise: bool = False
+    is_borrowed: bool = False
 
 
 own_loop = functools.lru_cache(maxsize=256)(_native.find_loop)
@@ -36,11 +38,17 @@ def is_numpys(function: np.ufunc) -> bool:
     return getattr(np, function.__name__, None) is function
 
 
+def is_thread_safe(function: np.ufunc | None) -> bool:
+    """Whether its loop is known to be. One of Numba's parallel ufuncs aborts if two threads are in it."""
+    homes = (np, sys.modules.get("scipy.special._ufuncs"))
+    return function is None or any(getattr(home, function.__name__, None) is function for home in homes)
+
+
 def borrow(function: np.ufunc, dtypes: tuple[DType, ...]) -> Loop:
     found = _native.find_ufunc_loop(function, dtypes)
     if found is None:
         raise TypeError(f"{function.__name__} has no native loop for ({', '.join(map(str, dtypes))})")
-    return Loop(*found, may_raise=not is_numpys(function))
+    return Loop(*found, may_raise=not is_numpys(function), is_borrowed=True)
 
 
 @functools.lru_cache(maxsize=4096)

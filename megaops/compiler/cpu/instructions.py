@@ -51,7 +51,8 @@ def _block_shape(task: Task, rows: int, cols: int, itemsize: int, takes_strides:
         and cols >= 32
         and any(a.strides[-2] == 1 and abs(a.strides[-1]) >= 16 for a in task.accesses)
     ):
-        if takes_strides or len(task.operations) <= _FEW_OPERATIONS:
+        folds = any(store.fold for store in task.stores)
+        if (takes_strides and not folds) or len(task.operations) <= _FEW_OPERATIONS:
             return min(rows, 16), -(-cols // -(-cols // _TURNED_COLUMNS))
         return min(rows, 32), min(cols, max(capacity // 32, 1))
     if cols > capacity:
@@ -92,7 +93,8 @@ class SweepWriter:
         # Where each value is now: an operand or a register, with its step.
         self.places: dict[int, tuple[int, int]] = {}
         self.uses = Counter([arg for line in task.operations for arg in line.args])
-        self.uses.update([value for store in task.stores for value in (store.value, store.factor)])
+        self.uses.update([store.value for store in task.stores])
+        self.uses.update([store.factor for store in task.stores if store.factor is not None])
 
     def takes_strides(self) -> bool:
         """Whether every loop can walk rows that are not back to back."""

@@ -13,6 +13,7 @@ import numpy as np
 from megaops.compiler.cpu.loop_order import (
     is_worth_packing,
     lengthen_vector_axis,
+    longest_last,
     memory_order,
     pair_transposed,
 )
@@ -109,6 +110,8 @@ class _Layout:
             )
         dims = [*routine.batch, *routine.lengths]
         runs = collapse(dims, accesses, [dim for dim in range(rank) if dims[dim] != 1])
+        if routine.walks == 1:
+            runs = longest_last(dims, runs)
         runs += [[dim] for dim in range(rank, len(dims))]
         task = Task(
             apply_runs(dims, accesses, runs, len(routine.lengths) + routine.walks), accesses, node.origin
@@ -169,10 +172,9 @@ class _Layout:
             if statement in places:
                 task.stores.append(Store(places[statement], value, statement.fold))
         moving = [access for access in accesses if access.strides[-1] or access.writes]
-        widest = max([access.buffer.dtype.itemsize for access in accesses if access.strides[-1]], default=4)
-        task.cost = (sum(cost_of(line.function) for line in task.operations) + len(moving)) * max(
-            widest / 4, 1
-        )
+        sizes = [access.buffer.dtype.itemsize for access in accesses if access.strides[-1]] or [4]
+        widest = max(sizes + [min(line.function.results[0].itemsize, 4) for line in task.operations])
+        task.cost = (sum(cost_of(line.function) for line in task.operations) + len(moving)) * widest / 4
         self.tasks += [task, *moves]
 
     def _order(self, dims: list[int], accesses: list[Access], kept: list[Statement]) -> list[list[int]]:

@@ -78,3 +78,12 @@ def pair_transposed(
                 if access.strides[run[-1]] == 1 and dims[run[-1]] >= 8:
                     return [*runs[:position], *runs[position + 1 : -1], run, runs[-1]]
     return runs
+
+
+def longest_last(dims: Sequence[int], runs: list[list[int]]) -> list[list[int]]:
+    """A routine is called for each place in all but the last run, so that should not be a short one."""
+    lengths = [size_of([dims[dim] for dim in run]) for run in runs]
+    if not runs or lengths[-1] >= _SHORT_AXIS // 2 or max(lengths) < _SHORT_AXIS * lengths[-1]:
+        return runs
+    longest = lengths.index(max(lengths))
+    return [*runs[:longest], *runs[longest + 1 :], runs[longest]]

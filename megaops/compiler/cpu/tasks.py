@@ -96,6 +96,12 @@ class Task:
         return size_of(self.dims) * self.cost
 
     @property
+    def ufuncs(self) -> list[np.ufunc | None]:
+        """Those whose elementwise loops it may call."""
+        lines = [*(line.function.ufunc for line in self.operations), *(store.fold for store in self.stores)]
+        return [self.routine.combine] if self.routine else lines
+
+    @property
     def tile_dims(self) -> list[int]:
         dims = self.dims.copy()
         dims[self.tiled_dim] = self.tile_length

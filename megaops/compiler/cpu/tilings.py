@@ -52,6 +52,8 @@ class Tiling(NamedTuple):
         tile_count = -(-self.units // max(math.ceil(share * self.units), 1))
         # An even number of equal tiles keeps two threads level.
         units = -(-self.units // (tile_count + (tile_count % 2 if 1 < tile_count < self.units else 0)))
+        # Loops take up to four rows at once.
+        units += -units % 4 if units > 4 and tile_count >= 32 else 0
         # Long tiles start on a cache line, so that their vectors do not straddle two.
         return min(-(-units // 64) * 64, self.units) if units > 512 else units
 

@@ -91,6 +91,10 @@ def _check(x: Node, ok: Node) -> Node | None:
     return x if _scalar(ok) else None
 
 
+def _on_integers(answer: bool) -> Callable[[Node], Node | None]:
+    return lambda x: core.const(answer) if x.dtype.kind in "biu" else None
+
+
 _ON_REAL_NUMBERS: dict[Any, Callable[..., Node | None]] = {
     np.negative: _negated,
     np.add: _add,
@@ -98,6 +102,9 @@ _ON_REAL_NUMBERS: dict[Any, Callable[..., Node | None]] = {
     np.multiply: _multiply,
     np.divide: _divide,
     np.power: _power,
+    np.isnan: _on_integers(False),
+    np.isinf: _on_integers(False),
+    np.isfinite: _on_integers(True),
     "where": _where,
     "check": _check,
     "copy": lambda x: None if x.weak else x,

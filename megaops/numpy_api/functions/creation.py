@@ -27,6 +27,7 @@ from megaops.trace.array import (
     is_python_number,
     lift,
     mark_may_alias,
+    open_if_changing,
     require,
     reshaped,
     variable_of,
@@ -209,6 +210,7 @@ def arange(
 ) -> Any:
     _check_device(device)
     start, stop = (0, start) if stop is None else (0 if start is None else start, stop)
+    start, stop = map(open_if_changing, (start, stop))
     bounds = start, stop, step = start, stop, 1 if step is None else step
     if all(map(can_be_real, traced_in(bounds))):
         return run_now(np.arange, (*bounds, dtype), {})

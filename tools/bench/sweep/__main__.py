@@ -34,6 +34,7 @@ class Case(NamedTuple):
     group: str
     function: Callable[..., Any]
     make_arguments: Callable[[], Sequence[Any]]
+    maker: Maker
 
 
 def _arguments_by_name(make: Maker, function: Callable[..., Any]) -> list[Any]:
@@ -43,16 +44,16 @@ def _arguments_by_name(make: Maker, function: Callable[..., Any]) -> list[Any]:
 def cases(groups: Sequence[str], forms: Sequence[str]) -> Iterator[Case]:
     make = Maker()
     for name, (function, make_arguments) in IDIOMS.items() if "idiom" in groups else ():
-        yield Case(name, "idiom", function, functools.partial(make_arguments, make))
+        yield Case(name, "idiom", function, functools.partial(make_arguments, make), make)
     for size, form in itertools.product([size for size in SIZES if size in groups], forms):
         make = Maker(size, form)
         for name, function in FUNCTIONS.items():
             yield Case(
-                f"{name} {form}", size, function, functools.partial(_arguments_by_name, make, function)
+                f"{name} {form}", size, function, functools.partial(_arguments_by_name, make, function), make
             )
 
 
-def _check(case: Case, compiled: Callable[..., Any]) -> None:
+def check(case: Case, compiled: Callable[..., Any]) -> None:
     args = case.make_arguments()
     own = copy.deepcopy(args)
     for found, expected in zip(
@@ -81,7 +82,9 @@ def measure(case: Case) -> tuple[float, float] | None:
         return None
     compiled, count = megaops.to_static(case.function, fallback=False), 1 + int(_BATCH_SECONDS / seconds)
 
-    def fresh_batch() -> list[Sequence[Any]]:
+    def fresh_batch(seed: int | None = None) -> list[Sequence[Any]]:
+        if seed is not None:
+            case.maker.generator = np.random.default_rng(seed)
         return [case.make_arguments() for _ in range(min(count, _MOST_CALLS if case.group != "large" else 4))]
 
     for _ in range(4):
@@ -89,9 +92,9 @@ def measure(case: Case) -> tuple[float, float] | None:
     until = time.perf_counter() + _WARM_UP_SECONDS[case.group]
     while time.perf_counter() < until:
         _seconds_per_call(compiled, fresh_batch() if case.group == "idiom" else batch)
-    _check(case, compiled)
+    check(case, compiled)
     times = [
-        [_seconds_per_call(f, fresh_batch()) for f in (case.function, compiled)] for _ in range(_BATCH_COUNT)
+        [_seconds_per_call(f, fresh_batch(n)) for f in (case.function, compiled)] for n in range(_BATCH_COUNT)
     ]
     library, ours = map(statistics.median, zip(*times, strict=True))
     return library, ours

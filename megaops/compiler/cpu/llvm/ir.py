@@ -9,6 +9,8 @@ from typing import NamedTuple
 
 from megaops.compiler.cpu.llvm.values import FOOTER, TYPES, ValueWriter
 
+_ALIGNMENT = 64
+
 
 class Line(NamedTuple):
     """Values are numbered: first the inputs, then the lines."""
@@ -39,6 +41,8 @@ class LoopBody(NamedTuple):
     # If so, the step of each argument but a register is from row to row. If not, the block is one long row.
     by_rows: bool
     has_fma: bool
+    # The arguments that the main loop stores to past the cache. It is skipped unless they are aligned.
+    streamed: tuple[int, ...] = ()
 
 
 class FunctionWriter(ValueWriter):
@@ -62,7 +66,13 @@ class FunctionWriter(ValueWriter):
         kind = self.type(dtype)
         if dtype == "b1":
             value, kind = self.add(f"zext {kind} {value} to {self.vector('i8')}"), self.vector("i8")
-        self.text.append(f"store {kind} {value}, ptr {self.address(argument, dtype, position)}, align 1")
+        is_streamed = argument in self.body.streamed and self.lanes > self.body.lanes
+        how = (
+            f"align {min(self.lanes * int(dtype[1]), _ALIGNMENT)}, !nontemporal !{{i32 1}}"
+            if is_streamed
+            else "align 1"
+        )
+        self.text.append(f"store {kind} {value}, ptr {self.address(argument, dtype, position)}, {how}")
 
     def loop(self, label: str, start: str, end: str, scalars: dict[int, str]) -> None:
         """Runs the lines from `start` to `end`, `lanes` at a time."""
@@ -97,6 +107,11 @@ class FunctionWriter(ValueWriter):
         }
         for self.lanes in dict.fromkeys([body.lanes * body.vectors, body.lanes]):
             start, done = done, self.add(f"and i64 {count}, {-self.lanes}")
+            for argument in body.streamed if self.lanes > body.lanes else ():
+                excess = self.add(
+                    f"and i64 {self.add(f'ptrtoint ptr %arg{argument} to i64')}, {_ALIGNMENT - 1}"
+                )
+                done = self.add(f"select i1 {self.add(f'icmp eq i64 {excess}, 0')}, i64 {done}, i64 0")
             self.loop(f"by{self.lanes}", start, done, scalars)
         self.lanes = 1
         self.loop("tail", done, count, scalars)

@@ -49,7 +49,18 @@ _INSTRUCTIONS = {
 }
 _INTRINSICS = {"sqrt": "sqrt", "absolute": "fabs", "copysign": "copysign"}
 _COMPOSED = {
-    "f": {"negative", "square", "reciprocal", "maximum", "minimum", "isnan", "is_used", *_INTRINSICS},
+    "f": {
+        "negative",
+        "square",
+        "reciprocal",
+        "maximum",
+        "minimum",
+        "isnan",
+        "isinf",
+        "isfinite",
+        "is_used",
+        *_INTRINSICS,
+    },
     "i": {"negative", "square", "maximum", "minimum", "invert"},
     "b": {"logical_not", "invert"},
 }
@@ -156,6 +167,9 @@ class ValueWriter:
             integer, sign = f"i{dtype[1]}", str(-1 << 8 * int(dtype[1]) - 1)
             bits = self.add(f"bitcast {kind} {x} to {self.type(integer)}")
             return self.compute("not_equal", integer, "b1", [bits, self.splat(integer, sign)])
+        if name in ("isinf", "isfinite"):
+            args = [self.intrinsic("fabs", dtype, [x]), self.splat(dtype, "0x7FF0000000000000")]
+            return self.compute("equal" if name == "isinf" else "less", dtype, "b1", args)
         if name == "isnan":
             return self.add(f"fcmp uno {kind} {x}, {x}")
         return self.add(f"xor {kind} {x}, {self.splat(dtype, '-1')}")

@@ -1,8 +1,8 @@
 """Writes a sweep with machine code: each stretch of arithmetic is the body of one compiled loop.
 
 A loop body takes in our own maths functions. Others stay calls, so `a * sin(b * x + c) + d` is a body, a call
-and a body. Rows that are apart or repeat are read where they lie. Folds stay the interpreter's, on the same
-blocks, since their order decides their bits.
+and a body. Rows that are apart or repeat are read where they lie. Folds stay the interpreter's, and
+take their terms in its order, which decides their bits.
 """
 
 from __future__ import annotations
@@ -19,9 +19,12 @@ from megaops.core.node import Fault, Origin
 # Each line brings at most three inputs and an output, and a loop has at most 72 arguments.
 _MAX_LINES, _MAX_ARGUMENTS = 96, 64
 # In a small sweep, a loop body must save this many loop calls to be worth compiling.
-_SMALL_WORK, _LINES_IF_SMALL = 20_000, 4
+_SMALL_WORK, _LINES_IF_SMALL = 5000, 2
 # Shorter rows are copied together, as too much of each would be left for the scalar loop.
 _MIN_ROW_VECTORS = 2
+# Measured on Zen 3: from this many bytes in a sweep, non-temporal stores gain a quarter. Below, they lose
+# more.
+_STREAMED_BYTES = 60 << 20
 
 
 class CompilingWriter(SweepWriter):
@@ -45,9 +48,17 @@ class CompilingWriter(SweepWriter):
             return not self.is_small
         return can_compile(function.name, [*map(self.code, args)], self.code(number))
 
+    def depends_on_blocks(self, store: Store) -> bool:
+        """Whether it is a fold whose bits could change with the number of rows in a block."""
+        total, (row, col) = self.dtypes[store.access], self.task.accesses[store.access].strides[-2:]
+        if not store.fold or total.kind not in "fc":
+            return False
+        goes_row_by_row = col and store.factor is None and total == self.dtypes[store.value]
+        return total.kind == "c" or not (row or goes_row_by_row)
+
     def takes_strides(self) -> bool:
         numbers = range(len(self.task.accesses), len(self.dtypes))
-        if any(store.fold and self.dtypes[store.access].kind in "fc" for store in self.task.stores):
+        if any(map(self.depends_on_blocks, self.task.stores)):
             return False
         return self.batch.has_room and not self.is_small and all(map(self.compiles, numbers))
 
@@ -129,6 +140,22 @@ class CompilingWriter(SweepWriter):
                 return store.access, 1
         return self.destination(number, stores)
 
+    def bypasses_cache(self, value: int) -> bool:
+        """Whether it is stored to memory that the cache could not keep.
+
+        That saves reading the old contents.
+        """
+        accesses, (place, _) = self.task.accesses, self.places[value]
+        buffer = accesses[place].buffer if place < len(accesses) else None
+        return (
+            buffer is not None
+            and buffer.nbytes >= _STREAMED_BYTES // 8
+            and self.uses[value] == 1
+            and self.dtypes[value].itemsize >= 4
+            and sum(access.buffer is buffer for access in accesses) == 1
+            and sum(other.nbytes for other in {access.buffer for access in accesses}) >= _STREAMED_BYTES
+        )
+
     def run(self, unit: list[int], stores: list[Store]) -> list[Store]:
         if not self.compiles(unit[0]) or (not self.batch.has_room and len(unit) == 1):
             return super().run(unit, stores)
@@ -149,6 +176,9 @@ class CompilingWriter(SweepWriter):
         self.places.update([(number, self.target(number, stores, by_rows)) for number in outputs])
         targets = [self.argument(self.places[number], by_rows) for number in outputs]
         local = {value: position for position, value in enumerate([*inputs, *unit])}
+        streamed = tuple(
+            position for position, number in enumerate(outputs, len(inputs)) if self.bypasses_cache(number)
+        )
         body = LoopBody(
             tuple((self.code(value), kind) for value, (_, _, kind) in zip(inputs, sources, strict=True)),
             tuple(
@@ -158,9 +188,10 @@ class CompilingWriter(SweepWriter):
             tuple((local[number], kind) for number, (_, _, kind) in zip(outputs, targets, strict=True)),
             lanes,
             # Several vectors a step hide the latency of a polynomial, and a short loop's overhead.
-            2 if any(map(self.is_maths, unit)) or len(unit) <= 8 else 1,
+            4 if any(map(self.is_maths, unit)) else 2 if len(unit) <= 8 or streamed else 1,
             by_rows,
             has_fma(self.isa),
+            streamed,
         )
         places, steps, _ = zip(*sources, *targets, strict=True)
         self.instructions.append((LOOP, self.batch.address_of(body), 0, places, steps))

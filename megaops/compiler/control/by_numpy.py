@@ -1,6 +1,6 @@
-"""NumPy's own function for each op of linear algebra, for lengths that only a run knows.
+"""NumPy's own function for some ops, for lengths that only a run knows.
 
-It is the LAPACK that a program would call, with nothing to compile.
+It runs the loops that a program would, with nothing to compile.
 """
 
 from __future__ import annotations
@@ -22,7 +22,7 @@ def _eigh(op: Any, x: Any) -> Any:
     return (np.linalg.eigh if op.vectors else np.linalg.eigvalsh)(x, "U" if op.upper else "L")
 
 
-_FUNCTIONS: dict[type, Callable[..., Any]] = {
+_LINALG: dict[type, Callable[..., Any]] = {
     _opdef.MatrixInverse: lambda op, x: np.linalg.inv(x),
     _opdef.Solve: lambda op, a, b: np.linalg.solve(a, b),
     _opdef.Cholesky: lambda op, x: np.linalg.cholesky(x, upper=op.upper),
@@ -37,15 +37,23 @@ _FUNCTIONS: dict[type, Callable[..., Any]] = {
 }
 
 
+_FOLDS: dict[type, Callable[..., Any]] = {
+    _opdef.Fold: lambda op, x: op.ufunc.reduce(x, tuple(op.axes), x.dtype, keepdims=True),
+    _opdef.Scan: lambda op, x: op.ufunc.accumulate(x, op.axis, x.dtype),
+}
+
+
 def numpy_function_for(op: Any) -> Callable[..., Any] | None:
-    """It works in double precision, and leaves the rounding to its caller."""
-    if type(op) not in _FUNCTIONS or getattr(op, "mrrr", False):
+    """Linear algebra works in double precision, and leaves the rounding to the caller."""
+    function = _LINALG.get(type(op)) or _FOLDS.get(type(op))
+    if function is None or getattr(op, "mrrr", False):
         return None
 
     def run(*operands: Any) -> Any:
-        wide = [np.asarray(x, np.result_type(x, np.float64)) for x in operands]
+        if type(op) in _LINALG:
+            operands = tuple(np.asarray(x, np.result_type(x, np.float64)) for x in operands)
         with np.errstate(all="ignore"):
-            results = _FUNCTIONS[type(op)](op, *wide)
+            results = function(op, *operands)
         return results if isinstance(results, tuple) else (results,)
 
     return run
