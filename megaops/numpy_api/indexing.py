@@ -222,7 +222,8 @@ def _link_for(x: Traced, entries: list[Any]) -> tuple[_Region, Views | None]:
     region, lengths = _Region.of(entries), lengths_of(x)
     if region.new_axes or Variable in map(type, region.bounds) or not is_concrete(lengths):
         return region, x._views
-    chain, outer, remaining = x._views, (*map(range, lengths),), iter(entries)
+    outer: Sequence[range | int] = [*map(range, lengths)]
+    chain, remaining = x._views, iter(entries)
     last = getattr(chain.last.read, "__self__", None) if chain else None
     if chain and type(last) is _Region and last.places is not None:
         chain, outer, lengths = chain.earlier, last.places, last.lengths

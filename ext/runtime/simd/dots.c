@@ -1,4 +1,4 @@
-/* Sums of products, which never leave the registers. Several rows go at once, so that memory has several streams.
+/* Sums of products, which never leave the registers. Rows that share a factor go several at once.
  *
  * As in folds.c, the total of a row or a column does not depend on its place in the block.
  */
@@ -20,22 +20,23 @@
     }                                                                                                                \
                                                                                                                      \
     MO_INLINE void along_##dtype(char *acc, intptr_t acc_row, const char *x, intptr_t x_row, const char *y,          \
-                                 intptr_t y_row, int rows, intptr_t bytes) {                                         \
+                                 int rows, intptr_t bytes) {                                                         \
         V totals[ROWS_ALONG] = {{0}};                                                                                \
         intptr_t at = 0;                                                                                             \
         while (at + 2 * WIDTH <= bytes) {                                                                            \
             V sums[ROWS_ALONG][2] = {{{0}}};                                                                         \
-            _Pragma("GCC unroll 1") for (int turn = 0; turn < CHAIN && at + 2 * WIDTH <= bytes; turn++) {            \
+            const intptr_t left = (bytes - at) / (2 * WIDTH), turns = left < CHAIN ? left : CHAIN;                   \
+            _Pragma("GCC unroll 1") for (intptr_t turn = 0; turn < turns; turn++) {                                  \
                 MO_UNROLL for (int k = 0; k < 2; k++, at += WIDTH) {                                                 \
                     MO_UNROLL for (int r = 0; r < rows; r++)                                                         \
-                        sums[r][k] += V##_load(x + r * x_row + at) * V##_load(y + r * y_row + at);                   \
+                        sums[r][k] += V##_load(x + r * x_row + at) * V##_load(y + at);                               \
                 }                                                                                                    \
             }                                                                                                        \
             MO_UNROLL for (int r = 0; r < rows; r++) totals[r] += sums[r][0] + sums[r][1];                           \
         }                                                                                                            \
         MO_UNROLL for (int r = 0; r < rows; r++) {                                                                   \
             for (intptr_t i = at; i < bytes; i += WIDTH)                                                             \
-                totals[r] += part_##dtype(x + r * x_row + i, bytes - i) * part_##dtype(y + r * y_row + i, bytes - i); \
+                totals[r] += part_##dtype(x + r * x_row + i, bytes - i) * part_##dtype(y + i, bytes - i);            \
             MO_UNROLL for (int half = WIDTH / 8; half * 4 >= (int)sizeof(T); half /= 2)                              \
                 totals[r] += (V)swap_lanes((vbits)totals[r], half);                                                  \
             *(mo_f8 *)(acc + r * acc_row) += totals[r][0];                                                           \
@@ -78,10 +79,9 @@
                 else if (taken < ROWS_DOWN) down_##dtype((mo_f8 *)acc, x, x_row, y, y_row, true, taken, bytes);      \
                 else down_##dtype((mo_f8 *)acc, x, x_row, y, y_row, true, ROWS_DOWN, bytes);                         \
             } else {                                                                                                 \
-                taken = rows < ROWS_ALONG ? 1 : ROWS_ALONG;                                                          \
-                if (taken == 1) along_##dtype(acc, 0, x, 0, y, 0, 1, bytes);                                         \
-                else if (y_row) along_##dtype(acc, acc_row, x, x_row, y, y_row, ROWS_ALONG, bytes);                  \
-                else along_##dtype(acc, acc_row, x, x_row, y, 0, ROWS_ALONG, bytes);                                 \
+                taken = rows < ROWS_ALONG || y_row ? 1 : ROWS_ALONG;                                                 \
+                if (taken == 1) along_##dtype(acc, 0, x, 0, y, 1, bytes);                                            \
+                else along_##dtype(acc, acc_row, x, x_row, y, ROWS_ALONG, bytes);                                    \
             }                                                                                                        \
         }                                                                                                            \
     }

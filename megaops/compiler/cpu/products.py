@@ -16,6 +16,7 @@ import numpy as np
 
 from megaops import _native, core
 from megaops.compiler.cpu.inner_loops import has_fma
+from megaops.compiler.cpu.tilings import PARALLEL_WORK
 from megaops.core import Node, convolution
 from megaops.core.dims import contiguous_strides
 from megaops.core.evaluate import Array
@@ -27,6 +28,8 @@ from megaops.core.routines import Division, Routine
 _BLAS_PRODUCT = 1 << 31
 # It does half the work for a matrix times its own transpose, and so wins far sooner.
 _BLAS_SYMMETRIC_PRODUCT, _BLAS_SYMMETRIC_ORDER = 1 << 21, 24
+# A result with fewer rows and columns than this makes one tile, so a long sum is shared out instead.
+_FEW_ROWS, _FEW_COLUMNS, _SHORTEST_PART, _MOST_PARTS = 192, 128, 512, 16
 _PANEL_BYTES = {"baseline": 32, "avx2": 64, "avx512": 128}
 
 # By the id of a constant's array, for as long as that lives: every specialisation shares one packed copy.
@@ -133,6 +136,17 @@ def multiplying(blas: Routine, isa: str, is_packed: bool) -> Routine:
     )
 
 
+def _in_parts(a: Node, b: Node, parts: int) -> Node:
+    """The sum of the products over stretches of k. Each is a tile."""
+    (m, k), n, end = a.shape, b.shape[1], a.shape[1] // parts * parts
+    left = core.transpose(core.reshape(core.along(a, 1, slice(end)), (m, parts, -1)), (1, 0, 2))
+    products = core.matmul(left, core.reshape(core.along(b, 0, slice(end)), (parts, -1, n)))
+    total = core.reshape(core.reduce(np.add, products, [0]), (m, n))
+    if end == k:
+        return total
+    return total + core.matmul(core.along(a, 1, slice(end, k)), core.along(b, 0, slice(end, k)))
+
+
 def choose_product(isa: str, node: Node) -> Node | None:
     """A better node for a convolution, or for a product that is left to BLAS, if there is one."""
     if node.kind == ROUTINE and node.routine.function in ("convolution.f4", "convolution.f8"):
@@ -149,5 +163,8 @@ def choose_product(isa: str, node: Node) -> Node | None:
         return core.reshape(core.reduce(np.add, terms, [terms.ndim - 2]), node.shape)
     if not has_fma(isa) or (packed is None and suits_blas(m, k, n, _is_transpose(a, b))):
         return None
+    parts, is_one_tile = min(k // _SHORTEST_PART, _MOST_PARTS), m < _FEW_ROWS and n < _FEW_COLUMNS
+    if packed is None and node.ndim == 2 and is_one_tile and parts > 1 and m * k * n >= 4 * PARALLEL_WORK:
+        return _in_parts(a, b, parts)
     routine = multiplying(node.routine, isa, is_packed=packed is not None)
     return Node(ROUTINE, (a, packed or b), routine, node.shape, node.dtype)
