@@ -97,7 +97,7 @@ _DIFFERENCES = """\
 - `multivariate_normal` finds a covariance singular by its Cholesky pivots, so it takes some that SciPy
   does not.
 - `expm` of a matrix with an infinite element is NaN.
-- `partition` and `argpartition` sort the whole axis. NumPy leaves the order on each side of `kth` open.
+- `partition` and `argpartition` give another order on each side of `kth`. NumPy leaves that open.
 - `LinAlgError` for a singular matrix and the like comes from the call, so `try` must go around the static
   function, not inside it. A result that nothing uses is not computed, and raises nothing.
 - `einsum` always chooses its own order of products, whatever `optimize` says. A diagonal that it returns
@@ -112,7 +112,7 @@ _DIFFERENCES = """\
 ## Arguments that are called
 
 - `cross` of vectors of length 2, `axes=` in `matmul` and its relatives, `qr` in mode `"raw"`.
-- `searchsorted`, `isin` and `poly` of complex numbers. `convolve` and `correlate` of two open lengths.
+- `searchsorted`, `isin` and `poly` of complex numbers.
 - `where=` in the `reduce` of a ufunc whose order matters, such as `subtract`.
 - A rule's name for a histogram's `bins`, `weights=` of a quantile, and a function as the mode of `pad`.
 - `vectorize` and `apply_along_axis` of a function with effects, or one that may return an int or a float,
