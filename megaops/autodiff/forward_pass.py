@@ -11,7 +11,7 @@ from megaops.autodiff.cotangents import fresh_variable
 from megaops.autodiff.nesting import Nesting, float_leaves, plain_array_of, refill, type_of
 from megaops.capture.control.rows import with_lists, with_rows
 from megaops.trace.array import Storage, Traced, assign, is_python_number, lift, wrap
-from megaops.trace.numbers import GuardedNumber
+from megaops.trace.guarded_number import GuardedNumber
 from megaops.trace.opaque import is_opaque
 from megaops.trace.recorder import current_recorder
 from megaops.trace.refusals import refusal

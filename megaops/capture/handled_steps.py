@@ -12,10 +12,16 @@ from collections.abc import Sequence
 from megaops.capture.bytecode import is_protected
 from megaops.compiler.cpu.inner_loops import is_numpys
 from megaops.core import Node
+from megaops.core.dims import is_concrete
 from megaops.core.node import MAP, ROUTINE
 from megaops.graph.subgraph import Step
 from megaops.trace.recorder import Recorder
 from megaops.trace.refusals import refusal
+
+
+def _has_open_lengths(inputs: Sequence[Node], results: Sequence[Node]) -> bool:
+    """If so, only a run can tell whether the shapes fit."""
+    return not all(is_concrete(node.shape) for node in (*inputs, *results))
 
 
 def _may_fail(inputs: Sequence[Node], results: Sequence[Node]) -> bool:
@@ -47,7 +53,9 @@ class HandledSteps:
         if (
             recorder.runs_with_call
             and is_protected(sys._getframe(), by_except=True)
-            and _may_fail(inputs, results)
+            and (
+                _may_fail(inputs, results) or (recorder.region is None and _has_open_lengths(inputs, results))
+            )
         ):
             if recorder.region is not None:
                 raise refusal(

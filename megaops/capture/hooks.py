@@ -17,7 +17,7 @@ from megaops.capture.libraries import real_library_value
 from megaops.capture.proxies import real_of
 from megaops.trace.array import Traced, check_has_identity
 from megaops.trace.concrete import real_value
-from megaops.trace.numbers import GuardedNumber
+from megaops.trace.guarded_number import GuardedNumber
 from megaops.trace.recorder import current_recorder
 
 

@@ -19,8 +19,8 @@ from megaops.graph.arrays import WEAK_TYPES, as_array
 from megaops.graph.input_spec import InputSpec
 from megaops.graph.lazy import is_dask_array, is_lazy, outline_of
 from megaops.trace.array import ANY_ORDER, CONTIGUOUS, Storage, Traced, lengths_of, wrap_known
+from megaops.trace.guarded_number import GuardedNumber
 from megaops.trace.guards import Guards, Source, fits_in_a_graph
-from megaops.trace.numbers import GuardedNumber
 from megaops.trace.recorder import Recorder
 from megaops.trace.refusals import refusal
 from megaops.trace.scopes import Variable
@@ -76,7 +76,7 @@ class Inputs:
         traced = self._add(source, InputSpec((), np.asarray(value).dtype), kind)
         if can_steer(source):
             traced._number = GuardedNumber(self._guards, value, source.register)
-            if self._recorder.strategy.opens_lengths and isinstance(value, (int, np.integer)):
+            if self._recorder.strategy.opens_lengths and (kind is int or isinstance(value, np.integer)):
                 traced._number.keeps_changing = self._history.keeps_changing(source.name, int(value))
         return traced
 
@@ -96,7 +96,7 @@ class Inputs:
             shape = self._history.opened(source.name, shape)
             self._recorder.has_opened |= None in shape
         traced = self._array(source, InputSpec(shape, dtype), shortest=2)
-        self._recorder.long_lengths.update(n for n in lengths_of(traced) if isinstance(n, core.Dim))
+        self._recorder.guarded_lengths.add_array(self._guards, source, lengths_of(traced))
         return traced
 
     def specified(self, source: Source, spec: InputSpec) -> Traced:

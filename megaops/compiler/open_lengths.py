@@ -21,8 +21,9 @@ _EXACT_SIGNATURES, _MOST_WIDENINGS = 2, 8
 _MAX_KINDS, _MAX_UNKNOWNS = 16, 64
 # Two outcomes, as of a flag, are no sign that there will be more.
 _SPARE_STAGES = 1
-# Loops keep arrays of up to this size in registers, which they cannot for an open length.
-_SMALL_IN_LOOPS = 64
+# Loops keep arrays of up to this size in registers, which they cannot for an open length. So a few more
+# signatures with such arrays stay exact.
+_SMALL_IN_LOOPS, _EXACT_IN_LOOPS = 64, 6
 # Lengths of 0 and 1 broadcast differently, and so are never open. The longest is what GetVarShape can give.
 LENGTHS, STRIDES = (2, (1 << 31) - 1), (0, 1 << 59)
 
@@ -96,7 +97,7 @@ class Changes:
         self.unsettled.clear()
 
     def _kind_of(self, signature: Signature) -> Hashable:
-        largest = _SMALL_IN_LOOPS if self._has_loops else 0
+        largest = _SMALL_IN_LOOPS if self._has_loops and len(self._samples) < _EXACT_IN_LOOPS else 0
         return tuple(
             (dtype, weak, shape if math.prod(shape) <= largest else tuple(min(n, 2) for n in shape))
             + ((*np.argsort(np.abs(strides), kind="stable"),) if len(shape) > 1 else ())

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import operator
 from collections.abc import Iterable, Sequence
 from typing import Any, TypeAlias
 
@@ -21,10 +22,13 @@ class Dim:
     new unknown. `==` means "certainly equal", and there is no order.
     """
 
-    __slots__ = ("factor", "symbols")
+    __slots__ = ("factor", "origin", "symbols")
 
-    def __init__(self, factor: int = 1, symbols: tuple[int, ...] = ()) -> None:
-        self.factor = factor
+    def __init__(
+        self, factor: int = 1, symbols: tuple[int, ...] = (), origin: tuple[Any, ...] | None = None
+    ) -> None:
+        """A new unknown's `origin` has a function or a slice, and the lengths that it was applied to."""
+        self.factor, self.origin = factor, origin
         self.symbols = symbols or (next(_symbols),)
 
     def __eq__(self, other: object) -> bool:
@@ -96,6 +100,14 @@ def unify(a: Shape, b: Shape) -> Shape | None:
     return tuple(n if isinstance(m, Dim) and not isinstance(n, Dim) else m for m, n in zip(a, b, strict=True))
 
 
+def joined_length(a: Length, b: Length) -> Length:
+    return a + b if is_concrete((a, b)) or 0 in (a, b) else Dim(origin=(operator.add, a, b))
+
+
+def _broadcast_length(m: int, n: int) -> int:
+    return n if m == 1 else m
+
+
 def broadcast_shapes(*shapes: Shape) -> Shape:
     result: Shape = ()
     for shape in shapes:
@@ -109,7 +121,7 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
                 elif m == 1:
                     merged.append(n)
                 elif isinstance(m, Dim):
-                    merged.append(Dim() if isinstance(n, Dim) else n)
+                    merged.append(Dim(origin=(_broadcast_length, m, n)) if isinstance(n, Dim) else n)
                 elif isinstance(n, Dim):
                     merged.append(m)
                 else:

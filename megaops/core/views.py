@@ -19,6 +19,7 @@ from megaops.core.dims import (
     check_shape,
     contiguous_strides,
     is_concrete,
+    joined_length,
     may_equal,
     normalize_axis,
     size_of,
@@ -102,9 +103,9 @@ def squeeze(x: Node, axes: Iterable[int]) -> Node:
 
 
 @functools.lru_cache(maxsize=4096)
-def _count(*bounds: Length | None) -> Dim:
+def _count(n: Length, *bounds: Length | None) -> Dim:
     """Equal slices of equal axes have equal lengths."""
-    return Dim()
+    return Dim(origin=(slice(*bounds), n) if is_concrete(bounds) else None)
 
 
 def _region(shape: Shape, items: Sequence[Length | slice]) -> tuple[Shape, IndexMap]:
@@ -246,7 +247,11 @@ def concat(pieces: Sequence[Node], axis: int) -> Node:
         if others is None:
             raise ValueError(f"shapes {first.shape} and {piece.shape} must match except along axis {axis}")
     assert others is not None
-    shape = (*others[:axis], sum(piece.shape[axis] for piece in pieces), *others[axis:])
+    shape = (
+        *others[:axis],
+        functools.reduce(joined_length, (piece.shape[axis] for piece in pieces)),
+        *others[axis:],
+    )
     pieces = [piece for piece in pieces if piece.shape[axis] != 0] or [first]
     return pieces[0] if len(pieces) == 1 else Node(CONCAT, tuple(pieces), axis, shape, first.dtype)
 

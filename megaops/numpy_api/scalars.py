@@ -20,7 +20,7 @@ from megaops.numpy_api.functions.complex_parts import from_parts
 from megaops.trace.array import Traced, apply, cast, is_python_number, lengths_of, require, variable_of
 from megaops.trace.concrete import is_data, real_value
 from megaops.trace.copies import without_gradient
-from megaops.trace.numbers import as_python_number, decide, free_number
+from megaops.trace.numbers import as_guarded, as_python_number, decide, free_number
 from megaops.trace.opaque import is_opaque, is_stacked
 from megaops.trace.recorder import current_recorder
 
@@ -133,7 +133,13 @@ def _extreme(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     if kwargs.get("key") is not None or not args:
         return function(*args, **kwargs)
     items = list(args[0] if len(args) == 1 else args)
-    if not any(is_data(x) and not free_number(x) for x in items) or not all(map(is_scalar, items)):
+    # Which of an int and a float wins decides the type, so the guards compare those if they can.
+    is_guarded = len({x.__class__ for x in items}) > 1 and all(as_guarded(x) is not None for x in items)
+    if (
+        is_guarded
+        or not any(is_data(x) and not free_number(x) for x in items)
+        or not all(map(is_scalar, items))
+    ):
         return function(items, **kwargs) if len(args) == 1 else function(*args, **kwargs)
 
     dtypes = {

@@ -10,6 +10,7 @@ can steer control flow, until something traced is written into it.
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -40,7 +41,7 @@ from megaops.trace.refusals import escaped, refusal, refuse_lazy
 from megaops.trace.scopes import Variable
 
 if TYPE_CHECKING:
-    from megaops.trace.numbers import GuardedNumber
+    from megaops.trace.guarded_number import GuardedNumber
 
 # What is known of how NumPy would lay an array out, which decides whether its reshape is a view.
 CONTIGUOUS, IN_C_ORDER, ANY_ORDER = range(3)
@@ -189,12 +190,18 @@ class Traced(ArrayInterface):
         return f"<traced {self.dtype}{list(lengths_of(self))}>" if known is None else repr(known)
 
 
-def _open_length(x: Traced, axis: int) -> Traced:
-    measure = (current_recorder().measures or {}).get(lengths_of(x)[axis])
+def _open_length(x: Traced, axis: int) -> Traced | int:
+    recorder, dim = current_recorder(), lengths_of(x)[axis]
+    guarded = recorder.guarded_lengths.of_length(dim) if recorder.guarded_lengths else None
+    if isinstance(guarded, int):
+        return guarded
+    measure = (recorder.measures or {}).get(dim)
     if measure is not None and measure[0].scope.is_open:
         x, axis = wrap(measure[0]), measure[1]
     length = apply(PythonArithmetic(np.positive), reshaped(apply(GetVarShape(axis), x), ()))
     length._kind = int
+    if guarded is not None:
+        recorder.guarded_lengths.of_variables[variable_of(length).number] = guarded
     return length
 
 
@@ -318,10 +325,18 @@ def as_length(value: Any) -> Length:
     return value if is_open else operator.index(value)
 
 
+_IS_LONG = functools.partial(operator.le, 2)
+
+
 def open_if_changing(value: Any) -> Any:
     """An int from outside that keeps changing, as one whose value the trace does not know."""
     number = value._number if type(value) is Traced and value.dtype.kind == "i" else None
     if number is None or not number.keeps_changing or number.is_specialised:
+        return value
+    # As for an array's lengths. Most functions have a rule of their own for a count of less.
+    guards, is_long = number.guards, bool(number.value >= 2)
+    guards.expect_equal(guards.call(_IS_LONG, guards.call(int, number.locate())), is_long)
+    if not is_long:
         return value
     current_recorder().has_opened = True
     return apply(PythonArithmetic(np.positive), value)

@@ -14,9 +14,20 @@ from typing import Any
 import numpy as np
 
 from megaops._opdef import PythonArithmetic
-from megaops.trace.array import Storage, Traced, apply, cast, known_array, require, variable_of
+from megaops.trace.array import (
+    Storage,
+    Traced,
+    apply,
+    cast,
+    is_python_number,
+    known_array,
+    require,
+    variable_of,
+)
 from megaops.trace.concrete import made_real, real_value
-from megaops.trace.guards import Guards, Source, fits_in_a_graph
+from megaops.trace.guarded_lengths import derived
+from megaops.trace.guarded_number import GuardedNumber
+from megaops.trace.guards import Source, fits_in_a_graph
 from megaops.trace.recorder import current_recorder
 from megaops.trace.refusals import refusal
 
@@ -26,61 +37,6 @@ _COMPARISONS = (operator.lt, operator.le, operator.gt, operator.ge, operator.eq,
 _ARITHMETIC = (*_TOTAL_ON_FLOATS, operator.truediv, operator.floordiv, operator.mod, operator.pow)
 _WIDEST = {"i": np.int64, "u": np.int64, "f": np.float64, "c": np.complex128}
 _TOO_LARGE = "a Python integer is out of bounds for int64"
-
-
-class GuardedNumber:
-    """A number's value in this call: in a register of the guards, or `function` of other numbers."""
-
-    __slots__ = (
-        "args",
-        "differentiated",
-        "function",
-        "guards",
-        "is_specialised",
-        "keeps_changing",
-        "register",
-        "value",
-    )
-
-    def __init__(self, guards: Guards, value: Any, register: int | None = None) -> None:
-        self.guards, self.value, self.register = guards, value, register
-        self.function: Callable[..., Any] = operator.pos
-        self.args: list[GuardedNumber] = []
-        # A number that is being differentiated may be compared, but must not become a constant.
-        self.is_specialised = self.differentiated = False
-        # If so, it is an open length where a length is wanted.
-        self.keeps_changing = False
-
-    def alias(self, differentiated: bool) -> GuardedNumber:
-        other = GuardedNumber(self.guards, self.value)
-        other.args, other.differentiated = [self], differentiated
-        return other
-
-    def locate(self) -> int:
-        pending = [self]
-        while pending:
-            top = pending[-1]
-            missing = [arg for arg in top.args if arg.register is None]
-            if top.register is None and missing:
-                pending += missing
-                continue
-            if top.register is None:
-                guards = top.guards
-                registers = [arg.register for arg in top.args if arg.register is not None]
-                top.register = (
-                    guards.call(top.function, *registers) if registers else guards.constant(top.value)
-                )
-            pending.pop()
-        assert self.register is not None
-        return self.register
-
-    def specialise(self) -> Any:
-        if self.differentiated:
-            raise refusal("this needs the value of a number that is being differentiated; use NumPy on it")
-        if not self.is_specialised:
-            self.guards.expect_equal(self.locate(), self.value)
-            self.is_specialised = True
-        return self.value
 
 
 def as_python_number(x: Any) -> Traced:
@@ -157,7 +113,14 @@ def python_arithmetic(function: Callable[..., Any], ufunc: np.ufunc, *operands: 
     """An operator on Python numbers, of which some are traced."""
     traced = [x for x in operands if type(x) is Traced]
     if any(known_array(x) is None and x._number is None for x in traced):
-        return _arithmetic_on_data(ufunc, *operands)
+        result, lengths = _arithmetic_on_data(ufunc, *operands), current_recorder().guarded_lengths
+        if (
+            lengths
+            and function is not operator.pow
+            and (found := derived(function, [*map(as_guarded, operands)]))
+        ):
+            lengths.of_variables[variable_of(result).number] = found
+        return result
     guarded_operands = [x._number for x in traced if x._number is not None]
     guards = guarded_operands[0].guards
     numbers = [(type(x) is Traced and x._number) or GuardedNumber(guards, x) for x in operands]
@@ -186,6 +149,23 @@ def python_arithmetic(function: Callable[..., Any], ufunc: np.ufunc, *operands: 
     return result
 
 
+def as_guarded(x: Any) -> Any:
+    """A Python number as the guards can find it, or else None."""
+    if type(x) is not Traced:
+        return x
+    lengths = current_recorder().guarded_lengths
+    if not (lengths and is_python_number(x)):
+        return None
+    return x._number or lengths.of_variables.get(variable_of(x).number)
+
+
+def decided_by_lengths(x: Any) -> Any:
+    """The truth of `x`, if only lengths that opened by themselves decide it. Otherwise `x`."""
+    number = as_guarded(x) if type(x) is Traced and x._number is None else None
+    outcome = number and current_recorder().guarded_lengths.decide(number)
+    return x if outcome is None else outcome
+
+
 def call_math(function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
     """A function of the math module. Its result on a number from outside is a further input."""
     guarded = free_number(args[0]) if len(args) == 1 and not kwargs else None
@@ -199,6 +179,8 @@ def call_math(function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -
 
 def decide(convert: Callable[[Any], Any], x: Traced, purpose: str) -> Any:
     """`convert` of the real value. For a number from outside, the cache is keyed on the outcome alone."""
+    if convert is bool and type(outcome := decided_by_lengths(x)) is bool:
+        return outcome
     guarded = free_number(x)
     if guarded is None or type(guarded.value) is type(outcome := _attempt(convert, guarded)):
         return convert(real_value(x, purpose))

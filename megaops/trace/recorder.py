@@ -40,6 +40,7 @@ from megaops.python_ops.library_call import LibraryCall
 from megaops.trace.active import activated, active_recorder, paused
 from megaops.trace.environment import Environment
 from megaops.trace.growth import Growth
+from megaops.trace.guarded_lengths import GuardedLengths
 from megaops.trace.refusals import Reason, escaped, refusal, refuse_lazy, users_line
 from megaops.trace.regions import Region
 from megaops.trace.restarts import Restart, Strategy, Switch
@@ -83,8 +84,7 @@ class Recorder:
         self.needs_layout = self.has_large_fill = False
         # Whether a length has been left open only because it keeps changing.
         self.has_opened = False
-        # Such lengths of arrays, which the guards keep from being 0 or 1.
-        self.long_lengths: set[Dim] = set()
+        self.guarded_lengths = GuardedLengths()
         # How often values of different dtypes have met in one variable, which then has the wider.
         self.mixed_type_count = 0
         # Whether a traced value stands for a Python bool that only the program can tell.

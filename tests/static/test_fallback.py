@@ -319,3 +319,22 @@ def test_a_gradient_does_not_pass_over_an_except():
 
     with pytest.raises(ValueError, match="domain"):
         megaops.grad(function)(-X)
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda a: a.ravel("K"),
+        lambda a: a.flatten(order="A"),
+        lambda a: np.reshape(a, -1, order="A"),
+        lambda a: a.tobytes("A"),
+        lambda a: np.nditer(a, ["external_loop"])[0].copy(),
+    ],
+)
+def test_the_order_in_memory_is_read_only_where_it_is_known(read):
+    matrix = np.arange(6.0).reshape(2, 3)
+    falls_back(lambda a: read(a.T * 2), matrix, match="order in memory")
+    static = to_static(lambda a: read(a * 2))
+    with pytest.warns(FallbackWarning):
+        for a in matrix, np.asfortranarray(matrix):
+            assert_same(static(a), read(a * 2))

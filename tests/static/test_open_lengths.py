@@ -16,6 +16,7 @@ from tests.support.against_numpy import cases
 from tests.support.control import agrees, noise, same
 from tests.support.finite_differences import assert_close, numeric_jacobian
 from tests.support.layouts import LAYOUTS
+from tests.support.static import assert_same
 
 SETTLING, LATER = (11, 17, 13, 24, 19, 29, 14, 37), (2, 3, 5, 8, 31, 64, 100, 257)
 
@@ -190,6 +191,88 @@ def test_a_call_that_does_not_fit_fails_as_it_would_have(function):
     assert str(opened.value) == str(exact.value)
     with nothing_new(static):
         agrees(function, [arguments(function, 41)], static)
+
+
+def truncated(x):
+    head = x[:20] if len(x) > 20 else x
+    head *= 2
+
+
+def checked(x, y):
+    if x.shape != y.shape or (x * y).shape != np.cumsum(x[::-1]).shape:
+        raise ValueError("the shapes differ")
+    first, second = x[:2]
+    return None if len(x) in (5, 8) else first - second
+
+
+def merge(x, y):
+    i = j = total = 0
+    while i < len(x) and j < len(y):
+        i, j, total = (i + 1, j, total + x[i]) if i <= j else (i, j + 1, total - y[j])
+    return total
+
+
+@cases(
+    [
+        lambda x: np.int64(2**53 + 1) * (1 if len(x) > 3 else 0.5),
+        lambda x: np.float64(1e9) * (x.astype("f4").max() if len(x[1:]) > 4 else 0.1),
+        lambda x, y: x.astype("f4") / (1.0 if len(np.concatenate([x + y, y])) < 9 else np.sqrt(len(x))),
+        lambda image: (max(image.size, 1e-9), not len(image) % 2 and "even"),
+        truncated,
+        checked,
+        merge,
+    ]
+)
+def test_a_condition_on_lengths_is_decided_as_it_was(function):
+    static = settled(function)
+    for n in (*LATER, *range(40, 60)):
+        ours, theirs = arguments(function, n), arguments(function, n)
+        assert_same((static(*ours), ours), (function(*theirs), theirs))
+    assert static.get_traced_count() <= 9
+
+
+@pytest.mark.parametrize(
+    "attempt",
+    [lambda x: x[5], lambda x: x.reshape(-1, 2), lambda x: x[:4] + np.ones(4), lambda x: x[x > 0].max()],
+)
+@pytest.mark.filterwarnings("ignore::megaops.FallbackWarning")
+def test_a_step_inside_a_try_still_fails_though_it_is_unused(attempt):
+    def function(x):
+        try:
+            attempt(x)
+        except (IndexError, ValueError):
+            return "failed"
+        return "passed"
+
+    static = settled(function, range(10, 34, 2))
+    assert (static(-np.ones(3)), static(np.ones(8))) == ("failed", "passed")
+
+
+@pytest.mark.parametrize(
+    ("function", "count"),
+    [
+        (lambda fixed, count: np.convolve(fixed[:4], np.ones(count), "valid"), 0),
+        (lambda fixed, count: np.eye(count), -1),
+        (lambda fixed, count: np.linspace(0, 1, count), -1),
+        (lambda fixed, count: np.bincount(fixed > 0, minlength=count), -1),
+        (lambda fixed, count: fixed[: count // 4 * 4].reshape(count // 4, -1), 3),
+    ],
+)
+def test_a_count_that_has_opened_is_still_checked(function, count):
+    with pytest.raises(ValueError):
+        settled(function)(np.ones(300), count)
+
+
+def test_loops_over_short_arrays_open_too():
+    def function(x):
+        total = 0.0
+        for value in x:
+            total = 0.9 * total + value
+        return total
+
+    static = settled(function, range(5, 20))
+    with nothing_new(static):
+        agrees(function, [arguments(function, n) for n in range(20, 70)], static)
 
 
 def test_a_call_that_fails_writes_nothing_twice():

@@ -37,9 +37,10 @@ from megaops.python_ops.journal import Journal, Outcome, Traits
 from megaops.python_ops.library_call import Frame, Key, LibraryCall, Site, bound
 from megaops.python_ops.snapshot import Snapshot
 from megaops.trace.active import paused
-from megaops.trace.array import Traced, known_array, lengths_of, mark_may_alias, variable_of
+from megaops.trace.array import CONTIGUOUS, Traced, known_array, lengths_of, mark_may_alias, variable_of
 from megaops.trace.concrete import is_data, made_real
 from megaops.trace.guards import Source
+from megaops.trace.recorder import current_recorder
 from megaops.trace.refusals import TraceError, refusal, users_frame
 from megaops.trace.restarts import Restart, Switch
 from megaops.trace.scopes import Variable
@@ -61,6 +62,14 @@ def _site() -> Site | None:
         str(frame.f_globals.get("__name__")),
         frame.f_code.co_name,
     )
+
+
+def _require_c_order(label: str, operands: Sequence[Traced]) -> None:
+    """A program keeps no other order as NumPy would have it."""
+    matrices = [x for x in operands if x.ndim > 1 and known_array(x) is None]
+    if any(x._layout != CONTIGUOUS for x in matrices):
+        raise refusal(f"{label} goes by the order in memory of an array that may not be C's; give order='C'")
+    current_recorder().needs_layout |= bool(matrices)
 
 
 class LibraryCalls:
@@ -270,6 +279,8 @@ class LibraryCalls:
         recorder, journal, site = self._recorder, self._frame.journal, _site()
         key, receiver = self._key_for(label, site), real_of(arguments.receiver)
         shapes = [lengths_of(x) for x in arguments.operands]
+        if rules.reads_in_memory_order(label, arguments.args, arguments.kwargs):
+            _require_c_order(label, arguments.operands)
         place = key, repr(shapes)
         is_draw = rules.is_random(label, receiver)
         is_contained = rules.is_self_contained(label, receiver, method)

@@ -226,3 +226,12 @@ def package_to_trace(value: Any) -> str | None:
         return label_of(value)
     package = package_of(value if isinstance(value, (type, types.FunctionType)) else type(value))
     return None if package in _NUMERIC or package in sys.stdlib_module_names else package
+
+
+def reads_in_memory_order(label: str, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
+    """Whether the order of the elements that it gives depends on strides."""
+    name = label.rpartition(".")[2]
+    orders = {x.upper() for x in (*args, kwargs.get("order")) if type(x) is str}
+    if name == "nditer":
+        return orders.isdisjoint({"C", "F"})
+    return name in ("ravel", "flatten", "reshape", "tobytes") and not orders.isdisjoint({"A", "K"})

@@ -34,7 +34,7 @@ from megaops.trace.active import active_recorder
 from megaops.trace.array import Storage, Traced, cast, lengths_of, reshaped, variable_of, wrap
 from megaops.trace.concrete import is_data
 from megaops.trace.loans import Loan
-from megaops.trace.numbers import as_python_number, free_number
+from megaops.trace.numbers import as_python_number, decided_by_lengths, free_number
 from megaops.trace.refusals import Reason, refusal, users_line
 from megaops.trace.regions import Region, graphs_of, variables_in
 
@@ -55,7 +55,7 @@ def truth(value: Any) -> Any:
 
 
 def negate(value: Any) -> Any:
-    flag = truth(value)
+    flag = truth(decided_by_lengths(value))
     return not flag if type(flag) is bool else as_python_number(np.logical_not(flag))
 
 
@@ -273,7 +273,7 @@ class If:
 
 
 def branch(site: tuple[Any, ...], test: Any) -> Known | If:
-    flag = truth(test)
+    flag = truth(decided_by_lengths(test))
     return _KNOWN[flag] if type(flag) is bool else If(Site(*site), flag, sys._getframe(1))
 
 
@@ -303,7 +303,7 @@ class Choice:
 
 
 def choose(test: Any, read: tuple[str, ...], is_condition: bool) -> Known | Choice:
-    flag = truth(test)
+    flag = truth(decided_by_lengths(test))
     if type(flag) is bool:
         return Known(flag, flag if is_condition else test)
     return Choice(flag, test, Site(0, read=read).roots_in(sys._getframe(1)), is_condition)

@@ -169,7 +169,9 @@ def _reshape(block: Block, op: Any, result: Node, x: Value, shape: Value | None 
         lengths[free] = 1
     lengths = [not_negative(block, n) for n in lengths]
     if free is not None:
-        lengths[free] = code.floor_divide(size, elements.size_of(tuple(lengths)))
+        rest = elements.size_of(tuple(lengths))
+        code.check(code.less(0, rest), Fault(ValueError, "-1 cannot stand for a length beside a length of 0"))
+        lengths[free] = code.floor_divide(size, rest)
     too_big, wanted = Fault(ValueError, "the array is too big"), 1
     for n in lengths:
         wanted = code.exactly("MULTIPLY", wanted, n, too_big)

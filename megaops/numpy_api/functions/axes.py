@@ -134,7 +134,9 @@ def expand_dims(a: Any, axis: Any) -> Any:
 def squeeze(a: Any, axis: Any = None) -> Traced:
     a = lift(a)
     lengths = lengths_of(a)
-    if axis is None and not is_concrete(n for n in lengths if n not in current_recorder().long_lengths):
+    if axis is None and not is_concrete(
+        n for n in lengths if not current_recorder().guarded_lengths.is_long(n)
+    ):
         raise refusal("squeeze cannot tell whether an open length is 1; name the axes with axis=")
     axes = [i for i, n in enumerate(lengths) if n == 1] if axis is None else sorted(as_axes(axis, a.ndim))
     view = View(
