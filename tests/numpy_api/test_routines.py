@@ -129,9 +129,15 @@ def test_matrices_times_vectors(isa, dtype, level):
     def function(a, x, y):
         return a @ x, y @ a, x @ x, (a * a).sum(0), (a * a).sum(1), np.vdot(a, a), a[::-1, ::2] @ x[::2]
 
+    def apart(*args):
+        return tuple(
+            to_static(lambda *args, k=k: function(*args)[k], gopt_level=level)(*args) for k in range(7)
+        )
+
     for m, n in [(1, 1), (3, 5), (5, 67), (9, 300), (67, 9), (35, 1100), (700, 600)]:
         args = whole_numbers(dtype, m, n), whole_numbers(dtype, n), whole_numbers(dtype, m)
         assert_same(to_static(function, gopt_level=level)(*args), function(*args))
+        assert_same(apart(*args), function(*args))
 
 
 @pytest.mark.parametrize("shape", [(3000, 70), (70, 3000), (5, 4)])

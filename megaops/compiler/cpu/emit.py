@@ -107,7 +107,8 @@ class _Emitter:
         self.loop_calls = 1
         tasks = [self.task(task, scratch_start) for task in kernel.tasks]
         # One compiled loop reads its operands side by side, which the processor follows by itself.
-        takes_turns = self.batch is None or len(kernel.tasks) > 1
+        most = max(task.work for task in kernel.tasks)
+        takes_turns = self.batch is None or sum(8 * task.work > most for task in kernel.tasks) > 1
         streams = streams_ahead(kernel, self.loop_calls) if kernel.tile_count > 1 and takes_turns else []
         parallel = kernel.tile_count > 1 and sum(task.work for task in kernel.tasks) >= PARALLEL_WORK
         if self.may_raise:

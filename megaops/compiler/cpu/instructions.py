@@ -43,7 +43,7 @@ def is_flat(access: Access, cols: int) -> bool:
 
 def _block_shape(task: Task, rows: int, cols: int, itemsize: int, takes_strides: bool) -> tuple[int, int]:
     capacity = _BLOCK_BYTES // itemsize
-    if not task.operations and all(store.factor is not None for store in task.stores):
+    if all(store.factor is not None for store in task.stores):
         if all(access.strides[-1] in (0, 1) for access in task.accesses):
             return min(rows, _DOT_ROWS * max(capacity // cols, 1)), min(cols, _DOT_COLUMNS)
     if (
@@ -235,9 +235,7 @@ class SweepWriter:
         assert store.factor is not None
         accesses, itemsize = self.task.accesses, self.dtypes[store.value].itemsize
         x, y = (
-            value
-            if value < len(accesses) and accesses[value].strides[-1] in (0, 1)
-            else self.fetch(value, contiguous=True)[0]
+            value if accesses[value].strides[-1] in (0, 1) else self.fetch(value, contiguous=True)[0]
             for value in (store.value, store.factor)
         )
         address = _native.find_dot(itemsize, self.isa)
@@ -264,7 +262,7 @@ class SweepWriter:
                 self.to_register(store.value)
         units = self.schedule()
         dots = [store for store in task.stores if store.factor is not None]
-        if units and not dots and all(store.value in units[-1] for store in late):
+        if units and all(store.value in units[-1] for store in late):
             late = []
         stores: dict[int, list[Store]] = {}
         for store in task.stores:

@@ -39,6 +39,8 @@ from megaops.core.index_map import IndexMap, apply_to_strides, broadcast_map
 from megaops.core.node import CONST, FLOAT64, INPUT, MAP, REDUCE, RESHAPE, RESULT, ROUTINE, VIEW, overwrites
 
 _SHORTEST_DOT = 32
+# A dot down columns pays only on several rows at once.
+_FEWEST_ROWS = 8
 
 
 class _Layout:
@@ -163,14 +165,20 @@ class _Layout:
                 accesses[position] = self._pack(access, task)
 
         numbers = {load: number for number, load in enumerate(loads)}
-        places = {statement: position for position, statement in enumerate(kept, len(loads))}
-        for statement in sweep.statements:
-            if statement in places and (store := _as_dot(statement, places[statement], numbers, task)):
-                task.stores.append(store)
-                continue
-            numbers[statement.target] = value = _number(statement.value, numbers, task)
-            if statement in places:
-                task.stores.append(Store(places[statement], value, statement.fold))
+        strides = {load: accesses[number].strides[-1] for load, number in numbers.items()}
+        places = [*enumerate(kept, len(loads))]
+        # The runtime takes a dot in one step, but on more rows at once than a register could hold.
+        if len(kept) == len(sweep.statements) and all(
+            _is_dot(s, accesses[i], task.dims, strides) for i, s in places
+        ):
+            for place, statement in places:
+                args = statement.value.args
+                x, y = sorted((args[0], args[-1]), key=lambda arg: not strides[arg])
+                task.stores.append(Store(place, numbers[x], np.add, numbers[y]))
+        else:
+            for statement in sweep.statements:
+                numbers[statement.target] = _number(statement.value, numbers, task)
+            task.stores = [Store(place, numbers[s.target], s.fold) for place, s in places]
         moving = [access for access in accesses if access.strides[-1] or access.writes]
         sizes = [access.buffer.dtype.itemsize for access in accesses if access.strides[-1]] or [4]
         widest = max(sizes + [min(line.function.results[0].itemsize, 4) for line in task.operations])
@@ -235,25 +243,21 @@ def _number(expression: Expression, numbers: dict[Expression, int], task: Task) 
     return number
 
 
-def _as_dot(statement: Statement, position: int, numbers: dict[Expression, int], task: Task) -> Store | None:
-    """A sum of products over long rows, which the runtime takes in one step."""
-    product, (acc_row, acc_col) = statement.value, task.accesses[position].strides[-2:]
-    if (
-        statement.fold is not np.add
-        or statement.node.dtype != FLOAT64
-        or not product.args
-        or product in numbers
-        or product.node.function.ufunc not in (np.multiply, np.square)
-        or task.dims[-1] < _SHORTEST_DOT
-        or (acc_col and acc_row)
-    ):
-        return None
-    factors = [_number(arg, numbers, task) for arg in (product.args[0], product.args[-1])]
-    are_columns = [value < len(task.accesses) and not task.accesses[value].strides[-1] for value in factors]
-    if sum(are_columns) > bool(acc_col):
-        return None
-    x, y = factors[:: -1 if are_columns[0] else 1]
-    return Store(position, x, np.add, y)
+def _is_dot(
+    statement: Statement, access: Access, dims: Sequence[int], strides: dict[Expression, int]
+) -> bool:
+    """Whether it is a sum of products of long rows in memory. `strides` are the loads', along a row."""
+    product, (acc_row, acc_col) = statement.value, access.strides[-2:]
+    return (
+        statement.fold is np.add
+        and statement.node.dtype == FLOAT64
+        and bool(product.args)
+        and product.node.function.ufunc in (np.multiply, np.square)
+        and all(arg in strides for arg in product.args)
+        and sum(not strides[arg] for arg in (product.args[0], product.args[-1])) <= bool(acc_col)
+        and dims[-1] >= _SHORTEST_DOT
+        and not (acc_col and (acc_row or dims[-2] < _FEWEST_ROWS))
+    )
 
 
 def lay_out(

@@ -63,7 +63,7 @@ class Store(NamedTuple):
     access: int
     value: int
     fold: np.ufunc | None = None
-    # If set, what is added up is the product of `value` and this one.
+    # If set, what is added up is the product of `value` and this one. Both are loads.
     factor: int | None = None
 
 
