@@ -1,4 +1,4 @@
-"""Programs of the same three kinds that the compiler has not been tuned on."""
+"""Programs of the same three kinds, from other fields. They are a check on tuning, and not its aim."""
 
 from __future__ import annotations
 
