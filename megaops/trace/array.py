@@ -10,7 +10,6 @@ can steer control flow, until something traced is written into it.
 
 from __future__ import annotations
 
-import functools
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -325,7 +324,8 @@ def as_length(value: Any) -> Length:
     return value if is_open else operator.index(value)
 
 
-_IS_LONG = functools.partial(operator.le, 2)
+def _is_long(count: Any) -> bool:
+    return bool(count >= 2)
 
 
 def open_if_changing(value: Any) -> Any:
@@ -334,8 +334,7 @@ def open_if_changing(value: Any) -> Any:
     if number is None or not number.keeps_changing or number.is_specialised:
         return value
     # As for an array's lengths. Most functions have a rule of their own for a count of less.
-    guards, is_long = number.guards, bool(number.value >= 2)
-    guards.expect_equal(guards.call(_IS_LONG, guards.call(int, number.locate())), is_long)
+    number.expect(_is_long, is_long := _is_long(number.value))
     if not is_long:
         return value
     current_recorder().has_opened = True

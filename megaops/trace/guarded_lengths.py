@@ -74,7 +74,7 @@ class GuardedLengths:
         self._decisions[line := users_line()] += 1
         if self._decisions[line] > _DECISIONS_FOR_A_LINE:
             return None
-        number.guards.expect_equal(number.guards.call(bool, number.locate()), outcome := bool(number.value))
+        number.expect(bool, outcome := bool(number.value))
         return outcome
 
 
@@ -86,8 +86,6 @@ def derived(function: Callable[..., Any], operands: Sequence[Any]) -> GuardedNum
     guards = guarded[0].guards
     args = [x if type(x) is GuardedNumber else GuardedNumber(guards, x) for x in operands]
     try:
-        result = GuardedNumber(guards, function(*(x.value for x in args)))
+        return GuardedNumber.of(function, args, function(*(x.value for x in args)))
     except (ArithmeticError, TypeError, ValueError):
         return None
-    result.function, result.args = function, args
-    return result

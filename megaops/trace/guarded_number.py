@@ -33,10 +33,21 @@ class GuardedNumber:
         # If so, it is an open length where a length is wanted.
         self.keeps_changing = False
 
+    @staticmethod
+    def of(function: Callable[..., Any], args: list[GuardedNumber], value: Any) -> GuardedNumber:
+        """`value` is what the function gives in this call."""
+        result = GuardedNumber(args[0].guards, value)
+        result.function, result.args = function, args
+        return result
+
     def alias(self, differentiated: bool) -> GuardedNumber:
-        other = GuardedNumber(self.guards, self.value)
-        other.args, other.differentiated = [self], differentiated
+        other = GuardedNumber.of(operator.pos, [self], self.value)
+        other.differentiated = differentiated
         return other
+
+    def expect(self, function: Callable[[Any], Any], outcome: Any) -> None:
+        """Keys the cache on what the function makes of it."""
+        self.guards.expect_equal(self.guards.call(function, self.locate()), outcome)
 
     def locate(self) -> int:
         pending = [self]

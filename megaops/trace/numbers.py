@@ -56,8 +56,7 @@ def as_python_int(x: Traced) -> Traced | int:
         return operator.index(x)
     result = as_python_number(x)
     if guarded is not None:
-        result._number = GuardedNumber(guarded.guards, operator.index(guarded.value))
-        result._number.function, result._number.args = int, [guarded]
+        result._number = GuardedNumber.of(int, [guarded], operator.index(guarded.value))
         result._number.keeps_changing = guarded.keeps_changing
     return result
 
@@ -138,8 +137,7 @@ def python_arithmetic(function: Callable[..., Any], ufunc: np.ufunc, *operands: 
     if not (plain and recordable) or all(x.is_specialised for x in guarded_operands):
         return function(*made_real(operands))
     result = apply(PythonArithmetic(ufunc), *operands)
-    result._kind, result._number = type(value), GuardedNumber(guards, value)
-    result._number.function, result._number.args = function, numbers
+    result._kind, result._number = type(value), GuardedNumber.of(function, numbers, value)
     result._number.keeps_changing = any(guarded.keeps_changing for guarded in numbers)
     result._number.differentiated = type(value) is float and any(
         guarded.differentiated for guarded in numbers
@@ -186,7 +184,7 @@ def decide(convert: Callable[[Any], Any], x: Traced, purpose: str) -> Any:
         return convert(real_value(x, purpose))
     if guarded.differentiated and type(outcome) not in (bool, int):
         guarded.specialise()
-    guarded.guards.expect_equal(guarded.guards.call(convert, guarded.locate()), outcome)
+    guarded.expect(convert, outcome)
     return outcome
 
 

@@ -40,8 +40,8 @@ def is_numpys(function: np.ufunc) -> bool:
 
 def is_thread_safe(function: np.ufunc | None) -> bool:
     """Whether its loop is known to be. One of Numba's parallel ufuncs aborts if two threads are in it."""
-    homes = (np, sys.modules.get("scipy.special._ufuncs"))
-    return function is None or any(getattr(home, function.__name__, None) is function for home in homes)
+    special = sys.modules.get("scipy.special._ufuncs")
+    return function is None or is_numpys(function) or getattr(special, function.__name__, None) is function
 
 
 def borrow(function: np.ufunc, dtypes: tuple[DType, ...]) -> Loop:

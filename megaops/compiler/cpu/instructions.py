@@ -43,9 +43,8 @@ def is_flat(access: Access, cols: int) -> bool:
 
 def _block_shape(task: Task, rows: int, cols: int, itemsize: int, takes_strides: bool) -> tuple[int, int]:
     capacity = _BLOCK_BYTES // itemsize
-    if all(store.factor is not None for store in task.stores):
-        if all(access.strides[-1] in (0, 1) for access in task.accesses):
-            return min(rows, _DOT_ROWS * max(capacity // cols, 1)), min(cols, _DOT_COLUMNS)
+    if task.is_dots and all(access.strides[-1] in (0, 1) for access in task.accesses):
+        return min(rows, _DOT_ROWS * max(capacity // cols, 1)), min(cols, _DOT_COLUMNS)
     if (
         rows >= 8
         and cols >= 32
@@ -215,6 +214,8 @@ class SweepWriter:
         return stores
 
     def store(self, store: Store) -> None:
+        if store.factor is not None:
+            return self.dot(store)
         dtype = self.dtypes[store.value]
         if store.fold:
             in_rows = (
@@ -261,20 +262,17 @@ class SweepWriter:
             if store.value < first and task.accesses[store.value].buffer in overwritten:
                 self.to_register(store.value)
         units = self.schedule()
-        dots = [store for store in task.stores if store.factor is not None]
         if units and all(store.value in units[-1] for store in late):
             late = []
         stores: dict[int, list[Store]] = {}
         for store in task.stores:
-            if store not in late and store not in dots:
+            if store not in late:
                 stores.setdefault(max(store.value, first - 1), []).append(store)
         for store in stores.get(first - 1, ()):
             self.store(store)
         for unit in units:
             for store in self.run(unit, [store for number in unit for store in stores.get(number, ())]):
                 self.store(store)
-        for store in dots:
-            self.dot(store)
         for store in late:
             self.store(store)
         description = (

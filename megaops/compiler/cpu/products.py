@@ -105,13 +105,13 @@ def _is_transpose(a: Node, b: Node) -> bool:
     )
 
 
-def suits_blas(m: int, k: int, n: int, is_symmetric: bool) -> bool:
+def _suits_blas(m: int, k: int, n: int, is_symmetric: bool) -> bool:
     return m * k * n >= (
         _BLAS_SYMMETRIC_PRODUCT if is_symmetric and n >= _BLAS_SYMMETRIC_ORDER else _BLAS_PRODUCT
     )
 
 
-def multiplying(blas: Routine, isa: str, is_packed: bool) -> Routine:
+def _multiplying(blas: Routine, isa: str, is_packed: bool) -> Routine:
     """Our own routine for the product that BLAS's stands for."""
     (m, k, n), (dtype,) = blas.lengths, blas.dtypes
     width = _PANEL_BYTES[isa] // dtype.itemsize
@@ -161,10 +161,10 @@ def choose_product(isa: str, node: Node) -> Node | None:
     if packed is None and 1 in (m, k, n):
         terms = core.expand_dims(a, [a.ndim]) * core.expand_dims(b, [b.ndim - 2])
         return core.reshape(core.reduce(np.add, terms, [terms.ndim - 2]), node.shape)
-    if not has_fma(isa) or (packed is None and suits_blas(m, k, n, _is_transpose(a, b))):
+    if not has_fma(isa) or (packed is None and _suits_blas(m, k, n, _is_transpose(a, b))):
         return None
     parts, is_one_tile = min(k // _SHORTEST_PART, _MOST_PARTS), m < _FEW_ROWS and n < _FEW_COLUMNS
     if packed is None and node.ndim == 2 and is_one_tile and parts > 1 and m * k * n >= 4 * PARALLEL_WORK:
         return _in_parts(a, b, parts)
-    routine = multiplying(node.routine, isa, is_packed=packed is not None)
+    routine = _multiplying(node.routine, isa, is_packed=packed is not None)
     return Node(ROUTINE, (a, packed or b), routine, node.shape, node.dtype)

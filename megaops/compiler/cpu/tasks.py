@@ -96,6 +96,11 @@ class Task:
         return size_of(self.dims) * self.cost
 
     @property
+    def is_dots(self) -> bool:
+        """If so, it has no operations, and every store has a factor."""
+        return any(store.factor is not None for store in self.stores)
+
+    @property
     def ufuncs(self) -> list[np.ufunc | None]:
         """Those whose elementwise loops it may call."""
         lines = [*(line.function.ufunc for line in self.operations), *(store.fold for store in self.stores)]
