@@ -207,3 +207,15 @@ def test_one_image_is_shared_by_threads_and_stays_channels_last(size, channels):
     _, kernels = compiled(layers, np.ones((1, channels, size, size), "float32"))
     for kernel in kernels[1:3]:
         assert kernel.tile_count >= 4 and [task.routine is None for task in kernel.tasks] == [False, True]
+
+
+@pytest.mark.parametrize("images", [1, 2])
+@pytest.mark.parametrize("channels", [4, 20])
+def test_each_element_of_a_map_may_have_its_own_filter(images, channels):
+    rng, op = np.random.default_rng(0), ops.Convolution(pad_h=1, stride_h=2)
+    x, w = rng.random((3, images, channels, 9, 5)), rng.random((3, 6, channels, 3, 2))
+    expected = [op(*pair) for pair in zip(x, w, strict=True)]
+    np.testing.assert_allclose(megaops.vmap(op)(x, w), expected)
+    body, outer = compile_op(op, 2, 2), ops.SubgraphBuilder("constant filters")
+    outer.outputs(outer.apply(ops.Map(body, [None, 0]), [outer.input(), outer.apply_const(w)]))
+    np.testing.assert_allclose(outer.compile()(x[0]), [op(x[0], own) for own in w])

@@ -82,8 +82,13 @@ typedef struct {
                                                                                                              \
     MO_ROUTINE(MO_FOR_ISA(mo_convolution_##T)) {                                                             \
         const MoRoutineCall *call = data;                                                                    \
-        const Convolution v = read_convolution(args, dims, steps, call);                                     \
-        convolve(&v, (Scratch *)call->scratch, sizeof(T), multiply_panel_##T, call->watch);                  \
+        Convolution v = read_convolution(args, dims, steps, call);                                           \
+        /* Only images that share their filter can share a block of pixels. */                               \
+        intptr_t left = v.n.images;                                                                          \
+        for (v.n.images = v.step.w_image ? 1 : left; left > 0; left -= v.n.images) {                         \
+            convolve(&v, (Scratch *)call->scratch, sizeof(T), multiply_panel_##T, call->watch);              \
+            if (left > v.n.images) v.x += v.step.x_image, v.w += v.step.w_image, v.y += v.step.y_image;      \
+        }                                                                                                    \
     }
 
 typedef void MultiplyPanel(const Scratch *s, intptr_t pixels, Pass pass);

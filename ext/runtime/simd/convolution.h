@@ -3,7 +3,6 @@
  *     y[i, j, g, o] = sum of x[top[i] + r * dilation_h, left[j] + s * dilation_w, g, c] * w[g, o, r, s, c]
  *
  * over r, s and c, for each image. A position outside x reads as 0, so no top or left can lead out of it.
- * Only `depthwise` may have a w for each image.
  */
 #ifndef MEGAOPS_CONVOLUTION_H
 #define MEGAOPS_CONVOLUTION_H

@@ -88,7 +88,7 @@ def _with_packed_filter(isa: str, node: Node) -> Node | None:
     (x, w, *positions), routine = node.args, node.routine
     *dilations, by_tap, is_packed = routine.parameters
     width = _PANEL_BYTES[isa] // node.dtype.itemsize
-    packed = None if is_packed else _packed_constant(w, _pack_filter, width, by_tap)
+    packed = None if is_packed or w.ndim > 5 else _packed_constant(w, _pack_filter, width, by_tap)
     if packed is None:
         return None
     routine = routine._replace(
