@@ -3,11 +3,18 @@
 
 from operator import index
 
+from megaops import locks
 from megaops._opdef import CompNode, OpDef, PyOpBase
-from megaops.python_ops.base import conventions_of
-from megaops.graph.subgraph import MAX_STEPS, Step, Subgraph, describe_op, freeze_constant, snapshot_op
+from megaops.core import const
+from megaops.graph.arrays import BuilderVariable, refuse_builder_variable
+from megaops.graph.input_spec import InputSpec
+from megaops.graph.subgraph import MAX_STEPS, Step, describe_op, freeze_constant, snapshot_op
 from megaops.graph.subgraph_op import CompiledOp, SubgraphOp
-from megaops.lowering import count_outputs
+from megaops.graph.view import labelled_graph
+from megaops.lowering import Context, count_outputs
+from megaops.lowering.errors import BAD_INPUT, with_origin
+from megaops.lowering.inference import infer_outputs, node_of, spec_of
+from megaops.python_ops.base import conventions_of
 
 
 cdef class SubgraphBuilder:
@@ -18,9 +25,11 @@ cdef class SubgraphBuilder:
     """
 
     cdef readonly str name
-    cdef Py_ssize_t variable_count
-    cdef list input_variables, steps
-    cdef dict constants
+    # By number, less 1: each variable, and the node with its type or None.
+    cdef list variables, nodes
+    cdef list steps
+    cdef dict input_specs, constants
+    cdef object context
     cdef tuple output_variables, gradient_mask
 
     def __cinit__(self):
@@ -32,16 +41,16 @@ cdef class SubgraphBuilder:
             self.reset(str.__str__(name))
         elif isinstance(name, SubgraphBuilder):
             other = name
-            self.name, self.variable_count = other.name, other.variable_count
-            self.input_variables, self.steps = other.input_variables.copy(), other.steps.copy()
-            self.constants = other.constants.copy()
+            self.name, self.context = other.name, other.context
+            self.variables, self.nodes, self.steps = other.variables.copy(), other.nodes.copy(), other.steps.copy()
+            self.input_specs, self.constants = other.input_specs.copy(), other.constants.copy()
             self.output_variables, self.gradient_mask = other.output_variables, other.gradient_mask
         else:
             raise TypeError(f"SubgraphBuilder takes a name or another builder, not {type(name).__name__}")
 
     cdef reset(self, str name):
-        self.name, self.variable_count = name, 0
-        self.input_variables, self.steps, self.constants = [], [], {}
+        self.name, self.context = name, Context()
+        self.variables, self.nodes, self.steps, self.input_specs, self.constants = [], [], [], {}, {}
         self.output_variables = self.gradient_mask = None
 
     def __copy__(self):
@@ -51,11 +60,12 @@ cdef class SubgraphBuilder:
         return SubgraphBuilder(self)
 
     def __repr__(self):
-        return f"<SubgraphBuilder {self.name!r}: {len(self.input_variables)} inputs, {len(self.steps)} steps>"
+        return f"<SubgraphBuilder {self.name!r}: {len(self.input_specs)} inputs, {len(self.steps)} steps>"
 
-    cdef object new_variable(self):
-        self.variable_count += 1
-        return self.variable_count
+    cdef object new_variable(self, node):
+        self.nodes.append(node)
+        self.variables.append(BuilderVariable(len(self.nodes)))
+        return self.variables[-1]
 
     cdef str where(self, subject):
         return f"{describe_op(subject) if isinstance(subject, OpDef) else subject} in subgraph {self.name!r}"
@@ -69,57 +79,92 @@ cdef class SubgraphBuilder:
                 hint = " (apply returns a list of variables)" if isinstance(variable, (list, tuple)) else ""
                 raise TypeError(f"{self.where(subject)}: a variable is an int, not {type(variable).__name__}{hint}")
             number = index(variable)
-            if not 1 <= number <= self.variable_count:
-                raise ValueError(
-                    f"{self.where(subject)}: unknown variable {number}; there are {self.variable_count}, counted from 1"
-                )
+            count = len(self.variables)
+            if type(variable) is BuilderVariable and (number > count or self.variables[number - 1] is not variable):
+                raise ValueError(f"{self.where(subject)}: variable {number} was made by another builder")
+            if not 1 <= number <= count:
+                raise ValueError(f"{self.where(subject)}: unknown variable {number}; there are {count}, counted from 1")
             found.append(number)
         return tuple(found)
 
-    def input(self):
-        """Adds an input, and returns its variable."""
-        variable = self.new_variable()
-        self.input_variables.append(variable)
-        return variable
+    def input(self, spec=None):
+        """Adds an input, and returns its variable. With an InputSpec, a call must give it that type."""
+        if spec is not None and not isinstance(spec, InputSpec):
+            raise TypeError(f"{self.where('input')}: expected an InputSpec or None, not {type(spec).__name__}")
+        self.input_specs[len(self.variables) + 1] = spec
+        return self.new_variable(spec and node_of(spec))
+
+    def spec(self, variable):
+        """The variable's type as an InputSpec, or None if it comes from an input that has no spec."""
+        (number,) = self.known_variables([variable], "spec")
+        node = self.nodes[number - 1]
+        return self.input_specs.get(number) or (node and spec_of(node))
 
     def apply_const(self, value, dtype=None, comp_node=None):
         """Adds a copy of `value`, and returns its variable. Without a dtype, a Python number is weak."""
         if comp_node is not None:
             CompNode(comp_node)
         try:
+            refuse_builder_variable(value)
             constant = freeze_constant(value, dtype)
         except (TypeError, ValueError, OverflowError) as error:
             raise type(error)(f"{self.where('apply_const')}: {error}") from None
-        variable = self.new_variable()
-        self.constants[variable] = constant
-        return variable
+        self.constants[len(self.variables) + 1] = constant
+        return self.new_variable(const(constant))
 
     def apply(self, op, inputs, nr_outputs=None):
-        """Applies `op`, as it is now, to variables. Returns the list of its outputs' variables.
+        """Applies an op or a function, as it is now, to variables. Returns the list of its outputs' variables.
 
-        A Python op is held as it is, not copied, and has one output unless `nr_outputs` says otherwise.
+        A Python op is held as it is, not copied. Where the types of its inputs are not known, it has one output
+        unless `nr_outputs` says otherwise, and so has a function.
         """
-        if not isinstance(op, OpDef):
-            raise TypeError(f"{self.where('apply')}: expected an OpDef, not {type(op).__name__}")
-        variables = self.known_variables(inputs, op)
+        if isinstance(op, type) or not callable(op):
+            came = f"the class {op.__name__}" if isinstance(op, type) else type(op).__name__
+            raise TypeError(f"{self.where('apply')}: expected an OpDef or a function, not {came}")
+        variables = self.known_variables(inputs, op if isinstance(op, OpDef) else "apply")
         wanted = None if nr_outputs is None else index(nr_outputs)
-        op = snapshot_op(op)
+        op = snapshot_op(op) if isinstance(op, OpDef) else self.op_for(op, variables)
         try:
             count = count_outputs(op, len(variables))
             if isinstance(op, PyOpBase):
                 self.check_conventions(op, variables)
-            if count is None:
-                count = 1 if wanted is None else wanted
-                if not 0 <= count <= MAX_STEPS:
-                    raise ValueError(f"nr_outputs must be from 0 to {MAX_STEPS}, not {count}")
-            if wanted is not None and wanted != count:
-                raise ValueError(f"has {count} output{'' if count == 1 else 's'}, but nr_outputs is {wanted}")
         except (TypeError, ValueError) as error:
             raise type(error)(f"{self.where(op)}: {error}") from None
-        outputs = list(range(self.variable_count + 1, self.variable_count + 1 + count))
-        self.steps.append(Step(op, variables, tuple(outputs)))
-        self.variable_count += count
+        results = self.inferred(op, variables)
+        if count is None:
+            count = len(results) if results is not None else 1 if wanted is None else wanted
+            if not 0 <= count <= MAX_STEPS:
+                raise ValueError(f"{self.where(op)}: nr_outputs must be from 0 to {MAX_STEPS}, not {count}")
+        if wanted is not None and wanted != count:
+            raise ValueError(
+                f"{self.where(op)}: has {count} output{'' if count == 1 else 's'}, but nr_outputs is {wanted}"
+            )
+        outputs = [self.new_variable(node) for node in results or [None] * count]
+        self.steps.append(Step(op, variables, tuple([int(variable) for variable in outputs])))
         return outputs
+
+    cdef object op_for(self, function, tuple variables):
+        with locks.loading:
+            from megaops.custom.functions import op_for
+
+        operands = []
+        for number in variables:
+            is_number = number in self.constants and self.nodes[number - 1].weak
+            node = self.nodes[number - 1]
+            operands.append(self.constants[number] if is_number else node and spec_of(node))
+        return op_for(function, operands)
+
+    cdef list inferred(self, op, tuple variables):
+        """The nodes of the outputs, or None if their types are not known."""
+        operands = [self.nodes[number - 1] for number in variables]
+        # Without specs, a Python op need not be ready until the first call.
+        if None in operands or (isinstance(op, PyOpBase) and not any(self.input_specs.values())):
+            return None
+        try:
+            return infer_outputs(op, self.context, operands)
+        except BAD_INPUT as error:
+            names = ", ".join([f"%{n}: {x.dtype}{list(x.shape)}" for n, x in zip(variables, operands)])
+            raise with_origin(error, f"{self.where(op)}, on ({names})") from None
 
     cdef check_conventions(self, op, tuple variables):
         constants, written = conventions_of(op, len(variables))
@@ -130,8 +175,11 @@ cdef class SubgraphBuilder:
                 raise TypeError(f"input {position} must be a constant, from apply_const")
 
     def outputs(self, variables):
-        """Sets the subgraph's outputs."""
-        self.output_variables = self.known_variables(variables, "outputs")
+        """Sets the subgraph's outputs. What `outputs_has_grad` has said of earlier ones is forgotten."""
+        outputs = self.known_variables(variables, "outputs")
+        if self.output_variables is not None:
+            self.gradient_mask = None
+        self.output_variables = outputs
 
     def outputs_has_grad(self, flags):
         """Says for each output whether a gradient flows back through it. By default all do."""
@@ -155,8 +203,8 @@ cdef class SubgraphBuilder:
             raise ValueError(f"subgraph {self.name!r} has no outputs yet: call outputs() first")
         if self.gradient_mask is not None:
             self.check_mask(self.gradient_mask)
-        return Subgraph.from_variables(
-            self.name, self.input_variables, self.constants, self.steps, self.output_variables, self.gradient_mask
+        return labelled_graph(
+            self.name, self.input_specs, self.constants, self.steps, self.output_variables, self.gradient_mask
         )
 
     def get(self):

@@ -27,7 +27,7 @@ from megaops.trace.array import Traced
 from megaops.trace.opaque import is_opaque
 
 _DIRECT_LEVEL = 2
-_MAX_SHARED_RUNNERS = 256
+_MAX_SHARED_RUNNERS = 1024
 
 
 def specialiser_for(op: OpDef, input_count: int) -> Specialiser:

@@ -22,6 +22,7 @@ REACHING_UP = {
     ("compiler/cpu/emit", "compiler/cpu/llvm"),
     ("graph/control", "files"),
     ("graph/subgraph_op", "files"),
+    ("ops/__init__", "custom"),
     ("static/entry", "distributed"),
 }
 

@@ -3,16 +3,19 @@
 
 static PyObject *this_cpu, *this_cpu_name;
 
-static bool equals(PyObject *text, const char *ascii) { return PyUnicode_CompareWithASCIIString(text, ascii) == 0; }
+static const char *after_digits(const char *text) {
+    while (*text >= '0' && *text <= '9') text++;
+    return text;
+}
 
+/* MegEngine's spelling: "cpu" or "xpu", then a number or "x", then a colon and a stream. */
 static bool names_this_cpu(PyObject *name) {
-    if (equals(name, "cpux") || equals(name, "xpux")) return true;
-    Py_ssize_t length = PyUnicode_GetLength(name);
-    for (Py_ssize_t i = 0; i < length; i++) {
-        Py_UCS4 letter = PyUnicode_READ_CHAR(name, i);
-        if (i < 3 ? letter != (Py_UCS4) "cpu"[i] : letter < '0' || letter > '9') return false;
-    }
-    return length >= 3;
+    if (!PyUnicode_IS_ASCII(name)) return false;
+    const char *text = (const char *)PyUnicode_1BYTE_DATA(name), *end = text + PyUnicode_GET_LENGTH(name);
+    if (strncmp(text, "cpu", 3) != 0 && strncmp(text, "xpu", 3) != 0) return false;
+    text = text[3] == 'x' ? text + 4 : after_digits(text + 3);
+    if (*text == ':' && after_digits(text + 1) > text + 1) text = after_digits(text + 1);
+    return text == end;
 }
 
 PyObject *CompNode_convert(PyObject *value, const Site *site) {
@@ -59,7 +62,7 @@ PyTypeObject CompNode_Type = {
     PyVarObject_HEAD_INIT(NULL, 0)
     .tp_name = "megaops.CompNode",
     .tp_doc = "CompNode(name='cpu0')\n--\n\n"
-              "A device. 'cpu', 'cpuN', 'cpux' and 'xpux' all mean this CPU, and compare equal.",
+              "A device. 'cpu', 'cpu0', 'xpux', 'cpu0:1' and the like all mean this CPU, and compare equal.",
     .tp_basicsize = sizeof(PyObject),
     .tp_flags = Py_TPFLAGS_DEFAULT,
     .tp_new = CompNode_new,

@@ -143,7 +143,18 @@ static PyObject *OpDef_reduce(PyObject *self, PyObject *Py_UNUSED(unused)) {
     return recipe;
 }
 
+static PyObject *OpDef_infer(PyObject *self, PyObject *specs) {
+    PyObject *infer = import_from("megaops.lowering.inference", "infer_specs");
+    PyObject *outputs = infer ? PyObject_CallFunctionObjArgs(infer, self, specs, NULL) : NULL;
+    Py_XDECREF(infer);
+    return outputs;
+}
+
 static PyMethodDef OpDef_methods[] = {
+    {"infer", OpDef_infer, METH_VARARGS,
+     "infer($self, /, *specs)\n--\n\n"
+     "Given an InputSpec for each input, return a tuple with one for each output. Nothing is run.\n\n"
+     "An input whose value matters, such as a shape, may be given as an array or a number."},
     {"__getstate__", OpDef_getstate, METH_NOARGS, NULL},
     {"__reduce__", OpDef_reduce, METH_NOARGS, NULL},
     {0},

@@ -161,7 +161,7 @@ def fitted(gradient: Any, x: Traced) -> Part:
 
 def retyped(gradient: Any, x: Traced) -> Any:
     """For None, or a gradient that is sure to have the lengths of `x`, even where those are open."""
-    if gradient is None or lengths_of(gradient) == lengths_of(x):
+    if gradient is None or lengths_of(gradient) == lengths_of(x) or not lengths_of(x):
         return gradient
     node = placeholder(lengths_of(x), gradient.dtype)
     return wrap(current_recorder().add_step(Identity(), [variable_of(gradient)], [node])[0])

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from typing import Any, ParamSpec
 
 import numpy as np
 
-from megaops._opdef import OpDef
+from megaops._opdef import OpDef, PyOpBase
 from megaops.autodiff.forward_pass import Argnums, ForwardPass, check_argnums
 from megaops.autodiff.jacobians import jacobian_of
 from megaops.autodiff.nesting import refill, type_of
 from megaops.autodiff.pullback import Pullback, split_off
 from megaops.capture.control.rows import with_lists
+from megaops.graph.subgraph import inner_graphs
 from megaops.static.function import StaticFunction
 from megaops.static.transformed import (
     DEFAULT_LEVEL,
@@ -28,6 +29,10 @@ from megaops.trace.active import active_recorder
 from megaops.trace.array import Traced, variable_of, wrap
 from megaops.trace.copies import as_it_is_now, without_gradient
 from megaops.trace.trees import leaves
+
+P = ParamSpec("P")
+# An eager framework calls vjp on each op that it applies, and a model has hundreds that differ.
+_MAX_REMEMBERED_OPS, _LIGHT_BYTES = 1024, 1 << 16
 
 
 def _detached(tree: Any) -> Any:
@@ -82,7 +87,9 @@ def _transform(kind: str, function: Any, argnums: Any, has_aux: bool) -> StaticF
     return remembered(_make, function, kind, check_argnums(argnums), bool(has_aux))
 
 
-def grad(fn: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool = False) -> StaticFunction:
+def grad(
+    fn: Callable[P, Any], argnums: int | Sequence[int] = 0, has_aux: bool = False
+) -> StaticFunction[P, Any]:
     """The function that gives the gradient of the scalar `fn` with respect to the arguments at `argnums`.
 
     With `has_aux`, `fn` returns `(value, aux)` and the new function `(gradient, aux)`.
@@ -91,22 +98,22 @@ def grad(fn: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool
 
 
 def value_and_grad(
-    fn: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool = False
-) -> StaticFunction:
+    fn: Callable[P, Any], argnums: int | Sequence[int] = 0, has_aux: bool = False
+) -> StaticFunction[P, Any]:
     """As `grad`, but the new function returns what `fn` does and then the gradient."""
     return _transform("value_and_grad", fn, argnums, has_aux)
 
 
 def jacobian(
-    fn: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool = False
-) -> StaticFunction:
+    fn: Callable[P, Any], argnums: int | Sequence[int] = 0, has_aux: bool = False
+) -> StaticFunction[P, Any]:
     """The function that gives the derivatives of `fn`, with the result's axes before the argument's."""
     return _transform("jacobian", fn, argnums, has_aux)
 
 
 def hessian(
-    fn: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool = False
-) -> StaticFunction:
+    fn: Callable[P, Any], argnums: int | Sequence[int] = 0, has_aux: bool = False
+) -> StaticFunction[P, Any]:
     """The function that gives the second derivatives of `fn`."""
     return jacobian(jacobian(fn, argnums, has_aux), argnums, has_aux)
 
@@ -128,10 +135,20 @@ class _Product:
         return self.body(fn, self.has_aux, self.level, *args)
 
 
-@functools.lru_cache(MAX_REMEMBERED)
-def _static_for(body: Callable[..., Any], identity: Any, module: str, level: int, has_aux: bool) -> Any:
+def _new_static(body: Callable[..., Any], identity: Any, module: str, level: int, has_aux: bool) -> Any:
     """`identity` only keeps the traces of unrelated functions and ops apart."""
     return StaticFunction(_Product(body, module, level, has_aux), None, level)
+
+
+_static_for_function = functools.lru_cache(MAX_REMEMBERED)(_new_static)
+_static_for_op = functools.lru_cache(_MAX_REMEMBERED_OPS)(_new_static)
+
+
+def _is_light_op(function: Any) -> bool:
+    """Whether keeping it alive costs little. A Python op, like a function, may hold anything."""
+    if not isinstance(function, OpDef) or isinstance(function, PyOpBase):
+        return False
+    return all(graph.constant_bytes <= _LIGHT_BYTES for graph in inner_graphs(function))
 
 
 def _identity_of(function: Any) -> Any:
@@ -143,7 +160,8 @@ def _identity_of(function: Any) -> Any:
 
 def _call_static(body: Callable[..., Any], fn: Any, has_aux: bool, *args: Any) -> Any:
     plain = innermost(fn.func if type(fn) is functools.partial else fn)
-    return _static_for(body, _identity_of(plain), module_of(fn), level_of(fn), bool(has_aux))(fn, *args)
+    static_for = _static_for_op if _is_light_op(fn) else _static_for_function
+    return static_for(body, _identity_of(plain), module_of(fn), level_of(fn), bool(has_aux))(fn, *args)
 
 
 def _evaluate_all(fn: Any, args: Sequence[Any], has_aux: bool) -> ForwardPass:

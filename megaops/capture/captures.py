@@ -53,6 +53,7 @@ from megaops.capture.values import (
     is_plain_array,
     is_told_by_text,
 )
+from megaops.graph.arrays import refuse_builder_variable
 from megaops.graph.input_spec import InputSpec
 from megaops.graph.lazy import is_dask_array, is_lazy
 from megaops.python_ops.base import InternalPythonOp
@@ -230,6 +231,8 @@ class Captures:
         spec = self.specs.get(source.path, MISSING) if source.path else MISSING
         if type(value) is Traced or is_proxy(value):
             raise escaped()
+        if source.path:
+            refuse_builder_variable(value)
         if isinstance(spec, InputSpec):
             traced = self.inputs.specified(source, spec)
             if not self.has_seen(value):

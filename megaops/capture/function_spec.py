@@ -72,7 +72,12 @@ def _pair(spec: Any, value: Any, path: Path) -> Iterator[tuple[Path, Any, Any]]:
 
 
 class FunctionSpec:
-    """`args_name` are the parameters that may be positional, without a method's `self`."""
+    """`args_name` are the parameters that may be positional, without a method's `self`.
+
+    `dygraph_function` is the undecorated function. A pickle leaves it out, and gives None.
+    """
+
+    dygraph_function: Callable[..., Any] | None = None
 
     def __init__(self, function: Callable[..., Any], input_spec: Any = None, is_method: bool = False) -> None:
         if input_spec is not None and not isinstance(input_spec, (list, tuple)):
@@ -84,6 +89,7 @@ class FunctionSpec:
         except (ValueError, TypeError):
             parameters = [_Parameter("args", _Parameter.VAR_POSITIONAL)]
         positional = [p for p in parameters if p.kind <= _Parameter.POSITIONAL_OR_KEYWORD][is_method:]
+        self.dygraph_function = function
         self.args_name = [p.name for p in positional]
         self.defaults = tuple(MISSING if p.default is p.empty else p.default for p in positional)
         self.positional_only = sum(p.kind == _Parameter.POSITIONAL_ONLY for p in positional)
@@ -95,6 +101,13 @@ class FunctionSpec:
                 f"input_spec has {len(self.input_spec)} entries, "
                 f"but {self._name} takes {len(positional)} arguments"
             )
+
+    def __repr__(self) -> str:
+        names = [*self.args_name, *([f"*{self._rest}"] if self._rest else [])]
+        return f"<FunctionSpec of {self._name}({', '.join(names)}), input_spec={self.input_spec}>"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "dygraph_function"}
 
     @property
     def flat_input_spec(self) -> list[Any]:
@@ -114,6 +127,10 @@ class FunctionSpec:
     ) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """Moves keywords and defaults into the positional arguments. Other keywords stay."""
         given, kwargs = list(args), dict(kwargs)
+        if self._rest is None and len(given) > len(self.args_name):
+            raise ValueError(
+                f"{self._name}() takes the arguments {self.args_name}, but got {len(given)} by position"
+            )
         for name, default in zip(self.args_name[len(given) :], self.defaults[len(given) :], strict=True):
             given.append(kwargs.pop(name, default))
             if given[-1] is MISSING:

@@ -1,4 +1,4 @@
-"""Works out a primitive's output specs from its `infer_*` or `check_*` methods."""
+"""Works out a primitive's output specs from its `infer_*` or `check_*` methods, or their stand-ins."""
 
 from __future__ import annotations
 
@@ -28,19 +28,41 @@ def defines(primitive: Any, name: str) -> bool:
 
 
 def declares_types(primitive: Any) -> bool:
-    return defines(primitive, "infer_shape") and defines(primitive, "infer_dtype")
+    return defines(primitive, "__infer__") or (
+        defines(primitive, "infer_shape") and defines(primitive, "infer_dtype")
+    )
+
+
+def described(specs: Sequence[InputSpec], values: Sequence[Any]) -> list[dict[str, Any]]:
+    """The inputs as `__infer__` and `__check__` take them."""
+    return [
+        {"shape": x.shape, "dtype": x.dtype, "value": value} for x, value in zip(specs, values, strict=True)
+    ]
+
+
+def by_own_method(primitive: Any, inputs: Sequence[dict[str, Any]], who: str) -> dict[str, Any]:
+    found = primitive.__infer__(*inputs)
+    if not isinstance(found, dict) or not found.keys() >= {"shape", "dtype"}:
+        raise TypeError(f"{who}: __infer__ must return a dict with a 'shape' and a 'dtype', not {found!r}")
+    return found
 
 
 def _is_several_shapes(value: Any) -> bool:
     return isinstance(value, (tuple, list)) and any(isinstance(item, (tuple, list)) for item in value)
 
 
-def inferred(primitive: Any, specs: Sequence[InputSpec], who: str) -> list[InputSpec]:
+def inferred(primitive: Any, specs: Sequence[InputSpec], values: Sequence[Any], who: str) -> list[InputSpec]:
     has_shape, has_dtype = defines(primitive, "infer_shape"), defines(primitive, "infer_dtype")
-    if not specs and not (has_shape and has_dtype):
+    shape: Any
+    dtype: Any
+    if defines(primitive, "__infer__"):
+        found = by_own_method(primitive, described(specs, values), who)
+        shape, dtype, has_shape, has_dtype = found["shape"], found["dtype"], True, True
+    elif not specs and not (has_shape and has_dtype):
         raise TypeError(f"{who} has no input for its output to be like; define infer_shape and infer_dtype")
-    shape: Any = primitive.infer_shape(*(spec.shape for spec in specs)) if has_shape else specs[0].shape
-    dtype: Any = primitive.infer_dtype(*(spec.dtype for spec in specs)) if has_dtype else specs[0].dtype
+    else:
+        shape = primitive.infer_shape(*(spec.shape for spec in specs)) if has_shape else specs[0].shape
+        dtype = primitive.infer_dtype(*(spec.dtype for spec in specs)) if has_dtype else specs[0].dtype
     several = isinstance(dtype, (tuple, list))
     shapes = shape if _is_several_shapes(shape) or (several and not dtype and not shape) else [shape]
     dtypes = dtype if several else [dtype] * (1 if has_dtype else len(shapes))
@@ -66,7 +88,7 @@ def checked(primitive: Any, specs: Sequence[InputSpec], who: str) -> list[InputS
     if not specs:
         raise TypeError(f"{who} has no inputs for its output to be like; use PrimitiveWithInfer")
     for name, attribute in (("check_shape", "shape"), ("check_dtype", "dtype")):
-        if defines(primitive, name):
+        if defines(primitive, name) and not defines(primitive, "__check__"):
             getattr(primitive, name)(*(getattr(spec, attribute) for spec in specs))
     try:
         shape = broadcast_shapes(*(none_as_open(spec.shape) for spec in specs))

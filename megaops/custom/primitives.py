@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from megaops._opdef import apply
+from megaops._opdef import PyOpBase, apply
 from megaops.autodiff.user_rules.python_ops import checked_gradients, zero_filled
 from megaops.core.node import DType
 from megaops.custom import inference, write_back
@@ -24,13 +24,15 @@ from megaops.custom.signatures import Signature, as_signatures, bind, common_dty
 from megaops.graph.arrays import as_array
 from megaops.graph.input_spec import InputSpec
 from megaops.python_ops.base import Conventions, InternalPythonOp, Operand
-from megaops.python_ops.declaration import operand_of
+from megaops.python_ops.declaration import Declaration, operand_of
 from megaops.python_ops.results import checked_outputs
-from megaops.trace.active import active_recorder
+from megaops.trace.active import active_recorder, paused
 from megaops.trace.array import Traced, variable_of, wrap_known
 from megaops.trace.recorder import current_recorder
 
 Initialiser = TypeVar("Initialiser", bound=Callable[..., None])
+# Primitives that are older than these methods may have attributes of the same names.
+_ALIASES = ("add_attr", "set_instance_name", "_clone")
 
 
 class PrimType(enum.Enum):
@@ -53,6 +55,8 @@ class Primitive(InternalPythonOp):
     _constant_inputs: tuple[int, ...] = ()
     _is_constant = False
     _hooks: tuple[Callable[..., Any], ...] = ()
+    # In the copy that serves one use: the value of each input that is a constant.
+    _input_values: Sequence[Any] | None = None
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         """Here and not in `__init__`, which a subclass need not call."""
@@ -78,6 +82,10 @@ class Primitive(InternalPythonOp):
             vars(clone)[name] = copy.copy(value) if type(value) in (list, dict, set, np.ndarray) else value
         return clone
 
+    def _clone(self) -> Primitive:
+        """A copy with attributes of its own."""
+        return copy.copy(self)
+
     def __repr__(self) -> str:
         attributes = ", ".join(f"{name}={value!r}" for name, value in self.get_attr_dict().items())
         return f"{self._describe_op()}({attributes})"
@@ -87,12 +95,16 @@ class Primitive(InternalPythonOp):
         _checked_str(name, "the name of an attribute")
         if isinstance(value, types.ModuleType):
             raise TypeError(f"{self._describe_op()}: attribute {name!r} cannot be a module")
-        if callable(getattr(Primitive, name, None)):
+        if name not in _ALIASES and callable(getattr(Primitive, name, None)):
             raise ValueError(f"{self._describe_op()}: attribute {name!r} would hide the method of that name")
         setattr(self, name, value)
         if name not in self._attribute_names:
             self._attribute_names += (name,)
         return self
+
+    def add_attr(self, name: str, value: Any) -> Primitive:
+        """Another name for `add_prim_attr`."""
+        return self.add_prim_attr(name, value)
 
     def get_attr_dict(self) -> dict[str, Any]:
         """A new dict of the attributes that were added, as they are now."""
@@ -102,6 +114,10 @@ class Primitive(InternalPythonOp):
         """Labels this instance in messages."""
         self.instance_name = _checked_str(instance_name, "an instance name")
         return self
+
+    def set_instance_name(self, instance_name: str) -> Primitive:
+        """Another name for `set_prim_instance_name`."""
+        return self.set_prim_instance_name(instance_name)
 
     def set_prim_type(self, prim_type: PrimType) -> Primitive:
         """Picks `infer_shape` and `infer_dtype`, or `check_shape` and `check_dtype`."""
@@ -160,8 +176,14 @@ class Primitive(InternalPythonOp):
         return factory(self)
 
     def infer(self, *specs: InputSpec) -> list[InputSpec]:
-        checks = self.prim_type is PrimType.py_infer_check
-        outputs = (inference.checked if checks else inference.inferred)(self, specs, self._describe_op())
+        if (values := self._input_values) is None:
+            return Primitive.infer(self._for_one_use([None] * len(specs)), *specs)
+        if inference.defines(self, "__check__"):
+            self.__check__(*inference.described(specs, values))  # type: ignore[attr-defined]
+        if self.prim_type is PrimType.py_infer_check and not inference.defines(self, "__infer__"):
+            outputs = inference.checked(self, specs, self._describe_op())
+        else:
+            outputs = inference.inferred(self, specs, values, self._describe_op())
         return [*outputs, *(specs[position] for position in self._conventions(len(specs)).written)]
 
     def forward(self, *arrays: Any) -> Any:
@@ -171,6 +193,30 @@ class Primitive(InternalPythonOp):
 
     def _describe_op(self) -> str:
         return f"{self.name} {self.instance_name!r}" if self.instance_name else str(self.name)
+
+    def _for_one_use(self, values: Sequence[Any]) -> Primitive:
+        """A shallow copy, so that what is set on it does not reach other uses."""
+        use = type(self).__new__(type(self))
+        vars(use).update(vars(self), _input_values=values)
+        for name, value in PyOpBase.__getstate__(self)[1].items():  # type: ignore[index,unused-ignore]
+            object.__setattr__(use, name, value)
+        return use
+
+    def _changes_in(self, use: Primitive) -> dict[str, Any]:
+        return _changed(vars(use), {**vars(self), "_input_values": use._input_values})
+
+    def _forward_with(self, attributes: dict[str, Any], *arrays: Any) -> Any:
+        use = self._for_one_use(arrays)
+        vars(use).update(attributes)
+        before = dict(vars(use))
+        try:
+            return use.forward(*arrays)
+        finally:
+            # What `vm_impl` itself stores is the primitive's, as in any other call.
+            vars(self).update(_changed(vars(use), before))
+
+    def _reads_values(self) -> bool:
+        return inference.defines(self, "__infer__") or inference.defines(self, "__check__")
 
     def _conventions(self, input_count: int) -> Conventions:
         signatures, constants = self._signatures, self._constant_inputs
@@ -198,11 +244,24 @@ class Primitive(InternalPythonOp):
     def _may_fold(self) -> bool:
         if any(entry.rw is sig_rw.RW_WRITE for entry in self._signatures):
             return False
-        return self._is_constant or inference.defines(self, "infer_value")
+        return (
+            self._is_constant
+            or inference.defines(self, "infer_value")
+            or inference.defines(self, "__infer__")
+        )
 
     def _fold(self, specs: Sequence[InputSpec], values: Sequence[Any]) -> tuple[Any, ...] | None:
-        method, result = "infer_value", getattr(self, "infer_value", lambda *_: None)(*values)
+        if inference.defines(self, "__check__"):
+            self.__check__(*inference.described(specs, values))  # type: ignore[attr-defined]
+        if inference.defines(self, method := "__infer__"):
+            result = inference.by_own_method(
+                self, inference.described(specs, values), self._describe_op()
+            ).get("value")
+        else:
+            method, result = "infer_value", getattr(self, "infer_value", lambda *_: None)(*values)
         if result is None and self._is_constant and all(value is not None for value in values):
+            if inference.defines(self, "infer_shape") or inference.defines(self, "infer_dtype"):
+                self.infer(*specs)  # for the attributes that it sets
             method, result = "vm_impl", self.vm_impl(*values)
         if result is None:
             return None
@@ -223,7 +282,11 @@ class Primitive(InternalPythonOp):
         gradients = zero_filled(gradients, outputs)
         for hook in self._hooks:
             gradients = run_hook(hook, f"the hook of {who}", gradients)
-        bprop = self.get_bprop()
+        use = self
+        if attributes := _set_by_inference(self._unwrapped(), inputs):
+            use = current_recorder().environment.wrap_new_object(Primitive.__new__(type(self._unwrapped())))
+            vars(use).update(vars(self), **attributes)
+        bprop = use.get_bprop()
         check_callable(bprop, f"{who}: the result of get_bprop")
         out, dout = (
             part[0] if len(part) == 1 else part for part in (zero_filled(outputs, outputs), gradients)
@@ -257,6 +320,14 @@ class PrimitiveWithInfer(Primitive):
         """Gets None for each input that is not a constant. A result other than None takes the op's place."""
         return None
 
+    @inference.default
+    def __infer__(self, *inputs: Any) -> dict[str, Any]:
+        """Stands for all three. The result, like each input, is a dict of "shape", "dtype" and "value"."""
+        return {
+            key: getattr(self, f"infer_{key}")(*(x[key] for x in inputs))
+            for key in ("dtype", "shape", "value")
+        }
+
 
 class PrimitiveWithCheck(Primitive):
     """A primitive whose output has the shape and dtype of its inputs broadcast together."""
@@ -271,6 +342,22 @@ class PrimitiveWithCheck(Primitive):
     @inference.default
     def check_dtype(self, *dtypes: Any, **kwargs: Any) -> None:
         """Raises if the dtypes will not do."""
+
+    @inference.default
+    def __check__(self, *inputs: Any) -> None:
+        """Stands for both. Each input is a dict with a "shape", a "dtype" and a "value"."""
+        self.check_dtype(*(x["dtype"] for x in inputs))
+        self.check_shape(*(x["shape"] for x in inputs))
+
+
+def _changed(now: dict[str, Any], before: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in now.items() if name not in before or before[name] is not value}
+
+
+def _set_by_inference(primitive: Primitive, inputs: Sequence[Traced]) -> dict[str, Any]:
+    recorder, nodes = current_recorder(), [variable_of(x).node for x in inputs]
+    with paused():
+        return Declaration(primitive, [operand_of(x, recorder.context.known(x)) for x in nodes]).attributes
 
 
 def _known(x: Traced) -> Any:

@@ -13,10 +13,9 @@ from megaops.core import Dim
 from megaops.core.node import BOOL
 from megaops.distributed.partition import Partition, Piece
 from megaops.distributed.values import Measure, Value, chunks_of
-from megaops.graph.input_spec import InputSpec
+from megaops.graph.input_spec import InputSpec, expecting
 from megaops.graph.subgraph import Step, Subgraph, freeze_constant
 from megaops.graph.subgraph_op import CompiledOp
-from megaops.lowering.traced_values import expecting
 
 # A larger constant is an input, which Dask sends to a worker once and not with each task.
 _MAX_CONSTANT_BYTES = 2048

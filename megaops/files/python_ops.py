@@ -11,9 +11,10 @@ from typing import Any
 from megaops._opdef import PyOpBase
 from megaops.capture.functions import Globals
 from megaops.custom import hooks
+from megaops.custom.functions import FunctionCall
 from megaops.custom.hook_calls import HookCall
 from megaops.custom.primitives import Primitive
-from megaops.custom.py_func import PyFunc, PyFuncGradient
+from megaops.custom.py_func import PyFunc, PyFuncGradient, PyFuncWithGaps
 from megaops.custom.signatures import Signature, make_sig
 from megaops.files.errors import damaged, typed
 from megaops.files.library_calls import decode_library_call, encode_library_call
@@ -28,9 +29,12 @@ def _same(*names: str) -> dict[str, str]:
     return {name: name for name in names}
 
 
+_OF_PY_FUNC = {"backward_func": "backward_func", "specs": "_specs", "skipped": "_skipped"}
 # By tag: the class, and for each name in a file, the attribute.
 _LAYERS: dict[str, tuple[Any, dict[str, str]]] = {
-    "py_func": (PyFunc, {"func": "forward", **_same("backward_func", "specs", "skipped")}),
+    "py_func": (PyFunc, {"func": "forward", **_OF_PY_FUNC}),
+    "py_func_with_gaps": (PyFuncWithGaps, {**_same("func", "gaps"), **_OF_PY_FUNC}),
+    "function_call": (FunctionCall, _same("function")),
     "py_func_gradient": (PyFuncGradient, _same("function", "label", "present", "specs")),
     "hook_call": (HookCall, _same("hook", "label", "cell_id", "shown")),
     "hook_entry": (hooks._Entry, _same("hook", "cell_id")),

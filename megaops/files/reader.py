@@ -128,5 +128,6 @@ class Reader:
             graph = Subgraph(name, input_count, constants, steps, outputs, has_grad)
         except ValueError as error:
             raise past_limit(str(error)) from None
+        graph.labels = listed(record["labels"]) if "labels" in record else None
         check_graph(graph)
         return graph

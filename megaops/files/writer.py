@@ -151,5 +151,6 @@ class Writer:
                 "steps": [(self.op(step.op), step.inputs, step.outputs) for step in graph.steps],
                 "outputs": graph.outputs,
                 "has_grad": graph.has_grad,
+                **({} if graph.labels is None else {"labels": graph.labels}),
             }
         )

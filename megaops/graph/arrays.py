@@ -13,9 +13,33 @@ from megaops.core.node import supported_dtype
 WEAK_TYPES = (int, float, complex)
 
 
+class BuilderVariable(int):
+    """A number that a SubgraphBuilder has given out, and knows again by identity."""
+
+    __slots__ = ()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return int, (int(self),)
+
+    def __copy__(self) -> BuilderVariable:
+        return self
+
+    def __deepcopy__(self, memo: Any) -> BuilderVariable:
+        return self
+
+
+def refuse_builder_variable(value: Any) -> None:
+    if type(value) is BuilderVariable:
+        raise TypeError(
+            f"%{value} is a builder's variable, not a number; give the op or the function to that builder's "
+            "apply(), with ops.PyFunc in place of py_func"
+        )
+
+
 def as_array(value: Any) -> Array:
     """A plain, aligned array in native byte order; `value` itself if it is one."""
     if type(value) is not np.ndarray:
+        refuse_builder_variable(value)
         masked = sys.modules.get("numpy.ma")
         if masked is not None and isinstance(value, masked.MaskedArray):
             raise TypeError(

@@ -16,13 +16,18 @@ class FlatStep(NamedTuple):
     outputs: tuple[int, ...]
     source: tuple[str, int] | None = None
     parent: FlatStep | None = None
+    # Of its first output, if a builder made it.
+    label: int | None = None
 
     def __str__(self) -> str:
         names, step = [describe_op(self.op)], self
         while step.parent is not None:
             step = step.parent
             names.append(describe_op(step.op))
-        return " in ".join(names) + (" at {}:{}".format(*self.source) if self.source else "")
+        place = (
+            " at {}:{}".format(*self.source) if self.source else f" at %{self.label}" if self.label else ""
+        )
+        return " in ".join(names) + place
 
 
 class FlatGraph(NamedTuple):
@@ -35,26 +40,23 @@ class FlatGraph(NamedTuple):
 def inline(op: OpDef, input_count: int, output_count: int) -> FlatGraph:
     """The steps of one application of `op`."""
     step = Step(op, tuple(range(input_count)), tuple(range(input_count, input_count + output_count)))
-    return _spelt_out([step], input_count, (), None)
+    return _spelt_out(Subgraph("", input_count, (), (), ()), [step], None, step.outputs)
 
 
 def flatten(graph: Subgraph, parent: FlatStep | None = None) -> FlatGraph:
     """For a graph of the loop or the branch at `parent`."""
-    return _spelt_out(graph.steps, graph.input_count, graph.constants, parent, graph.outputs)
+    return _spelt_out(graph, graph.steps, parent, graph.outputs)
 
 
 def _spelt_out(
-    first: Sequence[Step],
-    input_count: int,
-    values: Sequence[Any],
-    around: FlatStep | None,
-    results: Sequence[int] | None = None,
+    whole: Subgraph, first: Sequence[Step], around: FlatStep | None, results: Sequence[int]
 ) -> FlatGraph:
+    input_count, values = whole.input_count, whole.constants
     constants, outermost = dict(enumerate(values, input_count)), list(range(input_count + len(values)))
     fresh = itertools.count(len(outermost))
     steps: list[FlatStep] = []
-    frames: list[tuple[Iterator[Step], list[int], FlatStep | None, Subgraph | None]]
-    frames = [(iter(first), outermost, around, None)]
+    frames: list[tuple[Iterator[Step], list[int], FlatStep | None, Subgraph]]
+    frames = [(iter(first), outermost, around, whole)]
     while frames:
         remaining, variables, parent, graph = frames[-1]
         for step in remaining:
@@ -69,10 +71,10 @@ def _spelt_out(
                 break
             outputs = tuple([next(fresh) for _ in step.outputs])
             variables += outputs
-            steps.append(FlatStep(step.op, inputs, outputs, step.source, parent))
+            label = graph.labels[step.outputs[0]] if graph.labels and outputs else None
+            steps.append(FlatStep(step.op, inputs, outputs, step.source, parent, label))
         else:
             frames.pop()
-            if graph is not None:
+            if frames:
                 frames[-1][1].extend(variables[variable] for variable in graph.outputs)
-    chosen = outermost[input_count:] if results is None else [outermost[variable] for variable in results]
-    return FlatGraph(range(input_count), constants, steps, chosen)
+    return FlatGraph(range(input_count), constants, steps, [outermost[variable] for variable in results])

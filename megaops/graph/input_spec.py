@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from megaops._opdef import Expect
 from megaops.core.dims import check_shape
 from megaops.core.node import DType, supported_dtype
 from megaops.graph.arrays import as_array
@@ -101,3 +102,7 @@ class InputSpec:
     def __repr__(self) -> str:
         shape, dtype, name, stop_gradient = self._fields
         return f"InputSpec({shape}, {dtype.name!r}, {name=}, {stop_gradient=})"
+
+
+def expecting(spec: InputSpec, name: str, weak: bool = False) -> Expect:
+    return Expect(name, [-1 if n is None else n for n in spec.shape], spec.dtype, weak)

@@ -1,6 +1,7 @@
 """An immutable graph of ops in SSA form, which knows no shapes or dtypes until it is called.
 
-Variables count from 0: first the inputs, then the constants, then each step's outputs in order.
+Variables count from 0: first the inputs, then the constants, then each step's outputs in order. Users see
+their *labels* instead, which are the numbers that the builder gave out.
 """
 
 from __future__ import annotations
@@ -13,9 +14,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from megaops._opdef import OpDef, PyOpBase
+from megaops._opdef import Expect, OpDef, PyOpBase
 from megaops.core.node import supported_dtype
 from megaops.graph.arrays import WEAK_TYPES, as_array
+from megaops.graph.input_spec import InputSpec
 
 MAX_NESTING = 100
 MAX_STEPS = 5_000_000
@@ -86,9 +88,21 @@ def _hash_constant(value: Any) -> int:
 
 
 class Subgraph:
-    """Compares and hashes by structure; names, scopes and source lines do not count."""
+    """Compares and hashes by structure; names, labels, scopes and source lines do not count."""
 
-    __slots__ = ("_hash", "constants", "depth", "has_grad", "input_count", "name", "outputs", "size", "steps")
+    __slots__ = (
+        "_hash",
+        "constant_bytes",
+        "constants",
+        "depth",
+        "has_grad",
+        "input_count",
+        "labels",
+        "name",
+        "outputs",
+        "size",
+        "steps",
+    )
 
     def __init__(
         self,
@@ -105,10 +119,13 @@ class Subgraph:
         self.steps = tuple(steps)
         self.outputs = tuple(outputs)
         self.has_grad = (True,) * len(self.outputs) if has_grad is None else tuple(has_grad)
+        self.labels: tuple[int, ...] | None = None
         self._hash: int | None = None
         nested = [graph for step in self.steps for graph in inner_graphs(step.op)]
         self.depth: int = 1 + max((graph.depth for graph in nested), default=0)
         self.size: int = len(self.steps) + sum(graph.size for graph in nested)
+        self.constant_bytes: int = sum(getattr(value, "nbytes", 0) for value in self.constants)
+        self.constant_bytes += sum(graph.constant_bytes for graph in nested)
         if self.depth > MAX_NESTING:
             raise ValueError(f"subgraph {name!r} nests more than {MAX_NESTING} deep")
         if self.size > MAX_STEPS:
@@ -162,17 +179,38 @@ class Subgraph:
             self._hash = hash((self._structure(), *map(_hash_constant, self.constants)))
         return self._hash
 
+    def label_of(self, variable: int) -> int:
+        return variable + 1 if self.labels is None else self.labels[variable]
+
+    def specs_and_steps(self) -> tuple[tuple[InputSpec | None, ...], list[Step]]:
+        """The spec that the builder was given for each input, and the steps that do not stand for those."""
+        specs: dict[int, Any] = dict.fromkeys(map(self.label_of, range(self.input_count)))
+        steps = []
+        for step in self.steps:
+            if not step.outputs or (label := self.label_of(step.outputs[0])) not in specs:
+                steps.append(step)
+            elif type(op := step.op) is Expect:
+                specs[label] = InputSpec(op.shape, op.dtype, None if op.name == f"%{label}" else op.name)
+            elif (spec := specs[label]) is not None:
+                specs[label] = InputSpec(spec.shape, spec.dtype, spec.name, stop_gradient=True)
+        return tuple(specs.values()), steps
+
     def __str__(self) -> str:
         def names(variables: Iterable[int]) -> str:
-            return ", ".join(f"%{variable + 1}" for variable in variables)
+            return ", ".join(f"%{self.label_of(variable)}" for variable in variables)
 
-        lines = [f"subgraph {self.name!r} ({names(range(self.input_count))}):"]
+        specs, steps = self.specs_and_steps()
+        inputs = (
+            names([variable]) + ("" if spec is None else f": {spec.dtype}{list(spec.shape)}")
+            for variable, spec in enumerate(specs)
+        )
+        lines = [f"subgraph {self.name!r} ({', '.join(inputs)}):"]
         for variable, value in enumerate(self.constants, self.input_count):
             text = repr(value)
             if type(value) is np.ndarray:
                 text = f"{value.dtype}{list(value.shape)}" + (f" {value.tolist()}" if value.size <= 8 else "")
             lines.append(f"  {names([variable])} = const {text}")
-        for step in self.steps:
+        for step in steps:
             lines.append(f"  {names(step.outputs) or '_'} = {step.op!r}({names(step.inputs)})")
             if isinstance(step.op, ControlOp):
                 lines += [f"    {line}" for graph in step.op._graphs for line in str(graph).splitlines()]

@@ -7,6 +7,7 @@ from typing import Any, SupportsIndex
 
 from megaops import llvm_support, locks
 from megaops.graph.subgraph import GraphHolder, Subgraph
+from megaops.graph.view import Graph, view_of
 
 
 def check_level(level: Any) -> int:
@@ -33,6 +34,11 @@ class _GraphOp(GraphHolder):
     @property
     def name(self) -> str:
         return self._graph.name
+
+    @property
+    def graph(self) -> Graph:
+        """A read-only view of its `inputs`, `constants`, `steps` and `outputs`."""
+        return view_of(self._graph)
 
     def __eq__(self, other: object) -> bool:
         if type(other) is not type(self):

@@ -25,8 +25,10 @@ def _count_outputs(op: BatchNorm, input_count: int) -> int:
 
 @rule(BatchNorm, inputs=lambda op: (3, 5) if op.fwd_mode.name == "TRAINING" else 5, outputs=_count_outputs)
 def batch_norm(op: BatchNorm, context: Context, x: Node, *parameters: Node) -> list[Node]:
-    if x.ndim != 4:
-        raise ValueError(f"x must have 4 axes, not shape {x.shape}")
+    if not 2 <= x.ndim <= 4:
+        raise ValueError(f"x must have 2 to 4 axes, not shape {x.shape}")
+    added = range(x.ndim, 4)
+    x = core.expand_dims(x, added)
     axes = averaged_axes(op)
     shape = tuple(1 if axis in axes else n for axis, n in enumerate(x.shape))
     for name, item in zip(_NAMES, parameters, strict=False):
@@ -54,6 +56,6 @@ def batch_norm(op: BatchNorm, context: Context, x: Node, *parameters: Node) -> l
             for old, new in zip(running, (mean, unbiased), strict=False)
         ]
     scale = 1 / ufunc(np.sqrt, variance + op.epsilon)
-    y = core.cast(centred * (scale * weight) + shift, result_dtype)
+    y = core.squeeze(core.cast(centred * (scale * weight) + shift, result_dtype), added)
     # The statistics of float16 stay in float32, where the scale cannot overflow.
     return [*updated, mean, scale, core.full((0,), 0, np.uint8), y]

@@ -12,8 +12,8 @@ from megaops.core.node import INT64, DType
 from megaops.graph.control import Branch, ControlGradient, Loop, Map, Raise
 from megaops.graph.inline import flatten
 from megaops.graph.subgraph import Subgraph
-from megaops.lowering.errors import BAD_INPUT, with_origin
-from megaops.lowering.registry import Context, lower_op, rule
+from megaops.lowering.inference import lower_graph
+from megaops.lowering.registry import Context, rule
 
 
 class Pattern(NamedTuple):
@@ -60,17 +60,7 @@ def check_count(count: Pattern) -> None:
 
 
 def infer(graph: Subgraph, inputs: Sequence[Node]) -> list[Pattern]:
-    flat, context = flatten(graph), Context()
-    nodes = {variable: core.const(value) for variable, value in flat.constants.items()}
-    nodes.update(zip(flat.inputs, inputs, strict=True))
-    for step in flat.steps:
-        context.output_count = len(step.outputs)
-        try:
-            results = lower_op(step.op, context, [nodes[variable] for variable in step.inputs])
-        except BAD_INPUT as error:
-            raise with_origin(error, step) from None
-        nodes.update(zip(step.outputs, results, strict=True))
-    return [Pattern.of(nodes[variable]) for variable in flat.outputs]
+    return [*map(Pattern.of, lower_graph(flatten(graph), Context(), inputs))]
 
 
 @rule(Loop, inputs=lambda op: op._graphs[0].input_count + 1, outputs=lambda op, _: len(op._graphs[0].outputs))

@@ -63,8 +63,35 @@ def _check_gradient(dy: Node, x_shape: Shape, slides: list[Slide]) -> None:
         )
 
 
+def _width_axis(op: AnyConvolution, rank: int) -> int:
+    """Where signals, or their filter, get a width of 1 so that they are images."""
+    if op.pad_w:
+        raise ValueError(f"signals of 3 axes have no width to pad, but pad_w is {op.pad_w}")
+    return rank - (op.format.name == "NHWC")
+
+
+def _as_images(op: AnyConvolution, x: Node) -> Node:
+    return core.expand_dims(x, [_width_axis(op, x.ndim)])
+
+
+def _with_width(op: AnyConvolution, context: Context, shape: Node) -> Node:
+    lengths = [*context.integers(shape)]
+    lengths.insert(_width_axis(op, len(lengths)), 1)
+    return core.const(lengths)
+
+
+def _as_signals(op: AnyConvolution, y: Node) -> Node:
+    return core.squeeze(y, [_width_axis(op, y.ndim - 1)])
+
+
+def _is_for_signals(op: AnyConvolution, x: Node, w: Node) -> bool:
+    return x.ndim == 3 and w.ndim == 3 + (op.sparse.name == "GROUP")
+
+
 @rule(Convolution, inputs=2)
 def convolution(op: Convolution, context: Context, x: Node, w: Node) -> Node:
+    if _is_for_signals(op, x, w):
+        return _as_signals(op, convolution(op, context, _as_images(op, x), _as_images(op, w)))
     dtype = real_float(x, w)
     x, w = to_channels_last(op, widened(x, dtype)), _grouped_filter(op, widened(w, dtype))
     groups, outputs, *taps, inputs = w.shape
@@ -90,6 +117,9 @@ def _smallest_size(op: AnyConvolution, counts: Shape, taps: Shape) -> Shape:
 def backward_data(
     op: ConvolutionBackwardData, context: Context, w: Node, dy: Node, shape: Node | None = None
 ) -> Node:
+    if _is_for_signals(op, dy, w):
+        shape = shape and _with_width(op, context, shape)
+        return _as_signals(op, backward_data(op, context, _as_images(op, w), _as_images(op, dy), shape))
     dtype = real_float(w, dy)
     dy, w = to_channels_last(op, widened(dy, dtype), "dy"), _grouped_filter(op, widened(w, dtype))
     (groups, outputs, _, _, inputs), taps = w.shape, w.shape[2:4]
@@ -111,6 +141,9 @@ def backward_data(
 
 @rule(ConvolutionBackwardFilter, inputs=3)
 def backward_filter(op: ConvolutionBackwardFilter, context: Context, x: Node, dy: Node, shape: Node) -> Node:
+    if x.ndim == dy.ndim == 3:
+        images = _as_images(op, x), _as_images(op, dy)
+        return _as_signals(op, backward_filter(op, context, *images, _with_width(op, context, shape)))
     dtype = real_float(x, dy)
     x, dy = to_channels_last(op, widened(x, dtype)), to_channels_last(op, widened(dy, dtype), "dy")
     check_shape(lengths := context.integers(shape))

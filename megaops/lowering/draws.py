@@ -185,7 +185,7 @@ def permutation(op: PermutationRNG, context: Context, count: Node) -> Node:
 @rule(ShuffleRNG, outputs=2, effects=True)
 def shuffle(op: ShuffleRNG, context: Context, x: Node) -> Sequence[Node]:
     if not x.ndim:
-        raise ValueError("the input must have an axis to shuffle, not shape ()")
+        return core.strong(x), core.full((1,), 0, INT32)
     rows = _permutation(op, context, x.shape[0], INT32)
     return core.gather(x, [0], [rows], 0), core.cast(rows, INT32)
 

@@ -1,4 +1,4 @@
-"""Ops written in Python. The tracer has a way of its own to record them, so these serve compiling alone."""
+"""Ops written in Python. The tracer has a way of its own to record them."""
 
 from __future__ import annotations
 
@@ -8,13 +8,15 @@ from megaops._opdef import PyOpBase
 from megaops.core import Node, placeholder, strong
 from megaops.core.dims import none_as_open
 from megaops.lowering.registry import Context, rule
-from megaops.python_ops.base import passes_through
+from megaops.python_ops.base import InternalPythonOp, passes_through
 from megaops.python_ops.declaration import Declaration, Invocation, operand_of
 from megaops.python_ops.library_call import Invoker, LibraryCall
 
 
 def _output_count(op: PyOpBase, input_count: int) -> int | None:
-    return input_count if passes_through(op) else None
+    if passes_through(op):
+        return input_count
+    return op._output_count() if isinstance(op, InternalPythonOp) else None
 
 
 @rule(PyOpBase, inputs=(0, None), outputs=_output_count, effects=True)
@@ -23,7 +25,7 @@ def python_op(op: PyOpBase, context: Context, *inputs: Node) -> Sequence[Node]:
         return inputs
     declaration = Declaration(op, [operand_of(x, context.known(x)) for x in inputs])
     results = declaration.placeholders()
-    if len(results) != context.output_count:
+    if context.output_count not in (None, len(results)):
         raise ValueError(
             f"infer gives {len(results)} outputs, but the step has {context.output_count}; "
             "SubgraphBuilder.apply takes their number as nr_outputs"

@@ -7,9 +7,17 @@ import numpy as np
 from megaops import core
 from megaops._opdef import Eye, Linspace
 from megaops.core import Dim, Node
-from megaops.core.node import FLOAT32, FLOAT64
+from megaops.core.node import FLOAT32, FLOAT64, INT64
 from megaops.lowering.promotion import promote_to_float
 from megaops.lowering.registry import Context, rule
+
+
+def _whole(count: Node, context: Context) -> Node:
+    message, whole = f"a count of {count.dtype} must be a whole number", core.cast(count, INT64)
+    is_whole = core.ufunc(np.equal, whole, count)
+    if (known := context.known(is_whole)) is not None and not known.all():
+        raise TypeError(f"{message}, not {context.known(count)}")
+    return core.checked(whole, is_whole, TypeError, message)
 
 
 @rule(Linspace, inputs=3)
@@ -18,6 +26,8 @@ def linspace(op: Linspace, context: Context, start: Node, stop: Node, count: Nod
         if not core.may_equal(core.size_of(end.shape), 1):
             raise ValueError(f"{name} must have one element, not shape {end.shape}")
     dtype = promote_to_float([start, stop, core.placeholder((), FLOAT32)])
+    if count.dtype.kind == "f" and count.weak is not int:
+        count = _whole(count, context)
     length = context.integer(count)
     steps = core.arange(length)
     if isinstance(length, Dim):

@@ -29,8 +29,8 @@ class Context:
     def __init__(self) -> None:
         self._known: dict[Node, Array | None] = {}
         self._unknowns: dict[Hashable, tuple[Length, ...]] = {}
-        # How many outputs the step in hand has, while compiling.
-        self.output_count = 0
+        # How many outputs the step in hand has, if it is in a graph.
+        self.output_count: int | None = 0
 
     def known(self, x: Node) -> Array | None:
         """The value of `x` if it is small and depends on no input's data. It may hold open lengths."""

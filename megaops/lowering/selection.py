@@ -12,7 +12,8 @@ from megaops.lowering.registry import Context, rule
 
 
 def _positions_and_axis(op: IndexingOneHot | IndexingSetOneHot, x: Node, index: Node) -> tuple[Node, int]:
-    if op.ndim not in (0, x.ndim):
+    # MegEngine's one_hot gives the rank of the indices.
+    if op.ndim not in (0, x.ndim, x.ndim - (type(op) is IndexingSetOneHot)):
         raise ValueError(f"ndim is {op.ndim}, but x has shape {x.shape}")
     axis = core.normalize_axis(op.axis, x.ndim)
     wanted = x.shape[:axis] + x.shape[axis + 1 :]

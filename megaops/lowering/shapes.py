@@ -78,7 +78,9 @@ def remove_axes(op: RemoveAxis, context: Context, x: Node) -> Node:
 @rule(Concat, inputs=(1, None))
 def concat(op: Concat, context: Context, *pieces: Node) -> Node:
     dtype = promote(pieces)
-    return core.concat([core.cast(piece, dtype) for piece in pieces], op.axis)
+    return core.concat(
+        [core.reshape(core.cast(piece, dtype), piece.shape or (1,)) for piece in pieces], op.axis
+    )
 
 
 def _even_lengths(total: Length, count: int) -> list[Length]:

@@ -8,7 +8,6 @@ from megaops import core
 from megaops._opdef import Expect, PythonArithmetic, StopGradient, Where
 from megaops.core import Dim, Node
 from megaops.core.node import FLOAT64, INT64
-from megaops.graph.input_spec import InputSpec
 from megaops.lowering.registry import Context, rule
 
 _PYTHON_TYPES = {"i": int, "u": int, "f": float, "c": complex}
@@ -78,7 +77,3 @@ def stop_gradient(op: StopGradient, context: Context, x: Node) -> Node:
 @rule(Where, inputs=3)
 def where(op: Where, context: Context, condition: Node, x: Node, y: Node) -> Node:
     return core.where(condition, x, y)
-
-
-def expecting(spec: InputSpec, name: str, weak: bool = False) -> Expect:
-    return Expect(name, [-1 if n is None else n for n in spec.shape], spec.dtype, weak)

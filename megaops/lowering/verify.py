@@ -46,3 +46,6 @@ def check_graph(graph: Subgraph) -> None:
     _check_variables(graph.outputs, defined)
     if len(graph.has_grad) != len(graph.outputs) or any(type(flag) is not bool for flag in graph.has_grad):
         raise ValueError(f"{graph.name!r} must have one bool for the gradient of each output")
+    labels = graph.labels
+    if labels is not None and (len(labels) != defined or any(type(n) is not int for n in labels)):
+        raise ValueError(f"{graph.name!r} must have an int for the label of each variable")

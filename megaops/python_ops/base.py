@@ -45,6 +45,26 @@ class InternalPythonOp(PyOpBase):
     def _conventions(self, input_count: int) -> Conventions:
         return Conventions()
 
+    def _output_count(self) -> int | None:
+        """If that does not depend on the inputs."""
+        return None
+
+    def _for_one_use(self, values: Sequence[Any]) -> InternalPythonOp:
+        """What `infer` is called on. `values` has None for each input that is not a constant."""
+        return self
+
+    def _changes_in(self, use: Any) -> dict[str, Any]:
+        """The attributes that have been set on what `_for_one_use` gave."""
+        return {}
+
+    def _forward_with(self, attributes: dict[str, Any], *arrays: Any) -> Any:
+        """As `forward`, for a use on which those have been set."""
+        raise NotImplementedError
+
+    def _reads_values(self) -> bool:
+        """Whether `infer` sees the values, so that equal types need not give equal outputs."""
+        return False
+
     def _input_dtypes(self, operands: Sequence[Operand]) -> list[DType | None]:
         """What to cast each input to first, or None."""
         return [None] * len(operands)

@@ -6,6 +6,8 @@ compiled for the arrays that came back. A trace has built on the declaration, so
 
 from __future__ import annotations
 
+import functools
+import types
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -31,7 +33,7 @@ def operand_of(x: Node, known: Array | None) -> Operand:
     return Operand(x.shape, x.dtype, x.weak, x.weak(known) if x.weak and known is not None else known)
 
 
-def _constant(value: Any) -> Operand:
+def constant_operand(value: Any) -> Operand:
     array = np.asarray(value)
     return Operand(array.shape, array.dtype, type(value) if type(value) in WEAK_TYPES else None, value)
 
@@ -53,9 +55,12 @@ class Declaration(Derived):
         self.dtypes: list[DType | None] = [None] * len(operands)
         self.folded: tuple[Array, ...] | None = None
         self.may_fold = False
-        who = f"{describe_op(op)}: infer"
-        with annotating(op), self.snapshot.attributes_of_ops():
-            self._declare(op, operands, who)
+        who, values = f"{describe_op(op)}: infer", [_read_only(x.value) for x in operands]
+        use = op._for_one_use(values) if isinstance(op, InternalPythonOp) else op
+        with annotating(op), self.snapshot.attributes_of_ops({id(use): op}):
+            self._declare(use, operands, who)
+        # What inference has set, which holds for these inputs alone.
+        self.attributes = op._changes_in(use) if isinstance(op, InternalPythonOp) else {}
         if not (isinstance(op, InternalPythonOp) and op._never_changes):
             self.snapshot.start(contents=self.folded is not None)
 
@@ -86,7 +91,11 @@ class Declaration(Derived):
     def derive_again(self) -> Declaration | None:
         now = Declaration(self.op, self.operands)
         same = (now.conventions, now.inputs, now.outputs) == (self.conventions, self.inputs, self.outputs)
-        return now if same and same_values(now.folded, self.folded) else None
+        return (
+            now
+            if same and same_values((now.folded, now.attributes), (self.folded, self.attributes))
+            else None
+        )
 
 
 class Invocation:
@@ -103,7 +112,10 @@ class Invocation:
                 f"{describe_op(self._op)} now has {found} outputs, but its graph has {self._count}"
             )
         expected = tuple((spec.dtype, spec.shape) for spec in declaration.outputs)
-        self._current = current = declaration, _native.Callback(self._op, expected, self, self._count is None)
+        op: Any = self._op
+        if declaration.attributes:
+            op = types.SimpleNamespace(forward=functools.partial(op._forward_with, declaration.attributes))
+        self._current = current = declaration, _native.Callback(op, expected, self, self._count is None)
         return current
 
     def function(self) -> Callable[..., Any]:
@@ -118,7 +130,7 @@ class Invocation:
             declaration, callback = self._adopt(Declaration(self._op, declaration.operands))
         folded = declaration.folded
         if declaration.may_fold and self._count is None:
-            folded = Declaration(self._op, [*map(_constant, values)]).folded
+            folded = Declaration(self._op, [*map(constant_operand, values)]).folded
         if folded is not None:
             return folded if self._count is not None else tuple(map(np.array, folded))
         return callback.run(tuple(map(_converted, values, declaration.dtypes)))

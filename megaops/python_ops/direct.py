@@ -10,10 +10,14 @@ import numpy as np
 from megaops._opdef import PyOpBase
 from megaops.graph.subgraph import describe_op
 from megaops.python_ops.base import InternalPythonOp, Operand
-from megaops.python_ops.declaration import Declaration, Invocation
+from megaops.python_ops.declaration import Declaration, Invocation, constant_operand
 
 
 def program_for(op: PyOpBase, signature: Sequence[Any]) -> Callable[[tuple[Any, ...]], Any]:
+    if isinstance(op, InternalPythonOp) and op._reads_values():
+        return lambda values: Invocation(Declaration(op, [*map(constant_operand, values)]), None).function()(
+            *values
+        )
     operands = [Operand(shape, dtype, weak) for dtype, weak, shape, _ in signature]
     function = Invocation(Declaration(op, operands), None).function()
     return getattr(function, "run", None) or (lambda values: function(*values))

@@ -10,7 +10,7 @@ import contextlib
 import enum
 import functools
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -84,7 +84,8 @@ class Snapshot:
         return bool(self._flat or self._deep)
 
     @contextlib.contextmanager
-    def attributes_of_ops(self) -> Iterator[None]:
+    def attributes_of_ops(self, originals: Mapping[int, Any] = types.MappingProxyType({})) -> Iterator[None]:
+        """`originals` has, by the id of a copy, the op to watch in its place."""
         log: list[Any] = []
         outer = log_reads(log)
         try:
@@ -92,7 +93,7 @@ class Snapshot:
         finally:
             log_reads(outer)
         for op, name in {(id(op), name): (op, name) for op, name in log}.values():
-            self.add(functools.partial(getattr, op, name, MISSING))
+            self.add(functools.partial(getattr, originals.get(id(op), op), name, MISSING))
 
     def add(self, read: Callable[[], Any]) -> None:
         self._readers.append(read)

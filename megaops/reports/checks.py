@@ -177,7 +177,8 @@ def check_grad(fn: Callable[..., Any], /, *args: Any, argnums: int | Sequence[in
         for w, y in zip(weights, results, strict=True)
     ]
     with _leaving_no_trace(fn):
-        gradients = grad(weighted)(*_copied((chosen, others)), weights)
+        own, rest = _copied((chosen, others))
+        gradients = grad(weighted)(own, rest, weights)
 
     wide = [
         np.asarray(leaf, np.result_type(leaf, np.float64))[()] if _is_float(leaf) else leaf

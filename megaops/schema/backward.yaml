@@ -615,12 +615,13 @@ BatchNorm:
   forward: x, weight, shift, *running -> *results
   outputs: [x, weight, shift, "running[len(running)]"]
   let:
-    normalized: (x - results[-4]) * results[-3]
+    normalized: (with_four_axes(x) - results[-4]) * results[-3]
+    seeds: (*g_results[:-1], with_four_axes(g_results[-1]))
   composite:
-    x: batch_norm_by_input(op, g_results, normalized, results[-3], weight)
-    weight: None if g_results[-1] is None else g_results[-1] * normalized
-    shift: g_results[-1]
-    running: batch_norm_by_running(op, g_results, normalized, results[-3], weight)
+    x: with_axes_of(batch_norm_by_input(op, seeds, normalized, results[-3], weight), x)
+    weight: None if seeds[-1] is None else seeds[-1] * normalized
+    shift: seeds[-1]
+    running: batch_norm_by_running(op, seeds, normalized, results[-3], weight)
 Convolution:
   forward: x, w
   composite:
@@ -911,7 +912,7 @@ Dropout:
 ShuffleRNG:
   forward: x -> out, rows
   composite:
-    x: Added(IndexingIncrMultiAxisVec([(0, False, False, False, True)]), (g, rows))
+    x: Added(IndexingIncrMultiAxisVec([(0, False, False, False, True)]), (g, rows)) if x.ndim else g
   no_need_buffer: [x, out]
 UniformRNG, GaussianRNG, PermutationRNG:
   no_gradient: its input only gives the shape

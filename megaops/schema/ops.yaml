@@ -205,7 +205,7 @@ ops:
       bias: {type: float, default: 0.0, doc: "Accepted for compatibility; it has no effect."}
     inputs: >-
       x, the scale and the bias, and then the running mean and variance, which only TRAINING may leave out.
-      All are 4-d, and all but x have the shape that param_dim names.
+      All but x are 4-d, in the shape that param_dim names. x may lack its last one or two axes.
     outputs: >-
       The mean that was used, 1 / sqrt(variance + epsilon), an empty uint8 array, and the result. The batch's
       variance divides by the element count. In TRAINING with five inputs, the new running mean and variance
@@ -265,7 +265,7 @@ ops:
     params:
       axis: {type: int, default: 0, doc: "The axis to join along, which may be negative."}
       comp_node: {type: comp_node, default: null, doc: "The device of the output, which is always this CPU."}
-    inputs: At least one array. Their shapes must agree on the other axes.
+    inputs: At least one array. Their shapes must agree on the other axes. A 0-d one counts as a vector of one element.
     outputs: One array, in the promoted dtype.
     differs_from_numpy: Dtypes promote as for Elemwise.
 
@@ -345,7 +345,7 @@ ops:
     doc: Replaces the elements that IndexingOneHot would pick.
     params:
       axis: {type: int, default: 0, doc: "The axis to pick along, which may be negative."}
-      ndim: {type: int, default: 0, min: 0, doc: "The rank of x, or 0 to leave it unstated."}
+      ndim: {type: int, default: 0, min: 0, doc: "The rank of x or of the indices, or 0 to leave it unstated."}
     inputs: x, the indices, and the new values, which broadcast to the shape of x with the axis at length 1.
     outputs: A changed copy of x.
     differs_from_numpy: The indices lack the axis, which those of np.put_along_axis have, and they do not broadcast.
@@ -432,7 +432,7 @@ ops:
     params:
       endpoint: {type: bool, default: true, doc: "Whether stop is the last of them."}
       comp_node: {type: comp_node, default: null, doc: "The device of the output, which is always this CPU."}
-    inputs: start, stop and the integer count, each with one element.
+    inputs: start, stop and the count, each with one element. The count may be a float that is whole.
     outputs: One float32 vector, or float64 if start or stop is a 64-bit array. Complex ends give a complex vector.
     differs_from_numpy: Python numbers and 32-bit integers give float32.
 
@@ -447,7 +447,6 @@ ops:
     differs_from_numpy: The default dtype is float32.
 
   SearchSorted:
-    internal: true
     doc: Finds where values would go in a sorted vector, with NaN last.
     params:
       right: {type: bool, default: false, doc: "Whether a value goes after its equals."}
@@ -478,13 +477,11 @@ ops:
       32 bits.
 
   Solve:
-    internal: true
     doc: Solves a @ x = b.
     inputs: Two stacks of matrices, a and b, whose leading axes broadcast.
     outputs: x.
 
   Cholesky:
-    internal: true
     doc: Factors positive definite matrices.
     params:
       upper: {type: bool, default: false, doc: "Whether to read and give the upper triangle instead of the lower."}
@@ -492,7 +489,6 @@ ops:
     outputs: The triangular factors.
 
   TriangularSolve:
-    internal: true
     doc: Solves a @ x = b by substitution, in the operands' own precision. It reads one triangle of a.
     params:
       upper: {type: bool, default: false, doc: "Whether that is the upper triangle."}
@@ -502,7 +498,6 @@ ops:
     outputs: x.
 
   BandedSolve:
-    internal: true
     doc: Solves a @ x = b for a banded a, with SciPy's LAPACK.
     params:
       lower: {type: int, default: 0, min: 0, doc: "The number of diagonals below the main one."}
@@ -511,7 +506,6 @@ ops:
     outputs: x.
 
   QR:
-    internal: true
     doc: Factors matrices into one with orthonormal columns and an upper triangular one.
     params:
       complete: {type: bool, default: false, doc: "Whether Q is square."}
@@ -519,7 +513,6 @@ ops:
     outputs: Q and R.
 
   Eig:
-    internal: true
     doc: Finds the eigenvalues of general matrices.
     params:
       vectors: {type: bool, default: true, doc: "Whether to give the eigenvectors too."}
@@ -527,7 +520,6 @@ ops:
     outputs: The values, and perhaps the vectors as columns. Both are complex.
 
   PseudoInverse:
-    internal: true
     doc: Computes Moore-Penrose inverses.
     params:
       hermitian: {type: bool, default: false, doc: "Whether the matrices are known to be Hermitian."}
@@ -535,13 +527,11 @@ ops:
     outputs: The inverses.
 
   LeastSquares:
-    internal: true
     doc: Finds the shortest x for which a @ x is nearest to b.
     inputs: The matrices a and b, and the share of the largest singular value up to which one counts as 0.
     outputs: x, the int32 rank of a, and its singular values.
 
   SparseProduct:
-    internal: true
     doc: Multiplies a sparse matrix by a dense one.
     params:
       format: {type: SparseFormat, default: CSR, doc: "How the sparse one is stored."}
@@ -551,13 +541,11 @@ ops:
     outputs: The dense product.
 
   Determinant:
-    internal: true
     doc: Computes determinants.
     inputs: A stack of square matrices.
     outputs: One number for each.
 
   LogDeterminant:
-    internal: true
     doc: Computes determinants in a form that does not overflow.
     inputs: A stack of square matrices.
     outputs: The signs, and the logarithms of the magnitudes.
@@ -569,7 +557,6 @@ ops:
     outputs: The cofactor of each element.
 
   Eigh:
-    internal: true
     doc: Diagonalises symmetric or Hermitian matrices.
     params:
       upper: {type: bool, default: false, doc: "Whether to read the upper triangle instead of the lower."}
@@ -636,6 +623,7 @@ ops:
     inputs: >-
       x and the filter. In NCHW the filter is (OC, IC, KH, KW), or (G, OC/G, IC/G, KH, KW) with GROUP. In NHWC
       its input channels come last: (OC, KH, KW, IC) or (G, OC/G, KH, KW, IC/G). Integers become floats.
+      For signals, both lack the width.
     outputs: >-
       Images with OC channels, of height (H + 2 * pad - (KH - 1) * dilate - 1) // stride + 1, and likewise in
       width.
@@ -659,13 +647,12 @@ ops:
       dtype: {type: dtype, default: null, doc: "The dtype of the output, if not that of the inputs."}
     inputs: >-
       The filter, as for Convolution; dy, which is shaped like Convolution's output; and optionally the shape of
-      the result as four integers, since with a stride several shapes give that output.
+      the result as four integers, since with a stride several shapes give that output. For signals, all lack the width.
     outputs: >-
       Images with IC channels, by default of height (H - 1) * stride + (KH - 1) * dilate + 1 - 2 * pad, and
       likewise in width.
 
   ConvolutionBackwardFilter:
-    internal: true
     doc: Computes the gradient of Convolution with respect to its filter.
     params:
       mode: {type: ConvolutionMode, default: CROSS_CORRELATION, doc: "Whether the filter is flipped."}
@@ -792,7 +779,7 @@ ops:
     params:
       seed: {type: uint64, default: 0, doc: "0, or the seed of the stream, which is then checked. It does not seed anything."}
       handle: {type: uint64, default: 0, doc: "The stream: a result of new_rng_handle, or 0 for the global one."}
-    inputs: One array with at least one axis.
+    inputs: One array. A 0-d one counts as a single row.
     outputs: The shuffled array, and the int32 position in the input of each of its rows.
     differs_from_numpy: The input is left as it is, as by Generator.permutation and unlike Generator.shuffle.
 
@@ -808,7 +795,6 @@ ops:
   # What traced NumPy code needs beyond the catalogue. These follow NumPy's rules throughout.
 
   Expect:
-    internal: true
     doc: Refuses an input that is not of the type that a function was traced for.
     params:
       name: {type: str, default: "", doc: "What messages call the input."}
@@ -819,7 +805,6 @@ ops:
     outputs: The same.
 
   PythonArithmetic:
-    internal: true
     doc: Applies an operator to Python numbers. It raises where Python would, and never wraps.
     params:
       ufunc: {type: ufunc, doc: "The ufunc that matches the operator."}
@@ -827,7 +812,6 @@ ops:
     outputs: A weak scalar, or a bool.
 
   StopGradient:
-    internal: true
     doc: Passes its input on, but no gradient back.
     inputs: One array.
     outputs: The same.
@@ -839,13 +823,11 @@ ops:
     outputs: One array of that dtype and shape, with any contents.
 
   Where:
-    internal: true
     doc: Picks from two arrays, as numpy.where does.
     inputs: The condition, and the values for where it is true and where it is false.
     outputs: One array.
 
   Require:
-    internal: true
     doc: Passes an array on, but raises unless a condition holds everywhere.
     params:
       division: {type: bool, default: false, doc: "Whether to raise ZeroDivisionError instead of ValueError."}
@@ -854,7 +836,6 @@ ops:
     outputs: The array, broadcast.
 
   RequireInRange:
-    internal: true
     doc: As Require, but it raises OverflowError.
     params:
       message: {type: str, default: "", doc: "The message."}
@@ -862,7 +843,6 @@ ops:
     outputs: The array, broadcast.
 
   ComplexPart:
-    internal: true
     doc: Takes one part of complex numbers.
     params:
       imaginary: {type: bool, default: false, doc: "Whether to take the imaginary part."}
@@ -870,7 +850,6 @@ ops:
     outputs: One real array.
 
   Fold:
-    internal: true
     doc: Reduces axes with an associative and commutative ufunc, in the input's dtype.
     params:
       ufunc: {type: ufunc, doc: "The ufunc."}
@@ -879,7 +858,6 @@ ops:
     outputs: One array of the same rank.
 
   Scan:
-    internal: true
     doc: Accumulates along an axis with a binary ufunc, in order and in the input's dtype.
     params:
       ufunc: {type: ufunc, doc: "The ufunc."}
@@ -888,7 +866,6 @@ ops:
     outputs: One array of the same shape.
 
   ArgExtreme:
-    internal: true
     doc: Finds the first largest or smallest element along an axis, or the first NaN.
     params:
       axis: {type: int, default: 0, doc: "The axis, which stays with length 1."}
@@ -897,7 +874,6 @@ ops:
     outputs: The int64 positions.
 
   Sort:
-    internal: true
     doc: Sorts along an axis, with NaN last.
     params:
       axis: {type: int, default: -1, doc: "The axis."}
@@ -908,13 +884,11 @@ ops:
     outputs: The sorted values, or their int64 positions.
 
   Nonzero:
-    internal: true
     doc: Finds the true elements of an array.
     inputs: One bool array.
     outputs: Their int64 positions in the flattened array. The length depends on the data.
 
   UfuncAt:
-    internal: true
     doc: Folds values into indexed elements one at a time, as a binary ufunc's `at` does.
     params:
       ufunc: {type: ufunc, doc: "The ufunc."}
@@ -923,7 +897,6 @@ ops:
     outputs: A copy of x with the values folded in.
 
   Windows:
-    internal: true
     doc: Views every run of consecutive elements along an axis.
     params:
       axis: {type: int, default: -1, doc: "The axis, which then counts the windows."}
@@ -932,7 +905,6 @@ ops:
     outputs: One array with a further axis.
 
   OverlapAdd:
-    internal: true
     doc: Adds windows up where Windows would have taken them from.
     params:
       axis: {type: int, default: 0, min: 0, doc: "The axis that counts the windows."}
@@ -940,13 +912,11 @@ ops:
     outputs: One array without that axis.
 
   Correlate:
-    internal: true
     doc: Slides weights along a vector. Element i is the sum of x[start + i + j] * w[j], over the j that both have.
     inputs: The vectors x and w, both float32 or both float64; the integer start; and the number of elements.
     outputs: One vector.
 
   Bits:
-    internal: true
     doc: Packs each row of eight bools into a byte, or unpacks each byte into a row.
     params:
       unpack: {type: bool, default: false, doc: "Whether to unpack."}
@@ -955,7 +925,6 @@ ops:
     outputs: A uint8 array without that axis, or with it.
 
   Fourier:
-    internal: true
     doc: Takes a discrete Fourier transform along an axis, with NumPy's loops and no factor of its own.
     params:
       mode: {type: FourierMode, default: FFT, doc: "The transform."}
@@ -970,7 +939,6 @@ ops:
     outputs: One bool array.
 
   Arange:
-    internal: true
     doc: Counts from 0.
     inputs: An integer scalar n.
     outputs: The int64 numbers below n.

@@ -15,14 +15,13 @@ from megaops.capture.function_spec import Path
 from megaops.capture.inputs import Input
 from megaops.capture.templates import Template
 from megaops.compiler.stages import Specialiser
-from megaops.core.dims import open_as_none
 from megaops.graph.inline import inline
-from megaops.graph.input_spec import InputSpec
+from megaops.graph.input_spec import InputSpec, expecting
 from megaops.graph.slicing import without_optional
 from megaops.graph.subgraph import Step, Subgraph, all_steps_of
 from megaops.graph.subgraph_op import CompiledOp
 from megaops.lowering.effects import must_be_recorded
-from megaops.lowering.traced_values import expecting
+from megaops.lowering.inference import spec_of
 from megaops.python_ops.library_call import LibraryCall
 from megaops.static.convertible_arguments import convertible_registers
 from megaops.static.effects import Effects
@@ -62,6 +61,8 @@ class Trace(NamedTuple):
     rolled_by_choice: tuple[Location, ...] = ()
     # Whether it has lengths that are open only because they kept changing.
     has_opened: bool = False
+    # Where each input is among the arguments, if it is.
+    paths: tuple[Path | None, ...] = ()
 
 
 class _Inputs(NamedTuple):
@@ -87,10 +88,6 @@ def _declare_inputs(captures: Captures, outputs: Sequence[Variable]) -> _Inputs:
             expect = expecting(spec, spec.name or "", is_python_number(given.traced))
             inputs.checks.append(Step(expect, (inputs.variables[-1],), (number,)))
     return inputs
-
-
-def _spec_of(variable: Variable) -> InputSpec:
-    return InputSpec(open_as_none(variable.node.shape), variable.node.dtype)
 
 
 def _only_reports(op: OpDef) -> bool:
@@ -137,7 +134,7 @@ def make_entry(name: str, captures: Captures, effects: Effects, level: int) -> _
     trace = Trace(
         op,
         [given.spec for given in inputs.given],
-        [_spec_of(variable) for variable in outputs],
+        [spec_of(variable.node) for variable in outputs],
         {
             array.name: array.register
             for array in arrays
@@ -157,6 +154,7 @@ def make_entry(name: str, captures: Captures, effects: Effects, level: int) -> _
         tuple(recorder.state(Loops).unrolled.items()),
         tuple(recorder.state(Loops).finished),
         recorder.has_opened,
+        tuple(given.source.path for given in inputs.given),
     )
     slots, attributes = captures.calls.slots, attributes_read(captures.handlers)
     execute: Any = Execution(specialiser, tuple(slots.values()), captures.calls.slot_count, attributes)

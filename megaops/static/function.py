@@ -10,7 +10,7 @@ import textwrap
 import types
 import weakref
 from collections.abc import Callable
-from typing import Any, overload
+from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Protocol, TypeVar, overload
 
 import numpy as np
 
@@ -34,6 +34,9 @@ from megaops.trace.refusals import refusal
 from megaops.trace.trees import branches, leaves
 
 _TWIN = "._twin"
+P = ParamSpec("P")
+Q = ParamSpec("Q")
+R = TypeVar("R")
 
 
 class ConcreteProgram:
@@ -60,7 +63,7 @@ class ConcreteProgram:
         return f"<ConcreteProgram {self.op.name!r}: {self.inputs} -> {self.outputs}>"
 
 
-class StaticFunction(Cache):
+class StaticFunction(Cache, Generic[P, R]):
     """A NumPy function that is traced and compiled for each kind of call."""
 
     def __init__(
@@ -81,6 +84,16 @@ class StaticFunction(Cache):
         self._kept_instance: Any = None
         self._bound: dict[int, StaticFunction] = {}
 
+    if TYPE_CHECKING:
+
+        def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R: ...
+
+    @overload
+    def __get__(self, instance: None, owner: type | None = None) -> StaticFunction[P, R]: ...
+    @overload
+    def __get__(
+        self: StaticFunction[Concatenate[Any, Q], R], instance: object, owner: type | None = None
+    ) -> StaticFunction[Q, R]: ...
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         if instance is None or self._instance_ref is not None:
             return self
@@ -133,6 +146,11 @@ class StaticFunction(Cache):
 
     def get_concrete_program(self, /, *args: Any, **kwargs: Any) -> ConcreteProgram:
         """The trace for these arrays or specs. Nothing is run."""
+        entry, call = self._trace_of_specs(args, kwargs)
+        return ConcreteProgram(entry.trace, call.instance)
+
+    def _trace_of_specs(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Entry, Call]:
+        """The call has an array in place of each spec."""
         spec = self.function_spec
         described = list(spec.input_spec or ())[len(args) :]
         for name, entry in itertools.zip_longest(spec.args_name[len(args) :][: len(described)], described):
@@ -154,7 +172,7 @@ class StaticFunction(Cache):
         if any(isinstance(leaf, InputSpec) for leaf in leaves((args, kwargs))):
             args, kwargs = spec.map_arguments(sample, args, kwargs)
         call = Call(args, kwargs, self._get_instance())
-        return ConcreteProgram(self._graph_for(call, specs, exact=bool(samples)).trace, call.instance)
+        return self._graph_for(call, specs, exact=bool(samples)), call
 
     @property
     def concrete_program(self) -> ConcreteProgram:
@@ -228,19 +246,23 @@ def _with_instance(
 ) -> StaticFunction:
     """A static function that keeps its instance alive, as nothing else would."""
     function = function._function if isinstance(function, StaticFunction) else function
-    static = StaticFunction(function, input_spec, level, instance, fallback)
+    static: StaticFunction = StaticFunction(function, input_spec, level, instance, fallback)
     static._kept_instance = instance
     return static
 
 
+class _Decorator(Protocol):
+    def __call__(self, function: Callable[P, R], /) -> StaticFunction[P, R]: ...
+
+
 @overload
 def to_static(
-    function: Callable[..., Any], input_spec: Any = None, gopt_level: int = 2, *, fallback: bool = True
-) -> StaticFunction: ...
+    function: Callable[P, R], input_spec: Any = None, gopt_level: int = 2, *, fallback: bool = True
+) -> StaticFunction[P, R]: ...
 @overload
 def to_static(
     function: None = None, input_spec: Any = None, gopt_level: int = 2, *, fallback: bool = True
-) -> Callable[[Callable[..., Any]], StaticFunction]: ...
+) -> _Decorator: ...
 def to_static(
     function: Callable[..., Any] | None = None,
     input_spec: Any = None,
@@ -265,7 +287,9 @@ def to_static(
         raise TypeError(f"to_static takes a function, not {function!r}; pass a spec as input_spec=[...]")
     if isinstance(function, StaticFunction):
         input_spec = function.function_spec.input_spec if input_spec is None else input_spec
-        static = StaticFunction(function._function, input_spec, level, function._get_instance(), fallback)
+        static: Any = StaticFunction(
+            function._function, input_spec, level, function._get_instance(), fallback
+        )
         static._kept_instance = function._kept_instance
         return static
     if isinstance(function, types.MethodType) and hasattr(function.__self__, "__weakref__"):

@@ -16,6 +16,7 @@ from megaops.core.node import INT64
 from megaops.graph.control import Branch, Loop, Map
 from megaops.graph.custom_backward import CustomBackward
 from megaops.graph.draft import as_loop
+from megaops.graph.input_spec import expecting
 from megaops.graph.slicing import free_variables, needed_steps
 from megaops.graph.subgraph import (
     MAX_STEPS,
@@ -33,7 +34,7 @@ from megaops.graph.subgraph import (
 from megaops.lowering import Context, count_outputs, lower_op
 from megaops.lowering.effects import is_repeatable, must_be_recorded
 from megaops.lowering.errors import BAD_INPUT, with_origin
-from megaops.lowering.traced_values import expecting
+from megaops.lowering.inference import type_only
 from megaops.python_ops.base import InternalPythonOp, passes_through
 from megaops.python_ops.declaration import Declaration, operand_of
 from megaops.python_ops.library_call import LibraryCall
@@ -290,7 +291,7 @@ class Recorder:
         return self.add_step(step.op, inputs, lower_op(step.op, self.context, nodes))
 
     def add_step(self, op: OpDef, inputs: Sequence[Variable], results: Sequence[Node]) -> list[Variable]:
-        outputs = [self.new_variable(_typed(node)) for node in results]
+        outputs = [self.new_variable(type_only(node)) for node in results]
         numbers = (
             tuple([variable.number for variable in inputs]),
             tuple([variable.number for variable in outputs]),
@@ -404,13 +405,6 @@ class Recorder:
 def _is_uniform(array: Array) -> bool:
     words = array.reshape(-1).view(f"u{min(array.itemsize, 8)}").reshape(array.size, -1)
     return bool(np.all(words[:16] == words[0]) and np.all(words == words[0]))
-
-
-def _typed(node: Node) -> Node:
-    """Only what might be a shape keeps its history."""
-    if node.dtype.kind in "iu" and node.ndim <= 1:
-        return node
-    return core.placeholder(node.shape, node.dtype, node.weak)
 
 
 def current_recorder() -> Recorder:

@@ -170,7 +170,6 @@ def test_dropout_zeroes_what_is_not_finite_and_at_0_keeps_everything():
         (ops.PermutationRNG(dtype=bool), [2], TypeError, "an integer or a float"),
         (ops.PermutationRNG(dtype="i1"), [129], OverflowError, "int8"),
         (ops.PermutationRNG(dtype="f2"), [2050], OverflowError, "float16"),
-        (ops.ShuffleRNG(), [1.0], ValueError, "an axis"),
         (ops.ShuffleRNG(), [np.empty((2**31 + 1, 0))], OverflowError, "int32"),
         (ops.Dropout(1), [X], ValueError, "drop_prob must be at least 0 and below 1, not 1"),
         (ops.Dropout(np.nan), [X], ValueError, "drop_prob"),

@@ -6,6 +6,7 @@ import dataclasses
 import fractions
 import functools
 import gc
+import inspect
 import math
 import pickle
 import warnings
@@ -304,3 +305,18 @@ def test_a_write_after_a_cut_does_not_reach_earlier_copies(level, others, cut):
     expected_x = x.copy()
     found = megaops.to_static(function, gopt_level=level)(x, y)
     np.testing.assert_equal([found, x], [function(expected_x, y), expected_x])
+
+
+def test_a_function_spec_names_its_function():
+    def scaled(x, factor=2):
+        return x * factor
+
+    static = to_static(scaled, [InputSpec((None,))])
+    spec = static.function_spec
+    assert spec.dygraph_function is scaled and "scaled(x, factor)" in repr(spec) and "(None,)" in repr(spec)
+    assert pickle.loads(pickle.dumps(spec)).args_name == ["x", "factor"]
+    assert inspect.signature(static) == inspect.signature(megaops.grad(static)) == inspect.signature(scaled)
+    with pytest.raises(ValueError, match=r"scaled\(\) takes .* got 3"):
+        spec.unified_args_and_kwargs((1, 2, 3), {})
+    with pytest.raises(TypeError, match=r"scaled\(\) takes"):
+        static(np.ones(1, "float32"), 2, 3)

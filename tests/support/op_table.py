@@ -819,7 +819,7 @@ ROWS = {
             batch_norm_sample(ops.BatchNorm(epsilon=0.5), (1, 1, 4, 5), 3),
         ],
         [
-            Bad(ops.BatchNorm(), [data(2, 3)] * 3, ValueError, "4 axes"),
+            Bad(ops.BatchNorm(), [data(3)] * 3, ValueError, "4 axes"),
             Bad(ops.BatchNorm(), [data(1, 1, 2, 2)] * 4, ValueError, "3 or 5 inputs"),
             Bad(ops.BatchNorm(fwd_mode="INFERENCE"), [data(1, 1, 2, 2)] * 3, ValueError, "5 inputs"),
             Bad(ops.BatchNorm(), [data(2, 3, 4, 4), *[data(1, 3, 1, 1)] * 2], ValueError, "DIM_11HW"),
@@ -994,7 +994,7 @@ ROWS = {
             Bad(ops.Concat(), [], ValueError, "at least 1"),
             Bad(ops.Concat(), [data(2, 3), data(2, 4)], ValueError, "(2, 4)"),
             Bad(ops.Concat(), [data(2, 3), data(3)], ValueError, "(3,)"),
-            Bad(ops.Concat(), [data(), data()], ValueError, "rank 0"),
+            Bad(ops.Concat(), [data(), data(1, 1)], ValueError, "(1, 1)"),
             Bad(ops.Concat(-3), [data(2, 3)], ValueError, "axis -3"),
         ],
     ),

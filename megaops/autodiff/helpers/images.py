@@ -59,6 +59,14 @@ def transpose_of(op: PoolingDerivative) -> PoolingDerivative:
     return other
 
 
+def with_four_axes(x: Any) -> Any:
+    return x if x is None or x.ndim == 4 else x[(..., *[None] * (4 - x.ndim))]
+
+
+def with_axes_of(g: Any, x: Shaped) -> Any:
+    return g if g is None or x.ndim == 4 else g[(..., *[0] * (4 - x.ndim))]
+
+
 def _by_statistics(
     op: BatchNorm, gradients: Sequence[Any], normalized: Traced, scale: Traced, weight: Traced
 ) -> tuple[Any, Any]:

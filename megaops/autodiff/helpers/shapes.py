@@ -40,7 +40,7 @@ def unshuffled(g: Traced, pattern: Sequence[int], x: Shaped) -> Traced:
 
 def lengths_in(g: Traced, pieces: Sequence[Shaped], axis: int) -> list[Any]:
     """The first is not measured: it may be a list that a loop has grown, and need not be kept."""
-    rest = [piece.shape[axis] for piece in pieces[1:]]
+    rest = [piece.shape[axis] if piece.ndim else 1 for piece in pieces[1:]]
     return [g.shape[axis] - sum(rest), *rest]
 
 

@@ -187,7 +187,9 @@ def _reshape(block: Block, op: Any, result: Node, x: Value, shape: Value | None 
 @handles(_opdef.Concat)
 def _concat(block: Block, op: Any, result: Node, *pieces: Value) -> Value:
     """What is added to the end of an array goes in its own buffer, so that a list grows in linear time."""
-    elements, first, axis = block.elements, pieces[0], op.axis % len(pieces[0].shape)
+    elements = block.elements
+    pieces = tuple(x if x.shape else elements.rearranged(elements.lazy(x), [None]) for x in pieces)
+    first, axis = pieces[0], op.axis % len(pieces[0].shape)
     for piece in pieces[1:]:
         for other, pair in enumerate(zip(first.shape, piece.shape, strict=True)):
             if other != axis:
