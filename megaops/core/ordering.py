@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import math
 from collections.abc import Sequence
@@ -10,7 +11,20 @@ import numpy as np
 
 from megaops import _native
 from megaops.core.dims import Length, Shape, is_concrete
-from megaops.core.node import FLOAT32, FLOAT64, INT64, UINT64, DType, Fault, Node, cast, placeholder, strong
+from megaops.core.node import (
+    FLOAT32,
+    FLOAT64,
+    INT64,
+    UINT64,
+    DType,
+    Fault,
+    Node,
+    arange,
+    cast,
+    checked,
+    placeholder,
+    strong,
+)
 from megaops.core.routines import Division, Routine, call
 from megaops.core.views import along, expand_dims, flip, full, reshape, transpose
 
@@ -35,15 +49,31 @@ def _moved_back(x: Node, axis: int) -> Node:
     return transpose(x, [*range(axis), x.ndim - 1, *range(axis, x.ndim - 1)])
 
 
+def check_combines(function: np.ufunc, dtype: DType) -> None:
+    """Refuses a ufunc that could not be given its own result again."""
+    with contextlib.suppress(TypeError):
+        if (function.nin, function.nout) == (2, 1) and function.resolve_dtypes((dtype, dtype, None)) == (
+            dtype,
+        ) * 3:
+            return
+    raise TypeError(f"{function.__name__} does not combine two {dtype} values into a third")
+
+
+def checked_exponents(x: Node, is_unused: Node | bool = False) -> Node:
+    """For the integer loop of np.power, which would raise this where no routine can report it."""
+    return checked(x, (x >= 0) | is_unused, ValueError, "integers to negative integer powers are not allowed")
+
+
 def scan(function: np.ufunc, x: Node, axis: int) -> Node:
     """As `function.accumulate`, in the dtype of `x` and strictly in order, along a non-negative axis."""
     x = strong(x)
-    if function.nin != 2 or function.resolve_dtypes((x.dtype, x.dtype, None)) != (x.dtype,) * 3:
-        raise TypeError(f"{function.__name__} does not combine two {x.dtype} values into a third")
+    check_combines(function, x.dtype)
     if not is_concrete(x.shape):
         return placeholder(x.shape, x.dtype)
     if 0 in x.shape or x.shape[axis] == 1:
         return x
+    if function is np.power and x.dtype.kind == "i":
+        x = checked_exponents(x, expand_dims(arange(x.shape[axis]), range(1, x.ndim - axis)) < 1)
     key = (function, x.dtype.str[1:])
     typed = _TYPED_SCANS.index(key) if key in _TYPED_SCANS else -1
     # The last axis is one of the loop's own if it is wide, so that the result stays in C order.

@@ -2,21 +2,47 @@
 
 from __future__ import annotations
 
+import functools
+
 import numpy as np
 
 from megaops import core
 from megaops._opdef import ComplexPart, Cumsum, Fold, Require, RequireInRange, Scan
 from megaops.core import Node
 from megaops.core.dims import is_concrete
+from megaops.core.node import DType
+from megaops.core.ordering import check_combines
 from megaops.lowering.promotion import INT32, widened
 from megaops.lowering.registry import Context, rule
 
 _NO_AXIS = 2147483647
 
 
+@functools.lru_cache(maxsize=256)
+def _is_reorderable(function: np.ufunc, dtype: DType) -> bool:
+    """NumPy knows, but tells only by refusing to reduce several axes."""
+    try:
+        function.reduce(np.ones((1, 1), dtype), (0, 1), dtype)
+    except ValueError:
+        return False
+    return True
+
+
 @rule(Fold)
 def fold(op: Fold, context: Context, x: Node) -> Node:
-    return core.reduce(op.ufunc, x, [core.normalize_axis(axis, x.ndim) for axis in op.axes])
+    function, x = op.ufunc, core.strong(x)
+    check_combines(function, x.dtype)
+    if not _is_reorderable(function, x.dtype):
+        raise ValueError(
+            f"takes a ufunc that NumPy may apply in any order, not {function.__name__}; use Scan"
+        )
+    axes = [core.normalize_axis(axis, x.ndim) for axis in op.axes]
+    if len(set(axes)) < len(axes):
+        raise ValueError(f"the axes must all differ, not be {axes}")
+    if function in (np.hypot, np.gcd) and all(x.shape[axis] == 1 for axis in axes):
+        # A lone element loses its sign against the identity.
+        return core.ufunc(np.absolute, x)
+    return core.reduce(function, x, axes)
 
 
 @rule(Scan)
@@ -45,12 +71,17 @@ def complex_part(op: ComplexPart, context: Context, x: Node) -> Node:
     return core.own_function("imag" if op.imaginary else "real", core.strong(x), np.finfo(x.dtype).dtype)
 
 
+def _required(x: Node, ok: Node, error: type[Exception], message: str) -> Node:
+    # A fault's message is a template for str.format.
+    template = message.replace("{", "{{").replace("}", "}}") or "a required condition does not hold"
+    return core.checked(core.strong(x), core.cast(ok, bool), error, template)
+
+
 @rule(Require, inputs=2)
 def require(op: Require, context: Context, x: Node, ok: Node) -> Node:
-    error = ZeroDivisionError if op.division else ValueError
-    return core.checked(core.strong(x), core.cast(ok, bool), error, op.message)
+    return _required(x, ok, ZeroDivisionError if op.division else ValueError, op.message)
 
 
 @rule(RequireInRange, inputs=2)
 def require_in_range(op: RequireInRange, context: Context, x: Node, ok: Node) -> Node:
-    return core.checked(core.strong(x), core.cast(ok, bool), OverflowError, op.message)
+    return _required(x, ok, OverflowError, op.message)

@@ -37,6 +37,10 @@ def fourier(op: Fourier, context: Context, x: Node, count: Node, factor: Node) -
         raise TypeError(
             f"{mode} takes {'float32 or float64' if mode == 'RFFT' else 'complex'} values, not {x.dtype}"
         )
+    if factor.dtype.kind == "c":
+        raise TypeError(f"the factor must be real, not {factor.dtype}")
+    if not core.may_equal(core.size_of(factor.shape), 1):
+        raise ValueError(f"the factor must have one element, not shape {factor.shape}")
     if is_concrete([points]) and points < 1:
         raise ValueError(f"Invalid number of FFT data points ({points}) specified.")
     if not core.may_equal(x.shape[axis], points // 2 + 1 if mode == "IRFFT" else points):
@@ -45,7 +49,7 @@ def fourier(op: Fourier, context: Context, x: Node, count: Node, factor: Node) -
     dtype = real if mode == "IRFFT" else np.promote_types(real, np.complex64)
     length = {"RFFT": points // 2 + 1, "IRFFT": points}.get(mode, x.shape[axis])
     shape = (*x.shape[:axis], length, *x.shape[axis + 1 :])
-    if not is_concrete(shape + x.shape):
+    if not is_concrete((points, *x.shape, *factor.shape)):
         return core.placeholder(shape, dtype)
     if 0 in shape:
         return core.full(shape, 0, dtype)

@@ -93,12 +93,18 @@ def eig(op: Eig, context: Context, x: Node) -> list[Node]:
     return _in_double(lambda x: lapack.eig(x, op.vectors), x)
 
 
+def _check_cutoff(cutoff: Node) -> None:
+    if cutoff.dtype.kind == "c":
+        raise TypeError(f"the cutoff must be real, not {cutoff.dtype}")
+
+
 @rule(LeastSquares, inputs=3, outputs=3)
 def least_squares(op: LeastSquares, context: Context, a: Node, b: Node, cutoff: Node) -> list[Node]:
     if a.ndim != 2 or b.ndim != 2 or cutoff.ndim:
         raise ValueError(
             f"takes two matrices and a number, not shapes {a.shape}, {b.shape} and {cutoff.shape}"
         )
+    _check_cutoff(cutoff)
     return _in_double(lambda a, b: lapack.least_squares(a, b, cutoff), a, b)
 
 
@@ -112,6 +118,14 @@ def _adjoint(x: Node) -> Node:
 
 @rule(PseudoInverse, inputs=2)
 def pseudo_inverse(op: PseudoInverse, context: Context, x: Node, cutoff: Node) -> Node:
+    _check_cutoff(cutoff)
+    pairs = zip(cutoff.shape[::-1], x.shape[-3::-1], strict=False)
+    if cutoff.ndim > len(x.shape[:-2]) or not all(
+        core.may_equal(n, 1) or core.may_equal(n, m) for n, m in pairs
+    ):
+        raise ValueError(
+            f"cutoffs of shape {cutoff.shape} do not broadcast to a stack of shape {x.shape[:-2]}"
+        )
     if op.hermitian:
         values, u = _in_double(lambda x: lapack.eigh(x, upper=False, vectors=True), x)
         v = u

@@ -11,9 +11,11 @@ from megaops.core.batching import moved
 from megaops.core.dims import is_concrete
 from megaops.core.index_map import broadcast_map
 from megaops.core.node import BOOL, FLOAT32, FLOAT64, INT64, DType
+from megaops.core.ordering import check_combines, checked_exponents
 from megaops.core.routines import Division, Routine, call
 from megaops.core.views import view
 from megaops.lowering.indexing import checked_index, count_bounds, select, write
+from megaops.lowering.promotion import kind_rank
 from megaops.lowering.registry import Context, rule
 
 _BYTE = np.dtype(np.uint8)
@@ -49,11 +51,13 @@ def nonzero(op: Nonzero, context: Context, x: Node) -> Node:
 
 @rule(UfuncAt, inputs=lambda op: 2 + count_bounds(op))
 def ufunc_at(op: UfuncAt, context: Context, x: Node, value: Node, *bounds: Node) -> Node:
-    function, dtype = op.ufunc, x.dtype
-    if (function.nin, function.nout) != (2, 1) or function.resolve_dtypes((dtype, dtype, None)) != (
-        dtype,
-    ) * 3:
-        raise TypeError(f"{function.__name__} must take two values of {dtype} and give one")
+    function, x = op.ufunc, core.strong(x)
+    check_combines(function, x.dtype)
+    if kind_rank(value) > kind_rank(x):
+        given = value.weak.__name__ if value.weak else value.dtype
+        raise TypeError(f"cannot fold {given} values into an array of {x.dtype}, which could not hold them")
+    if function is np.power and x.dtype.kind == "i":
+        value = checked_exponents(core.cast(value, x.dtype))
     return write(x, select(op, context, x, bounds), value, function)
 
 
@@ -90,6 +94,9 @@ def correlate(op: Correlate, context: Context, x: Node, w: Node, start: Node, co
         raise TypeError(f"takes two vectors of float32 or of float64, not {x.dtype} and {w.dtype}")
     if x.ndim != 1 or w.ndim != 1:
         raise ValueError(f"takes two vectors, not shapes {x.shape} and {w.shape}")
+    if start.dtype.kind == "u":
+        # The gradient negates it.
+        raise TypeError(f"start must be a signed integer, not {start.dtype}")
     start, lengths = (
         core.cast(checked_index(start, single=True), INT64),
         (*x.shape, *w.shape, context.integer(count)),
@@ -134,7 +141,11 @@ def _skewed_sums(x: Node, count: int) -> Node:
 @rule(OverlapAdd)
 def overlap_add(op: OverlapAdd, context: Context, x: Node) -> Node:
     """Only the two ends are padded, so the windows need never be in memory."""
-    axis, last = core.normalize_axis(op.axis, x.ndim - 1), x.ndim - 1
+    axis, last = op.axis, x.ndim - 1
+    if axis >= last:
+        raise ValueError(
+            f"axis {axis} counts the windows, so it must come before the last of shape {x.shape}"
+        )
     shape = (*x.shape[:axis], x.shape[axis] + x.shape[last] - 1, *x.shape[axis + 1 : last])
     if not is_concrete(x.shape):
         return core.placeholder(shape, x.dtype)

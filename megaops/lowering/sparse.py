@@ -14,7 +14,8 @@ from megaops.lowering.promotion import promote_to_float
 from megaops.lowering.registry import Context, rule
 
 _DAMAGED = Fault(
-    ValueError, "the sparse matrix is damaged: it holds the index {value}, which must be below {limit}"
+    ValueError,
+    "the sparse matrix is damaged: it holds the index {value}, which must be below {limit} and not negative",
 )
 # For each stored element and each column of the dense matrix.
 _COST = 16
@@ -26,7 +27,10 @@ def sparse_product(
 ) -> Node:
     form, m = op.format.name, context.integer(row_count)
     if (values.ndim, rows.ndim, columns.ndim, x.ndim) != (1, 1, 1, 2):
-        raise ValueError("takes three vectors, a matrix and a number")
+        shapes = f"{values.shape}, {rows.shape}, {columns.shape} and {x.shape}"
+        raise ValueError(f"takes three vectors and a matrix, not shapes {shapes}")
+    if is_concrete([m]) and m < 0:
+        raise ValueError(f"the number of rows must not be negative, but is {m}")
     if rows.dtype.kind != "i" or columns.dtype.kind != "i":
         raise TypeError(f"indices must be signed integers, not {rows.dtype} and {columns.dtype}")
     (stored,), (n, k), result_dtype = values.shape, x.shape, promote_to_float([values, x])
@@ -35,7 +39,9 @@ def sparse_product(
         raise ValueError(f"{form} needs indices of lengths {wanted}, not {rows.shape + columns.shape}")
     if not is_concrete((m, stored, n, k, *rows.shape, *columns.shape)):
         return core.placeholder((m, k), result_dtype)
-    if 0 in (m, stored, n, k):
+    if stored and 0 in (m, n):
+        raise ValueError(f"a sparse matrix of shape {(m, n)} has no place for {stored} stored values")
+    if 0 in (stored, k):
         return core.full((m, k), 0, result_dtype)
     dtype, index_dtype = (
         np.promote_types(result_dtype, np.float32),

@@ -7,12 +7,19 @@ import numpy as np
 from megaops import core
 from megaops._opdef import Expect, PythonArithmetic, StopGradient, Where
 from megaops.core import Dim, Node
-from megaops.core.node import FLOAT64, INT64
+from megaops.core.node import FLOAT64, INT64, UINT64
+from megaops.lowering.promotion import kind_rank
 from megaops.lowering.registry import Context, rule
 
 _PYTHON_TYPES = {"i": int, "u": int, "f": float, "c": complex}
 _DIVISIONS = (np.divide, np.floor_divide, np.remainder)
 _CAN_OVERFLOW = (np.add, np.subtract, np.multiply, np.power, np.negative, np.absolute)
+_SHIFTS = (np.left_shift, np.right_shift)
+_ORDERINGS = (np.less, np.less_equal, np.greater, np.greater_equal)
+_COMPARISONS = (*_ORDERINGS, np.equal, np.not_equal)
+_BITWISE = (np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.invert)
+_OPERATORS = frozenset({*_DIVISIONS, *_CAN_OVERFLOW, *_SHIFTS, *_COMPARISONS, *_BITWISE, np.positive})
+_TOO_LARGE = "a Python integer is out of bounds for int64"
 
 
 def _weakened(x: Node) -> Node:
@@ -24,10 +31,14 @@ def _weakened(x: Node) -> Node:
 @rule(Expect)
 def expect(op: Expect, context: Context, x: Node) -> Node:
     name, dtype = op.name, op.dtype
+    if dtype is None:
+        raise ValueError("needs a dtype, but none was given")
     shape = tuple(Dim() if n == -1 else n for n in op.shape)
     if core.unify(x.shape, shape) is None:
         raise ValueError(f"input {name!r} must have shape {shape}, not {x.shape}")
-    if x.weak and dtype is not None and np.can_cast(core.result_type(x, core.placeholder((), dtype)), dtype):
+    if op.weak and shape:
+        raise ValueError(f"input {name!r} stands for a Python number, so it cannot have shape {x.shape}")
+    if x.weak and np.can_cast(core.result_type(x, core.placeholder((), dtype)), dtype):
         x = core.cast(x, dtype)
     if x.dtype != dtype:
         raise TypeError(f"input {name!r} must be {dtype}, not {x.weak.__name__ if x.weak else x.dtype}")
@@ -48,10 +59,41 @@ def _compared_exactly(function: np.ufunc, context: Context, args: list[Node], ro
     return core.where(core.ufunc(np.equal, core.cast(whole, FLOAT64), real), exact, rounded)
 
 
+def _check_operands(function: np.ufunc, operands: tuple[Node, ...]) -> None:
+    if function not in _OPERATORS:
+        raise ValueError(f"takes the ufunc of one of Python's operators, not {function.__name__}")
+    for x in operands:
+        if x.shape:
+            raise ValueError(f"takes scalars, not shape {x.shape}")
+        if x.dtype.kind == "c" and function in _ORDERINGS:
+            raise TypeError(f"{function.__name__} takes real numbers, not {x.dtype}")
+    # An int beyond 64 bits is held as a float, so an int made from it would be rounded.
+    gives_int = all(kind_rank(x) <= 1 for x in operands) and function not in (*_COMPARISONS, np.divide)
+    if gives_int and any(x.dtype == FLOAT64 for x in operands):
+        raise OverflowError(_TOO_LARGE)
+
+
+def _as_operand(x: Node) -> Node:
+    if x.dtype == UINT64:
+        x = core.strong(x)
+        x = core.checked(x, x <= np.iinfo(INT64).max, OverflowError, _TOO_LARGE)
+    return core.cast(x, INT64 if x.dtype.kind in "biu" else x.dtype)
+
+
+def _checked_shift(function: np.ufunc, context: Context, number: Node, count: Node, result: Node) -> Node:
+    if (known := context.known(count)) is None or (known.dtype != object and known < 0):
+        result = core.checked(result, count >= 0, ValueError, "negative shift count")
+    if function is np.left_shift:
+        is_whole = core.ufunc(np.equal, core.ufunc(np.right_shift, result, count), number)
+        result = core.checked(result, is_whole, OverflowError, _TOO_LARGE)
+    return result
+
+
 @rule(PythonArithmetic, inputs=lambda op: op.ufunc.nin)
 def python_arithmetic(op: PythonArithmetic, context: Context, *operands: Node) -> Node:
     function = op.ufunc
-    args = [core.cast(x, INT64 if x.dtype.kind in "biu" else x.dtype) for x in operands]
+    _check_operands(function, operands)
+    args = [*map(_as_operand, operands)]
     result: Node = core.ufunc(function, *args)
     if result.dtype == bool and {x.dtype for x in args} == {INT64, FLOAT64}:
         result = _compared_exactly(function, context, args, result)
@@ -60,12 +102,17 @@ def python_arithmetic(op: PythonArithmetic, context: Context, *operands: Node) -
         if divisor is None or divisor == 0:
             nonzero = core.ufunc(np.not_equal, args[1], 0)
             result = core.checked(result, nonzero, ZeroDivisionError, "division by zero")
+        if function is np.floor_divide and result.dtype == INT64 and (divisor is None or divisor == -1):
+            fits = (args[0] > np.iinfo(INT64).min) | core.ufunc(np.not_equal, args[1], -1)
+            result = core.checked(result, fits, OverflowError, _TOO_LARGE)
+    elif function in _SHIFTS:
+        result = _checked_shift(function, context, args[0], args[1], result)
     elif function in _CAN_OVERFLOW and result.dtype == INT64:
         estimate = core.ufunc(function, *(core.cast(x, FLOAT64) for x in args))
         # A check would hide arithmetic on open lengths from inference. It is made once they are known.
         if (known := context.known(result)) is None or known.dtype != object:
             fits = core.ufunc(np.absolute, estimate) < 9e18
-            result = core.checked(result, fits, OverflowError, "a Python integer is out of bounds for int64")
+            result = core.checked(result, fits, OverflowError, _TOO_LARGE)
     return _weakened(result)
 
 

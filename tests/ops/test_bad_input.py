@@ -8,6 +8,7 @@ import pytest
 import megaops
 from megaops import ops
 from tests.support.levels import LEVELS, compile_op
+from tests.support.numpy_op_rows import NUMPY_OP_ROWS
 from tests.support.op_table import DTYPES, ROWS, assert_matches, draw, expected_outputs
 
 SCOPE = "encoder.block3"
@@ -79,3 +80,23 @@ def test_program_works_after_a_bad_shape(level):
     op, x = compile_op(ops.Reshape(scope=SCOPE), 2, level), np.arange(6)
     assert_refused(ValueError, ["Reshape", SCOPE, "one_step"], op, x, np.array([4, 2]))
     np.testing.assert_array_equal(op(x, np.array([3, 2])), x.reshape(3, 2), strict=True)
+
+
+def in_a_loop(op, inputs):
+    """The outputs of the second of two turns."""
+    builder = ops.SubgraphBuilder("body")
+    _, *operands = (builder.input() for _ in range(1 + len(inputs)))
+    builder.outputs([builder.apply_const(np.array(True)), *builder.apply(op, operands)])
+    return [y[1] for y in megaops.apply(ops.Loop(builder.get(), 0), 2, True, *inputs)[1:]]
+
+
+@pytest.mark.parametrize("name", NUMPY_OP_ROWS)
+def test_a_loop_refuses_the_same_calls(name):
+    # A loop's body has a compiler of its own, with its own words for some errors.
+    for bad in ROWS[name].bad:
+        with pytest.raises(ValueError if issubclass(bad.error, ValueError) else bad.error):
+            in_a_loop(bad.op, draw(bad.inputs, "f4"))
+    dtype = np.dtype("f4" if "f" in ROWS[name].kinds else "c8")
+    for sample in ROWS[name].samples:
+        inputs = draw(sample.inputs, dtype)
+        assert_matches(in_a_loop(sample.op, inputs), expected_outputs(sample, inputs, dtype), name)

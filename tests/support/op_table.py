@@ -5,85 +5,34 @@ or a literal such as an index. The reference uses only NumPy and SciPy. It sees 
 complex128 and bools as int8, and its result is cast to the dtype that the row expects.
 """
 
-from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special
 
 from megaops import ops
 from tests.support import image_references
+from tests.support.numpy_op_rows import NUMPY_OP_ROWS
+from tests.support.rows import (
+    ALL,
+    NUMBERS,
+    REALS,
+    Bad,
+    Data,
+    Row,
+    Sample,
+    always,
+    counting,
+    data,
+    floating,
+    i32,
+    real_floating,
+    same,
+    scalar,
+    small,
+)
 
 DTYPES = [np.dtype(code) for code in "? i1 i2 i4 i8 u1 u2 u4 u8 f2 f4 f8 c8 c16".split()]
-ALL, NUMBERS, REALS = "biufc", "iufc", "biuf"
-
-
-class Data(NamedTuple):
-    shape: tuple
-    low: float = -4
-    high: float = 4
-
-    def draw(self, dtype, rng):
-        if dtype.kind == "b":
-            return np.array(rng.random(self.shape) < 0.5)
-        if dtype.kind in "iu":
-            low = max(int(self.low), np.iinfo(dtype).min)
-            return np.array(rng.integers(low, int(self.high), self.shape, dtype, endpoint=True))
-        real, imaginary = rng.uniform(self.low, self.high, (2, *self.shape))
-        return np.array(real + 0.25j * imaginary if dtype.kind == "c" else real, dtype)
-
-
-def data(*shape):
-    return Data(shape)
-
-
-def same(dtype):
-    return dtype
-
-
-def floating(dtype):
-    return dtype if dtype.kind in "fc" else np.dtype("f8" if dtype.itemsize == 8 else "f4")
-
-
-def counting(dtype):
-    return np.dtype("i4") if dtype.kind == "b" else dtype
-
-
-def always(name):
-    return lambda dtype: np.dtype(name)
-
-
-class Sample(NamedTuple):
-    op: Any
-    inputs: list
-    reference: Callable
-    # From the dtype of the data to that of the outputs, or to a list with one for each output.
-    result: Callable = same
-
-
-class Bad(NamedTuple):
-    """A call that must raise `error`, with `text` in its message. `Data` is drawn as float32."""
-
-    op: Any
-    inputs: list
-    error: type
-    text: str
-
-
-class Row(NamedTuple):
-    samples: list
-    bad: list
-    # The kinds of dtype that the op takes. It must refuse the others.
-    kinds: str = ALL
-
-
-def i32(*values):
-    return np.array(values, np.int32)
-
-
-def scalar(value, dtype=np.int32):
-    return np.array(value, dtype)
 
 
 # Elemwise
@@ -653,9 +602,6 @@ def linear_algebra_rows():
             ops.MatrixInverse(), [x], lambda x: np.linalg.inv(x * np.float64(1)), always(floating(x.dtype))
         )
 
-    def real_floating(dtype):
-        return np.finfo(floating(dtype)).dtype
-
     def factor_dtypes(dtype):
         return [floating(dtype), real_floating(dtype), floating(dtype)]
 
@@ -689,10 +635,6 @@ def linear_algebra_rows():
             ],
         ),
     }
-
-
-def small(*shape):
-    return Data(shape, -1, 1)
 
 
 def image_sample(reference, op, *inputs, result=floating):
@@ -1024,6 +966,7 @@ ROWS = {
     **ordering_rows(),
     **growing_rows(),
     **linear_algebra_rows(),
+    **NUMPY_OP_ROWS,
     "MatrixMul": matmul_row(
         ops.MatrixMul,
         [
