@@ -13,8 +13,8 @@ LAYERS = """
     _version _opdef _native locks signals llvm_support thread_limits old_names modes settings random_streams
     core graph python_ops lowering compiler/options compiler/passes compiler/cpu compiler/cpu/llvm
     compiler _builder
-    trace numpy_api scipy_api capture static runners ops autodiff batching custom primitive reports files
-    distributed __init__ __main__
+    trace numpy_api scipy_api capture static runners ops autodiff compounds batching custom primitive
+    reports files distributed __init__ __main__
 """.split()
 # To keep an optional part unloaded, a function may reach up by importing on the spot.
 REACHING_UP = {
@@ -22,6 +22,7 @@ REACHING_UP = {
     ("compiler/cpu/emit", "compiler/cpu/llvm"),
     ("graph/control", "files"),
     ("graph/subgraph_op", "files"),
+    ("lowering/registry", "compounds"),
     ("ops/__init__", "custom"),
     ("static/entry", "distributed"),
 }

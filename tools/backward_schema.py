@@ -24,7 +24,7 @@ SCHEMA_PATH = op_schema.SCHEMA_PATH.with_name("backward.yaml")
 _TARGET = re.compile(r"(\w+)(?:\(([\w.]+)\))?")
 _ATTRIBUTE = re.compile(r"(\S.*?) (\w+)(?: ?= ?(.+))?")
 _OUTPUT = re.compile(r"(\w+)(?:\[(.*)\])?")
-_KINDS = ("composite", "invoke", "zero", "no_gradient")
+_KINDS = ("composite", "invoke", "compound", "zero", "no_gradient")
 _DETAILS = ("forward", "args", "outputs", "let", "no_need_buffer", "inplace", "keep_dtype")
 
 
@@ -121,7 +121,7 @@ def _read_entry(targets: list[Target], entry: Entry, vocabulary: Vocabulary) -> 
         problem = f"both {kinds[0]} and {kinds[1]}" if kinds else "no gradients"
         raise entry.place.error(f"has {problem}; expected exactly one of {', '.join(_KINDS)}")
     backward = Backward(targets, entry.place, kinds[0])
-    if backward.kind in ("zero", "no_gradient"):
+    if backward.kind in ("compound", "zero", "no_gradient"):
         entry.check_keys((backward.kind,))
         backward.reason = entry.text(backward.kind)
         return backward
@@ -181,7 +181,7 @@ def _read_forward(backward: Backward, entry: Entry, vocabulary: Vocabulary) -> N
 def _type_name(parameter: op_schema.Parameter) -> str:
     if parameter.kind == "tuple_list":
         return f"list[tuple[{', '.join(parameter.columns)}]]"
-    return parameter.enum.key if parameter.enum else parameter.kind.replace("int_list", "list[int]")
+    return parameter.enum.key if parameter.enum else op_schema.LIST_TYPES.get(parameter.kind, parameter.kind)
 
 
 def _read_args(backward: Backward, entry: Entry, vocabulary: Vocabulary) -> list[str]:

@@ -124,7 +124,7 @@ def _imports(entries: Sequence[Backward]) -> str:
 
 def _table(entries: Sequence[Backward]) -> str:
     rows: dict[str, list[str]] = {}
-    for entry in entries:
+    for entry in (entry for entry in entries if entry.kind != "compound"):
         value = repr(entry.reason) if entry.kind == "no_gradient" else _function_name(entry)
         for target in entry.targets:
             rows.setdefault(target.op, []).append(f"        {target.variant!r}: {value},\n")
@@ -138,7 +138,7 @@ def _table(entries: Sequence[Backward]) -> str:
 
 def render_module(entries: Sequence[Backward]) -> str:
     sources = ", ".join(dict.fromkeys(entry.place.file.name for entry in entries))
-    functions = [_function(entry) for entry in entries if entry.kind != "no_gradient"]
+    functions = [_function(entry) for entry in entries if entry.kind not in ("compound", "no_gradient")]
     return "\n\n".join(
         [_OPENING.format(sources=sources, imports=_imports(entries)), *functions, _table(entries)]
     )

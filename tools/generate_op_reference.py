@@ -11,7 +11,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from tools.backward_schema import Backward, load_schemas
-from tools.op_schema import INT64_MAX, INT64_MIN, Enum, Op, Parameter, Schema, load_schema
+from tools.op_schema import INT64_MAX, INT64_MIN, LIST_TYPES, Enum, Op, Parameter, Schema, load_schema
 
 PAGE = Path(__file__).resolve().parent.parent / "docs" / "op-reference.md"
 
@@ -24,7 +24,7 @@ These are the built-in ops of `megaops.ops`. Parameters go by position or keywor
 `scope=""` last. [Ops and subgraphs](ops.md) has the rules for inputs and dtypes that they share. Only float
 inputs get gradients, and the [backward schema](backward-schema.md) lists the choices at ties and corners.
 """
-_TYPE_NAMES = {"comp_node": "CompNode", "int_list": "list[int]", "uint64": "int"}
+_TYPE_NAMES = {"comp_node": "CompNode", "uint64": "int", **LIST_TYPES}
 
 
 def _prose(text: str) -> str:
@@ -73,6 +73,8 @@ def _parameter_table(op: Op, schema: Schema) -> str:
 
 def _reach(entry: Backward) -> str:
     """Which inputs get a gradient, or why none does."""
+    if entry.kind == "compound":
+        return f"For {_prose(entry.reason)}."
     if entry.reason:
         return f"{'Zero' if entry.kind == 'zero' else 'None'}: {_prose(entry.reason)}."
     refused = [name for name, formula in entry.formulas.items() if "refuse" in formula.names]

@@ -21,6 +21,7 @@ MAX_NAME_LENGTH = 127
 MAX_BITS = 8
 
 _SIMPLE_KINDS = ("int", "uint64", "float", "bool", "str", "dtype", "comp_node", "ufunc")
+LIST_TYPES = {"int_list": "list[int]", "nested_list": "list[list[int]]"}
 _TUPLE_LIST = re.compile(r"list\[tuple\[((?:int|bool)(?:, ?(?:int|bool))*)\]\]")
 _DTYPE_NAME = re.compile(r"bool|u?int(8|16|32|64)|float(16|32|64)|complex(64|128)")
 _TYPE_NAME = "[A-Z][A-Za-z0-9]*"
@@ -40,7 +41,7 @@ class Enum:
 class Parameter:
     name: str
     doc: str
-    kind: str  # "enum", "int_list", "tuple_list" or one of _SIMPLE_KINDS.
+    kind: str  # "enum", "tuple_list", or one of _SIMPLE_KINDS or LIST_TYPES.
     required: bool
     default: Any
     minimum: int
@@ -168,11 +169,12 @@ def _read_type(entry: Entry, enums: dict[str, Enum]) -> tuple[str, tuple[str, ..
         return text, ()
     if text in enums:
         return "enum", ()
-    if text == "list[int]":
-        return "int_list", ()
+    for kind, spelling in LIST_TYPES.items():
+        if text == spelling:
+            return kind, ()
     if match := _TUPLE_LIST.fullmatch(text):
         return "tuple_list", tuple(match[1].replace(" ", "").split(","))
-    known = ", ".join([*_SIMPLE_KINDS, "list[int]", "list[tuple[int, bool, ...]]", *enums])
+    known = ", ".join([*_SIMPLE_KINDS, *LIST_TYPES.values(), "list[tuple[int, bool, ...]]", *enums])
     raise entry.places["type"].error(f"unknown type {text!r}; expected one of {known}")
 
 

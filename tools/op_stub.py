@@ -85,6 +85,7 @@ _ANNOTATIONS = {
     "dtype": ("np.dtype[Any] | None", "DTypeLike | None"),
     "comp_node": ("CompNode | None", "CompNode | str | None"),
     "int_list": ("list[int]", "Sequence[SupportsIndex] | NDArray[np.integer[Any]]"),
+    "nested_list": ("list[list[int]]", "Sequence[Sequence[SupportsIndex]]"),
     "ufunc": ("np.ufunc", "np.ufunc"),
 }
 

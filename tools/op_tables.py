@@ -90,7 +90,7 @@ def _field_row(index: int, parameter: Parameter) -> str:
         "kind": f"FIELD_{parameter.kind.upper()}",
         **_default(parameter),
     }
-    if parameter.kind in ("int", "int_list", "tuple_list"):
+    if parameter.kind in ("int", "int_list", "nested_list", "tuple_list"):
         fields |= {"min": _int64(parameter.minimum), "max": _int64(parameter.maximum)}
     if parameter.enum:
         fields["enumeration"] = f"&enum_{parameter.enum.key}"

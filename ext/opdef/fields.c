@@ -163,10 +163,11 @@ static PyObject *convert_sequence(const FieldSpec *field, PyObject *value, const
 static PyObject *convert_item(const FieldSpec *field, PyObject *item, const Site *site) {
     if (field->kind == FIELD_INT_LIST) return convert_int(field, item, site);
     if (site->depth == 1) return convert_sequence(field, item, site);
-    return field->columns[site->path[1]] == 'b' ? convert_bool(item, site) : convert_int(field, item, site);
+    bool takes_bool = field->kind == FIELD_TUPLE_LIST && field->columns[site->path[1]] == 'b';
+    return takes_bool ? convert_bool(item, site) : convert_int(field, item, site);
 }
 
-/* Converts the list itself at depth 0, and one of its tuples at depth 1. */
+/* Converts the list itself at depth 0, and one of its tuples or lists at depth 1. */
 static PyObject *convert_sequence(const FieldSpec *field, PyObject *value, const Site *site) {
     if (!PySequence_Check(value) || PyUnicode_Check(value) || PyBytes_Check(value) || PyByteArray_Check(value)) {
         return raise_wrong_type(site, "a sequence", value);
@@ -177,7 +178,7 @@ static PyObject *convert_sequence(const FieldSpec *field, PyObject *value, const
         PyErr_Clear();
         return raise_at(site, PyExc_ValueError, "must have at most %d items, but has more", MAX_LIST_LENGTH);
     }
-    if (site->depth == 1 && (size_t)length != strlen(field->columns)) {
+    if (field->kind == FIELD_TUPLE_LIST && site->depth == 1 && (size_t)length != strlen(field->columns)) {
         return raise_at(site, PyExc_ValueError, "must have %zu items, not %zd", strlen(field->columns), length);
     }
 
@@ -198,7 +199,7 @@ static PyObject *convert_sequence(const FieldSpec *field, PyObject *value, const
 /* Every kind */
 
 static bool is_list(const FieldSpec *field) {
-    return field->kind == FIELD_INT_LIST || field->kind == FIELD_TUPLE_LIST;
+    return field->kind == FIELD_INT_LIST || field->kind == FIELD_TUPLE_LIST || field->kind == FIELD_NESTED_LIST;
 }
 
 PyObject *Field_convert(const FieldSpec *field, PyObject *value, const Site *site) {
@@ -221,6 +222,7 @@ PyObject *Field_convert(const FieldSpec *field, PyObject *value, const Site *sit
         return value == Py_None ? Py_NewRef(value) : CompNode_convert(value, site);
     case FIELD_INT_LIST:
     case FIELD_TUPLE_LIST:
+    case FIELD_NESTED_LIST:
         return convert_sequence(field, value, site);
     case FIELD_UFUNC:
         return convert_ufunc(value, site);
@@ -229,7 +231,12 @@ PyObject *Field_convert(const FieldSpec *field, PyObject *value, const Site *sit
 }
 
 PyObject *Field_read(const FieldSpec *field, PyObject *stored) {
-    return is_list(field) ? PySequence_List(stored) : Py_NewRef(stored);
+    PyObject *value = is_list(field) ? PySequence_List(stored) : Py_NewRef(stored);
+    for (Py_ssize_t i = 0; value && field->kind == FIELD_NESTED_LIST && i < PyTuple_GET_SIZE(stored); i++) {
+        PyObject *inner = PySequence_List(PyTuple_GET_ITEM(stored, i));
+        if (!inner || PyList_SetItem(value, i, inner) < 0) Py_CLEAR(value);
+    }
+    return value;
 }
 
 /* Python source that the constructor would take for this value. */

@@ -44,6 +44,7 @@ typedef enum {
     FIELD_COMP_NODE,
     FIELD_INT_LIST,
     FIELD_TUPLE_LIST,
+    FIELD_NESTED_LIST,
     FIELD_UFUNC,
 } FieldKind;
 

@@ -24,10 +24,9 @@ from megaops.compiler.passes.output_order import in_order, memory_orders
 from megaops.compiler.pipeline import Observer, compile_nodes
 from megaops.compiler.remainder import Known, Remainder, Uses
 from megaops.core.node import CONST, append_new
-from megaops.graph.control import Raise
 from megaops.graph.inline import FlatGraph, FlatStep
-from megaops.graph.subgraph import ControlOp, describe_op
-from megaops.lowering.effects import has_effects
+from megaops.graph.subgraph import describe_op
+from megaops.lowering.effects import has_effects, needs_control
 from megaops.lowering.errors import BAD_INPUT
 from megaops.python_ops.library_call import LibraryCall
 from megaops.python_ops.results import comes_from_python_op
@@ -71,7 +70,7 @@ class Specialiser:
         observer: StageObserver | None = None,
     ) -> None:
         self.graph, self.level, self.writes, self.observer = graph, level, writes or {}, observer
-        self._has_control = any(isinstance(step.op, (ControlOp, Raise)) for step in graph.steps)
+        self._has_control = any(needs_control(step.op) for step in graph.steps)
         # Whether a loop must leave the arguments as they are until the end, in case the call is made again.
         self.writes_last = False
         # The positions of the outputs that need not be in C order.

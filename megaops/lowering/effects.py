@@ -18,14 +18,14 @@ def has_effects(op: OpDef) -> bool:
     """Whether running it twice, or not at all, could be noticed."""
     if graphs := _graphs_run_by(op):
         return any(has_effects(step.op) for graph in graphs for step in graph.steps)
-    return rule_for(op).effects and not passes_through(op)
+    return rule_for(op).has_effects(op) and not passes_through(op)
 
 
 def must_be_recorded(op: OpDef) -> bool:
     """Whether a trace needs it even if its inputs are constants. A hook counts, for its gradient's sake."""
     if graphs := _graphs_run_by(op):
         return any(must_be_recorded(step.op) for graph in graphs for step in graph.steps)
-    return rule_for(op).effects
+    return rule_for(op).has_effects(op)
 
 
 def is_repeatable(op: OpDef) -> bool:
@@ -36,9 +36,14 @@ def is_repeatable(op: OpDef) -> bool:
     return only_raises or not has_effects(op)
 
 
+def needs_control(op: OpDef) -> bool:
+    """Whether only control code can run it."""
+    return isinstance(op, (ControlOp, Raise)) or rule_for(op).loops
+
+
 def is_straight(op: OpDef) -> bool:
     """Whether it has no effect, loop or branch, so that it can work on a whole batch at once."""
-    if isinstance(op, ControlOp) and type(op) is not Map:
+    if needs_control(op) and type(op) is not Map:
         return False
     if graphs := inner_graphs(op):
         return all(is_straight(step.op) for graph in graphs for step in graph.steps)

@@ -13,10 +13,13 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
+from megaops import locks
 from megaops._opdef import OpDef
-from megaops.core import Dim, Length, Node, size_of
+from megaops.core import Dim, Length, Node, may_equal, reshape, size_of
+from megaops.core.dims import is_concrete
 from megaops.core.evaluate import Array, evaluate
 from megaops.core.node import CONST, MAP
+from megaops.graph.subgraph import Subgraph
 
 # An exact count, or the least and the most (None for no limit).
 Count: TypeAlias = int | tuple[int, int | None]
@@ -51,9 +54,9 @@ class Context:
         return self._depends_on_data(x) if values is None else values
 
     def integer(self, x: Node) -> Length:
-        if size_of(x.shape) != 1:
+        if not may_equal(size_of(x.shape), 1):
             raise ValueError(f"a length or bound must have one element, not shape {x.shape}")
-        return self.integers(x)[0]
+        return self.integers(x if is_concrete(x.shape) else reshape(x, ()))[0]
 
     def call_python(
         self, function: Callable[..., Sequence[Array]], args: Sequence[Node], results: Sequence[Node]
@@ -88,10 +91,20 @@ class Rule(NamedTuple):
     lower: Callable[..., Node | Sequence[Node]]
     inputs: Count | Callable[[Any], Count]
     outputs: int | Callable[[Any, int], int | None]
-    effects: bool
+    effects: bool | Callable[[Any], bool]
+    # For a compound op: its steps for inputs of these types, and whether a loop is among them.
+    expand: Callable[[Any, Sequence[Node]], Subgraph] | None = None
+    loops: bool = False
+
+    def has_effects(self, op: OpDef) -> bool:
+        return self.effects(op) if callable(self.effects) else self.effects
 
 
 _rules: dict[type, Rule] = {}
+
+
+def register(op_type: type[OpDef], found: Rule) -> None:
+    _rules[op_type] = found
 
 
 def rule(
@@ -103,17 +116,21 @@ def rule(
 ) -> Callable[[Lowering], Lowering]:
     """Registers a rule. `inputs` may be a function of the op, and `outputs` of the op and its input count."""
 
-    def register(lower: Lowering) -> Lowering:
-        _rules[op_type] = Rule(lower, inputs, outputs, effects)
+    def add(lower: Lowering) -> Lowering:
+        register(op_type, Rule(lower, inputs, outputs, effects))
         return lower
 
-    return register
+    return add
 
 
 def rule_for(op: OpDef) -> Rule:
     for base in type(op).__mro__:
         if base in _rules:
             return _rules[base]
+    with locks.loading:
+        import megaops.compounds  # noqa: F401
+    if type(op) in _rules:
+        return _rules[type(op)]
     raise TypeError(f"{type(op).__name__} is abstract and cannot be applied")
 
 

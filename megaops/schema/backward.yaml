@@ -953,3 +953,38 @@ CustomGradient:
   no_gradient: >-
     the halves of a custom_vjp could not be traced along with the forward pass, so this graph lacks them;
     differentiate the original function
+
+# Compound ops, whose gradients are those of their steps
+
+FastpathCopy, Borrow, Stack, Diag, MeshGrid, PixelShuffle, PixelShuffleBackward, Images2Neibs, ParamPackSplit:
+  compound: every input
+SlidingWindowTranspose, CheckNonFinite, InplaceAdd, LAMBUpdate, GroupNorm, InstanceNorm, GeneralNorm, LRN:
+  compound: every input
+BatchNormBackward, ConvBias, BatchConvBias, Convolution3D, Convolution3DBackwardData, GroupLocal, DeformableConv:
+  compound: every input
+Correlation, Remap, CvtColor, ROIAlign, RNNCell, LSTMCell, RNN, LSTM, MultiHeadAttn:
+  compound: every input
+MaskedFill, MeshIndexing, BatchedMeshIndexing, AssertEqual, Resize, Resize3D, ROIPooling:
+  compound: the first input
+SetMeshIndexing, IncrMeshIndexing, BatchedSetMeshIndexing, BatchedIncrMeshIndexing, WarpAffine, WarpPerspective:
+  compound: the first two inputs
+RegionRestrictedConvolution, RegionRestrictedConvolutionBackwardData:
+  compound: the first two inputs
+ParamPackConcat:
+  compound: the parts
+WarpPerspectiveBackwardData:
+  compound: the matrices and dy
+WarpPerspectiveBackwardMat:
+  compound: the images, the matrices and dy
+DeformablePSROIPooling:
+  compound: the images and the shifts
+FakeQuant:
+  compound: the first input, straight through the rounding, and zero where the level is clipped
+TQT, LSQ:
+  compound: the first two inputs, straight through the rounding
+FillLike:
+  zero: it reads only the shape
+Fill:
+  no_gradient: its input only gives the shape
+NMSKeep:
+  no_gradient: it gives integers

@@ -9,7 +9,8 @@
 # `internal: true`, which keeps it out of megaops.ops.__all__.
 #
 # A parameter has `type` and `doc`, and is required unless it has a `default`. Its type is an enum, int,
-# uint64, float, bool, str, dtype, comp_node, ufunc, "list[int]", or "list[tuple[...]]" of ints and bools.
+# uint64, float, bool, str, dtype, comp_node, ufunc, "list[int]", "list[list[int]]", or "list[tuple[...]]" of ints and
+# bools.
 # int and "list[int]" may have `min` and `max`. Parameters are positional too, so add them at the end.
 #
 # Saved files hold ops, parameters and members by name, internal ones too, so none is ever renamed or removed.
@@ -109,6 +110,64 @@ enums:
     doc: Hints for choosing an algorithm, which combine with |. They have no effect in megaops.
     bit_combined: true
     members: [HEURISTIC, PROFILE, REPRODUCIBLE, OPTIMIZED]
+  InterpolationMode:
+    doc: >-
+      How an image is read between its pixels. CUBIC is Keys's with a slope of -0.75. AREA averages what a pixel
+      of the result covers, and is LINEAR in a warp.
+    members: [NEAREST, LINEAR, AREA, CUBIC, LANCZOS4]
+  BorderMode:
+    doc: >-
+      What lies outside an image. REFLECT repeats the edge, and REFLECT_101 does not. TRANSPARENT and ISOLATED do
+      not run.
+    members: [REPLICATE, REFLECT, REFLECT_101, WRAP, CONSTANT, TRANSPARENT, ISOLATED]
+  VolumeFormat:
+    name: Format
+    doc: The order of a batch of volumes' axes.
+    members: [NCDHW, NDHWC]
+  VolumeDataType:
+    name: DataType
+    doc: The precision of running sums, which is float32 or better either way.
+    members: [FLOAT, FLOAT_IO16xC32]
+  ConvBiasActivation:
+    name: NonlineMode
+    doc: The function that follows a convolution and its bias.
+    members: [IDENTITY, RELU, SIGMOID, H_SWISH]
+  RecurrentActivation:
+    name: NonlineMode
+    doc: The function that gives a simple recurrent cell's new state.
+    members: [IDENTITY, RELU, TANH]
+  CorrelationFormat:
+    name: Format
+    doc: The order of the axes. Only NCHW runs.
+    members: [
+      NCHW, NHWC, NHWCD4, NCHW4, NCHW8, NCHW32, NCHW88, NCHW44, NCHW44_DOT, NCHW_WINOGRAD, NCHW88_WINOGRAD,
+      NCHW44_WINOGRAD, NCHW4_NCHW32, NCHW32_NCHW4, NCHW4_NCHW, NHWC_NCHW, NHWC_NCHW4_IC_SMALL,
+      NCHW_NCHW4_IC_SMALL, CHWN4, NCHW4_NHWC,
+    ]
+  RegionMode:
+    name: Mode
+    doc: How the values in a bin of a region combine.
+    members: [MAX, AVERAGE]
+  ColourMode:
+    name: Mode
+    doc: >-
+      The colour spaces that CvtColor goes from and to. A mode that ends in a layout takes frames of 4:2:0 video, as
+      do the two of YCrCb, which are NV21. Those have the full range of a byte, or with BT601 that of television.
+    members: [
+      RGB2GRAY, RGB2YUV, YUV2RGB, GRAY2RGB, RGBA2RGB, RGBA2BGR, RGBA2GRAY, RGB2BGR, BGR2GRAY, BGR2RGB,
+      YUV2GRAY_NV21, YUV2RGB_NV21, YUV2BGR_NV21, YUV2GRAY_NV12, YUV2RGB_NV12, YUV2BGR_NV12, YUV2GRAY_YV12,
+      YUV2RGB_YV12, YUV2BGR_YV12, YUV2GRAY_YU12, YUV2RGB_YU12, YUV2BGR_YU12, YCrCb2RGB, YCrCb2BGR,
+      BT601_YUV2RGB_NV21, BT601_YUV2BGR_NV21, BT601_YUV2RGB_NV12, BT601_YUV2BGR_NV12, BT601_YUV2RGB_YV12,
+      BT601_YUV2BGR_YV12, BT601_YUV2RGB_YU12, BT601_YUV2BGR_YU12,
+    ]
+  AttnMaskType:
+    doc: >-
+      What is added to the scores. DEFAULT_MASK without a mask among the inputs hides each query's later keys.
+      CUDNN_STYLE_MASK does not run.
+    members: [NO_MASK, DEFAULT_MASK, CUDNN_STYLE_MASK, USER_DEFINED_MASK]
+  TensorCombinationType:
+    doc: Which further inputs MultiHeadAttn has, of the mask and of bias_k with bias_v.
+    members: [NONE, ONLY_MASK, ONLY_BIASKV, ALL]
 
 ops:
   # Elementwise
@@ -950,3 +1009,667 @@ ops:
       count: {type: int, default: 1, min: 1, doc: "The number of results."}
     inputs: The results, and then the values that they were computed from.
     outputs: The results.
+
+  # The rest are compound: megaops/compounds defines each as a NumPy function of the ops above.
+
+  # Making and arranging
+
+  Fill:
+    doc: Makes an array of one value.
+    params:
+      value: {type: float, default: 0.0, doc: "The value. An integer dtype drops its fraction."}
+      dtype: {type: dtype, default: null, doc: "The dtype of the output. It must be given."}
+      comp_node: {type: comp_node, default: null, doc: "The device of the output, which is always this CPU."}
+    inputs: The shape, as a 1-d integer array.
+    outputs: One array of that shape.
+
+  FillLike:
+    doc: Makes an array of one value, in the shape and dtype of another.
+    params:
+      value: {type: float, default: 0.0, doc: "The value. An integer dtype drops its fraction."}
+      comp_node: {type: comp_node, default: null, doc: "The device of the output, which is always this CPU."}
+    inputs: One array.
+    outputs: One array like it.
+
+  MaskedFill:
+    doc: Replaces the elements where a mask is true.
+    params:
+      value: {type: float, default: 0.0, doc: "What takes their place."}
+    inputs: x, and a bool mask whose shape is that of the first axes of x.
+    outputs: A changed copy of x.
+
+  FastpathCopy:
+    doc: Copies an array.
+    inputs: One array.
+    outputs: A new array that equals it.
+
+  Borrow:
+    doc: Copies an array, as there is no other device to lend it to.
+    params:
+      comp_node: {type: comp_node, default: null, doc: "The device of the output, which is always this CPU."}
+    inputs: One array.
+    outputs: A new array that equals it.
+
+  Stack:
+    doc: Joins arrays along a new axis.
+    params:
+      axis: {type: int, default: 0, doc: "Where the new axis goes. It may be negative."}
+      comp_node: {type: comp_node, default: null, doc: "The device of the output, which is always this CPU."}
+    inputs: At least one array, all of one shape.
+    outputs: One array, in the promoted dtype.
+    differs_from_numpy: Dtypes promote as for Elemwise.
+
+  Diag:
+    doc: Takes a diagonal of a matrix, or makes a matrix with a vector on one.
+    params:
+      k: {type: int, default: 0, doc: "The diagonal. Positive ones are above the main one."}
+    inputs: A matrix or a vector.
+    outputs: A vector or a square matrix.
+
+  MeshGrid:
+    doc: Repeats vectors over the grid that they span, as np.meshgrid does.
+    params:
+      indexing: {type: str, default: "", doc: "It must be given: ij, or xy to swap the first two axes."}
+    inputs: At least one vector.
+    outputs: An array for each, with an axis for each.
+
+  PixelShuffle:
+    doc: Spreads channels over blocks of pixels.
+    params:
+      factor: {type: int, default: 0, min: 0, doc: "The side of a block of pixels. It must be given."}
+    inputs: An array of shape (..., C * factor * factor, H, W).
+    outputs: One of shape (..., C, H * factor, W * factor).
+
+  PixelShuffleBackward:
+    doc: Undoes PixelShuffle.
+    params:
+      factor: {type: int, default: 0, min: 0, doc: "The side of a block of pixels. It must be given."}
+    inputs: An array of shape (..., C, H * factor, W * factor).
+    outputs: One of shape (..., C * factor * factor, H, W).
+
+  Images2Neibs:
+    doc: Writes out each window of a batch of images that is padded with zeros.
+    params:
+      pad_h: {type: int, default: 0, min: 0, doc: "The rows of padding above and below."}
+      pad_w: {type: int, default: 0, min: 0, doc: "The columns of padding on the left and on the right."}
+      stride_h: {type: int, default: 1, min: 1, doc: "The rows from one window to the next."}
+      stride_w: {type: int, default: 1, min: 1, doc: "The columns from one window to the next."}
+      dilate_h: {type: int, default: 1, min: 1, doc: "The rows from one tap of a window to the next."}
+      dilate_w: {type: int, default: 1, min: 1, doc: "The columns from one tap of a window to the next."}
+      window_h: {type: int, default: 3, min: 1, doc: "The height of a window, in taps."}
+      window_w: {type: int, default: 3, min: 1, doc: "The width of a window, in taps."}
+    inputs: Images of shape (N, C, H, W).
+    outputs: An array of shape (N, C, OH, OW, window_h, window_w), with OH and OW as for Convolution.
+
+  SlidingWindowTranspose:
+    doc: Adds windows up where Images2Neibs would have taken them from.
+    params:
+      out_h: {type: int, default: 0, min: 0, doc: "The height of the output."}
+      out_w: {type: int, default: 0, min: 0, doc: "The width of the output."}
+      pad_h: {type: int, default: 0, min: 0, doc: "The rows of padding above and below."}
+      pad_w: {type: int, default: 0, min: 0, doc: "The columns of padding on the left and on the right."}
+      stride_h: {type: int, default: 1, min: 1, doc: "The rows from one window to the next."}
+      stride_w: {type: int, default: 1, min: 1, doc: "The columns from one window to the next."}
+      dilate_h: {type: int, default: 1, min: 1, doc: "The rows from one tap of a window to the next."}
+      dilate_w: {type: int, default: 1, min: 1, doc: "The columns from one tap of a window to the next."}
+      window_h: {type: int, default: 3, min: 1, doc: "The height of a window, in taps."}
+      window_w: {type: int, default: 3, min: 1, doc: "The width of a window, in taps."}
+    inputs: An array of shape (N, C, OH, OW, window_h, window_w).
+    outputs: Images of shape (N, C, out_h, out_w).
+
+  ParamPackSplit:
+    doc: Cuts a vector into arrays.
+    params:
+      offsets: {type: "list[int]", default: [], min: 0, doc: "The start and the end of each part, in rising order."}
+      shapes: {type: "list[list[int]]", default: [], doc: "The shape of each part."}
+    inputs: One vector.
+    outputs: The parts.
+
+  ParamPackConcat:
+    doc: Lays arrays out in one vector, with zeros in any gaps.
+    params:
+      offsets: {type: "list[int]", default: [], min: 0, doc: "The start and the end of each part, in rising order."}
+    inputs: The parts, and then the offsets again as an integer array, which is not read.
+    outputs: One vector.
+
+  MeshIndexing:
+    doc: Selects every combination of indices, like x[np.ix_(rows, columns)].
+    params:
+      items: {type: "list[tuple[int, bool, bool, bool, bool]]", default: [], doc: "The indexed axes, as for Subtensor."}
+    inputs: x, followed by an integer array for each flag that is set. An index is a vector.
+    outputs: The selection, which has the rank of x.
+
+  SetMeshIndexing:
+    doc: Replaces the elements that MeshIndexing would select.
+    params:
+      items: {type: "list[tuple[int, bool, bool, bool, bool]]", default: [], doc: "The indexed axes, as for Subtensor."}
+    inputs: x, the new values, which broadcast to the selection, then an integer array for each flag that is set.
+    outputs: A changed copy of x.
+
+  IncrMeshIndexing:
+    doc: Adds to the elements that MeshIndexing would select, once for each time that they are.
+    params:
+      items: {type: "list[tuple[int, bool, bool, bool, bool]]", default: [], doc: "The indexed axes, as for Subtensor."}
+    inputs: x, the values to add, then an integer array for each flag that is set.
+    outputs: A changed copy of x.
+
+  BatchedMeshIndexing:
+    doc: Selects every combination of indices, for each item of a batch.
+    params:
+      items: {type: "list[tuple[int, bool, bool, bool, bool]]", default: [], doc: "The indexed axes, as for Subtensor."}
+    inputs: >-
+      x, followed by an integer array for each flag that is set. An index has shape (N, k), with a row for each item
+      of the batch, which is axis 0 of x.
+    outputs: The selection, which has the rank of x.
+
+  BatchedSetMeshIndexing:
+    doc: Replaces the elements that BatchedMeshIndexing would select.
+    params:
+      items: {type: "list[tuple[int, bool, bool, bool, bool]]", default: [], doc: "The indexed axes, as for Subtensor."}
+    inputs: x, the new values, which broadcast to the selection, then an integer array for each flag that is set.
+    outputs: A changed copy of x.
+
+  BatchedIncrMeshIndexing:
+    doc: Adds to the elements that BatchedMeshIndexing would select, once for each time that they are.
+    params:
+      items: {type: "list[tuple[int, bool, bool, bool, bool]]", default: [], doc: "The indexed axes, as for Subtensor."}
+    inputs: x, the values to add, then an integer array for each flag that is set.
+    outputs: A changed copy of x.
+
+  # Training
+
+  AssertEqual:
+    doc: Raises ValueError, if its result is used, where two arrays differ by too much.
+    params:
+      maxerr: {type: float, default: 1.0e-4, doc: "The largest difference, which is relative where both exceed 1 in size."}
+      verbose: {type: bool, default: false, doc: "Accepted for compatibility; it has no effect."}
+    inputs: Two arrays of one shape, and optionally their difference, if that is measured otherwise.
+    outputs: The first.
+
+  CheckNonFinite:
+    doc: Scales arrays, and looks for infinities and NaNs.
+    params:
+      scale: {type: float, default: 1.0, doc: "What to multiply by."}
+    inputs: At least one array.
+    outputs: Each array times the scale, and then a 0-d int32 that is 1 if any of those is not finite.
+
+  InplaceAdd:
+    doc: Computes alpha * x + beta * delta. Like every op, it leaves x as it is.
+    inputs: x, delta in the same shape, and alpha and beta with one element each.
+    outputs: One array like x.
+
+  LAMBUpdate:
+    doc: Takes a step of the LAMB optimiser.
+    params:
+      beta_1: {type: float, default: 1.0, doc: "The old mean's weight in the new one."}
+      beta_2: {type: float, default: 1.0, doc: "The same for the mean square."}
+      step: {type: float, default: 1.0, doc: "The number of this step, from 1."}
+      lr: {type: float, default: 1.0, doc: "The learning rate."}
+      weight_decay: {type: float, default: 1.0, doc: "The share of the parameter that is added to the change."}
+      eps: {type: float, default: 1.0, doc: "Added to the root of the mean square."}
+      bias_correction: {type: bool, default: true, doc: "Whether to allow for the means having started at 0."}
+      always_adapt: {type: bool, default: false, doc: "Whether to scale the change to the parameter's norm even without decay."}
+    inputs: The running mean and mean square of the gradient, the parameter, and the gradient, all of one shape.
+    outputs: The new mean, mean square and parameter.
+
+  FakeQuant:
+    doc: Rounds floats to the levels of a quantised format, with halves going away from zero.
+    params:
+      qmin: {type: int, default: -2147483648, doc: "The lowest level."}
+      qmax: {type: int, default: 2147483647, doc: "The highest level."}
+    inputs: x, the scale and the zero point, which broadcast together.
+    outputs: >-
+      (clip(round(x / scale) + zero_point, qmin, qmax) - zero_point) * scale.
+
+  TQT:
+    doc: As FakeQuant, with a scale that is learned as its logarithm.
+    params:
+      qmin: {type: int, default: -2147483648, doc: "The lowest level."}
+      qmax: {type: int, default: 2147483647, doc: "The highest level."}
+    inputs: x, and the binary logarithm of the scale.
+    outputs: clip(round(x / scale), qmin, qmax) * scale.
+
+  LSQ:
+    doc: As FakeQuant, with a step that is learned.
+    params:
+      qmin: {type: int, default: -2147483648, doc: "The lowest level."}
+      qmax: {type: int, default: 2147483647, doc: "The highest level."}
+    inputs: x, the step, the zero point, and a factor for the step's gradient.
+    outputs: >-
+      (round(clip(x / step + zero_point, qmin, qmax)) - zero_point) * step.
+
+  # Normalisation
+
+  GroupNorm:
+    doc: Shifts and scales each group of channels of each image to mean 0 and variance 1.
+    params:
+      affine: {type: bool, default: true, doc: "Whether to multiply by a weight and add a bias afterwards."}
+      eps: {type: float, default: 1.0e-5, doc: "Added to the variance before its square root is taken."}
+      group: {type: int, default: 1, min: 1, doc: "The number of groups."}
+      format: {type: ImageFormat, default: NCHW, doc: "The order of the axes: NCHW or NHWC."}
+    inputs: >-
+      x, with any number of axes after the first two; and if affine is set, a weight and a bias for each channel.
+    outputs: The result, and the mean and the variance, of shape (N, group).
+
+  InstanceNorm:
+    doc: Shifts and scales each channel of each image to mean 0 and variance 1.
+    params:
+      affine: {type: bool, default: true, doc: "Whether to multiply by a weight and add a bias afterwards."}
+      eps: {type: float, default: 1.0e-5, doc: "Added to the variance before its square root is taken."}
+      group: {type: int, default: 1, min: 1, doc: "Accepted for compatibility; it has no effect."}
+      format: {type: ImageFormat, default: NCHW, doc: "The order of the axes: NCHW or NHWC."}
+    inputs: >-
+      x, with any number of axes after the first two; and if affine is set, a weight and a bias for each channel.
+    outputs: The result, and the mean and the variance, of shape (N, C).
+
+  GeneralNorm:
+    doc: As LayerNorm, over any run of axes.
+    params:
+      affine: {type: bool, default: true, doc: "Whether to multiply by a weight and add a bias afterwards."}
+      eps: {type: float, default: 1.0e-5, doc: "Added to the variance before its square root is taken."}
+      axis_start: {type: int, default: 0, min: 0, doc: "The first of the axes."}
+      axis_end: {type: int, default: 0, min: 0, doc: "The axis after the last."}
+    inputs: x, and if affine is set, a weight and a bias in the shape of those axes.
+    outputs: The result, the mean, and 1 / sqrt(variance + eps). The last two lack those axes.
+
+  LRN:
+    doc: Divides each element by (k + alpha * s) ** beta, where s adds up the squares in the nearest channels.
+    params:
+      n: {type: int, default: 5, min: 1, doc: "How many channels are added up. It is odd."}
+      k: {type: float, default: 2.0, doc: "The constant term."}
+      alpha: {type: float, default: 1.0e-4, doc: "The weight of the sum."}
+      beta: {type: float, default: 0.75, doc: "The power."}
+    inputs: One array, with its channels along axis 1.
+    outputs: One array of the same shape.
+
+  BatchNormBackward:
+    doc: Computes the gradients of BatchNorm.
+    params:
+      param_dim: {type: ParamDim, default: DIM_11HW, doc: "The shape of the parameters."}
+      fwd_mode: {type: FwdMode, default: TRAINING, doc: "Whether the statistics were the batch's own."}
+      epsilon: {type: float, default: 1.0e-4, doc: "Accepted for compatibility; it has no effect."}
+      avg_factor: {type: float, default: 1.0, doc: "Accepted for compatibility; it has no effect."}
+      scale: {type: float, default: 1.0, doc: "Accepted for compatibility; it has no effect."}
+      bias: {type: float, default: 0.0, doc: "Accepted for compatibility; it has no effect."}
+    inputs: >-
+      x, the gradient of the result, the mean and 1 / sqrt(variance + epsilon) that BatchNorm gave, its scale, and
+      optionally its empty array.
+    outputs: The gradients of the scale, the bias and x.
+
+  # Relatives of Convolution
+
+  ConvBias:
+    doc: Applies Convolution, adds to the result, and applies a function.
+    params:
+      nonlineMode: {type: ConvBiasActivation, default: IDENTITY, doc: "The function that is applied last."}
+      mode: {type: ConvolutionMode, default: CROSS_CORRELATION, doc: "Whether the filter is flipped."}
+      sparse: {type: Sparse, default: DENSE, doc: "Whether the channels are in groups."}
+      format: {type: ImageFormat, default: NCHW, doc: "The order of the axes: NCHW or NHWC."}
+      pad_h: {type: int, default: 0, min: 0, doc: "The rows of padding above and below."}
+      pad_w: {type: int, default: 0, min: 0, doc: "The columns of padding on the left and on the right."}
+      stride_h: {type: int, default: 1, min: 1, doc: "The rows from one window to the next."}
+      stride_w: {type: int, default: 1, min: 1, doc: "The columns from one window to the next."}
+      dilate_h: {type: int, default: 1, min: 1, doc: "The rows from one tap of the filter to the next."}
+      dilate_w: {type: int, default: 1, min: 1, doc: "The columns from one tap of the filter to the next."}
+      compute_mode: {type: ComputeMode, default: DEFAULT, doc: "Sums are in float32 or better either way."}
+      strategy: {type: Strategy, default: HEURISTIC, doc: "Accepted for compatibility; it has no effect."}
+      workspace_limit: {type: uint64, default: 18446744073709551615, doc: "Accepted for compatibility; it has no effect."}
+      dtype: {type: dtype, default: null, doc: "The float dtype of the output, if not that of the inputs."}
+    inputs: x and the filter, as for Convolution, and up to two arrays to add, which broadcast to the output.
+    outputs: Images, as for Convolution.
+
+  BatchConvBias:
+    doc: As ConvBias, with a filter for each image.
+    params:
+      nonlineMode: {type: ConvBiasActivation, default: IDENTITY, doc: "The function that is applied last."}
+      mode: {type: ConvolutionMode, default: CROSS_CORRELATION, doc: "Whether the filter is flipped."}
+      pad_h: {type: int, default: 0, min: 0, doc: "The rows of padding above and below."}
+      pad_w: {type: int, default: 0, min: 0, doc: "The columns of padding on the left and on the right."}
+      stride_h: {type: int, default: 1, min: 1, doc: "The rows from one window to the next."}
+      stride_w: {type: int, default: 1, min: 1, doc: "The columns from one window to the next."}
+      dilate_h: {type: int, default: 1, min: 1, doc: "The rows from one tap of the filter to the next."}
+      dilate_w: {type: int, default: 1, min: 1, doc: "The columns from one tap of the filter to the next."}
+      sparse: {type: Sparse, default: DENSE, doc: "Whether the channels are in groups."}
+      format: {type: ImageFormat, default: NCHW, doc: "The order of the axes. Only NCHW runs."}
+      compute_mode: {type: ComputeMode, default: DEFAULT, doc: "Sums are in float32 or better either way."}
+      strategy: {type: Strategy, default: HEURISTIC, doc: "Accepted for compatibility; it has no effect."}
+      workspace_limit: {type: uint64, default: 18446744073709551615, doc: "Accepted for compatibility; it has no effect."}
+      dtype: {type: dtype, default: null, doc: "The float dtype of the output, if not that of the inputs."}
+    inputs: As for ConvBias, but the filter has a further first axis of length N.
+    outputs: Images, as for Convolution.
+
+  Convolution3D:
+    doc: Slides filters over a batch of volumes that is padded with zeros.
+    params:
+      mode: {type: ConvolutionMode, default: CROSS_CORRELATION, doc: "Whether the filter is flipped."}
+      pad_d: {type: int, default: 0, min: 0, doc: "The slices of padding in front and behind."}
+      pad_h: {type: int, default: 0, min: 0, doc: "The rows of padding above and below."}
+      pad_w: {type: int, default: 0, min: 0, doc: "The columns of padding on the left and on the right."}
+      stride_d: {type: int, default: 1, min: 1, doc: "The slices from one window to the next."}
+      stride_h: {type: int, default: 1, min: 1, doc: "The rows from one window to the next."}
+      stride_w: {type: int, default: 1, min: 1, doc: "The columns from one window to the next."}
+      dilate_d: {type: int, default: 1, min: 1, doc: "The slices from one tap of the filter to the next."}
+      dilate_h: {type: int, default: 1, min: 1, doc: "The rows from one tap of the filter to the next."}
+      dilate_w: {type: int, default: 1, min: 1, doc: "The columns from one tap of the filter to the next."}
+      sparse: {type: Sparse, default: DENSE, doc: "Whether the channels are in groups."}
+      data_type: {type: VolumeDataType, default: FLOAT, doc: "Accepted for compatibility; it has no effect."}
+      format: {type: VolumeFormat, default: NCDHW, doc: "The order of the axes."}
+      strategy: {type: Strategy, default: HEURISTIC, doc: "Accepted for compatibility; it has no effect."}
+      workspace_limit: {type: uint64, default: 18446744073709551615, doc: "Accepted for compatibility; it has no effect."}
+    inputs: x and the filter, as for Convolution, each with a depth before its height.
+    outputs: Volumes, whose lengths are as for Convolution.
+
+  Convolution3DBackwardData:
+    doc: Computes the gradient of Convolution3D with respect to x.
+    params:
+      mode: {type: ConvolutionMode, default: CROSS_CORRELATION, doc: "Whether the filter is flipped."}
+      pad_d: {type: int, default: 0, min: 0, doc: "The slices of padding in front and behind."}
+      pad_h: {type: int, default: 0, min: 0, doc: "The rows of padding above and below."}
+      pad_w: {type: int, default: 0, min: 0, doc: "The columns of padding on the left and on the right."}
+      stride_d: {type: int, default: 1, min: 1, doc: "The slices from one window to the next."}
+      stride_h: {type: int, default: 1, min: 1, doc: "The rows from one window to the next."}
+      stride_w: {type: int, default: 1, min: 1, doc: "The columns from one window to the next."}
+      dilate_d: {type: int, default: 1, min: 1, doc: "The slices from one tap of the filter to the next."}
+      dilate_h: {type: int, default: 1, min: 1, doc: "The rows from one tap of the filter to the next."}
+      dilate_w: {type: int, default: 1, min: 1, doc: "The columns from one tap of the filter to the next."}
+      sparse: {type: Sparse, default: DENSE, doc: "Whether the channels are in groups."}
+      data_type: {type: VolumeDataType, default: FLOAT, doc: "Accepted for compatibility; it has no effect."}
+      format: {type: VolumeFormat, default: NCDHW, doc: "The order of the axes."}
+      strategy: {type: Strategy, default: HEURISTIC, doc: "Accepted for compatibility; it has no effect."}
+      workspace_limit: {type: uint64, default: 18446744073709551615, doc: "Accepted for compatibility; it has no effect."}
+    inputs: The filter, and dy, which is shaped like Convolution3D's output.
+    outputs: Volumes, whose lengths are as for ConvolutionBackwardData.
+
+  GroupLocal:
+    doc: As Convolution, with a filter for each pixel of the output.
+    params:
+      mode: {type: ConvolutionMode, default: CROSS_CORRELATION, doc: "Whether the filter is flipped."}
+      pad_h: {type: int, default: 0, min: 0, doc: "The rows of padding above and below."}
+      pad_w: {type: int, default: 0, min: 0, doc: "The columns of padding on the left and on the right."}
+      stride_h: {type: int, default: 1, min: 1, doc: "The rows from one window to the next."}
+      stride_w: {type: int, default: 1, min: 1, doc: "The columns from one window to the next."}
+      dilate_h: {type: int, default: 1, min: 1, doc: "The rows from one tap of the filter to the next."}
+      dilate_w: {type: int, default: 1, min: 1, doc: "The columns from one tap of the filter to the next."}
+      sparse: {type: Sparse, default: DENSE, doc: "Accepted for compatibility; it has no effect."}
+      format: {type: ImageFormat, default: NCHW, doc: "The order of the axes. Only NCHW runs."}
+      compute_mode: {type: ComputeMode, default: DEFAULT, doc: "Sums are in float32 or better either way."}
+    inputs: x, and filters of shape (G, OH, OW, IC/G, KH, KW, OC/G).
+    outputs: Images of shape (N, OC, OH, OW).
+
+  DeformableConv:
+    doc: As Convolution, with each tap moved and weighted for each pixel of the output.
+    params:
+      mode: {type: ConvolutionMode, default: CROSS_CORRELATION, doc: "Whether the filter is flipped."}
+      pad_h: {type: int, default: 0, min: 0, doc: "The rows of padding above and below."}
+      pad_w: {type: int, default: 0, min: 0, doc: "The columns of padding on the left and on the right."}
+      stride_h: {type: int, default: 1, min: 1, doc: "The rows from one window to the next."}
+      stride_w: {type: int, default: 1, min: 1, doc: "The columns from one window to the next."}
+      dilate_h: {type: int, default: 1, min: 1, doc: "The rows from one tap of the filter to the next."}
+      dilate_w: {type: int, default: 1, min: 1, doc: "The columns from one tap of the filter to the next."}
+      sparse: {type: Sparse, default: DENSE, doc: "Whether the channels are in groups."}
+      format: {type: ImageFormat, default: NCHW, doc: "The order of the axes. Only NCHW runs."}
+      compute_mode: {type: ComputeMode, default: DEFAULT, doc: "Sums are in float32 or better either way."}
+      strategy: {type: Strategy, default: HEURISTIC, doc: "Accepted for compatibility; it has no effect."}
+      workspace_limit: {type: uint64, default: 18446744073709551615, doc: "Accepted for compatibility; it has no effect."}
+    inputs: >-
+      x; the filter; the offsets, of shape (N, P * KH * KW * 2, OH, OW), down and then across; and the weights, of
+      shape (N, P * KH * KW, OH, OW). The channels of x fall into P equal parts.
+    outputs: Images, as for Convolution. x is read between its pixels by linear interpolation.
+
+  RegionRestrictedConvolution:
+    doc: As Convolution, but a tap counts only if its pixel is in the region of the output's pixel.
+    params:
+      mode: {type: ConvolutionMode, default: CROSS_CORRELATION, doc: "Whether the filter is flipped."}
+      pad_h: {type: int, default: 0, min: 0, doc: "The rows of padding above and below."}
+      pad_w: {type: int, default: 0, min: 0, doc: "The columns of padding on the left and on the right."}
+      stride_h: {type: int, default: 1, min: 1, doc: "The rows from one window to the next."}
+      stride_w: {type: int, default: 1, min: 1, doc: "The columns from one window to the next."}
+      dilate_h: {type: int, default: 1, min: 1, doc: "The rows from one tap of the filter to the next."}
+      dilate_w: {type: int, default: 1, min: 1, doc: "The columns from one tap of the filter to the next."}
+      sparse: {type: Sparse, default: DENSE, doc: "Whether the channels are in groups."}
+      format: {type: ImageFormat, default: NCHW, doc: "The order of the axes. Only NCHW runs."}
+      compute_mode: {type: ComputeMode, default: DEFAULT, doc: "Sums are in float32 or better either way."}
+    inputs: >-
+      x, the filter, and integers that name the regions: (N, H, W) for x, and (N, OH, OW) for the output.
+    outputs: Images, as for Convolution.
+
+  RegionRestrictedConvolutionBackwardData:
+    doc: Computes the gradient of RegionRestrictedConvolution with respect to x.
+    params:
+      mode: {type: ConvolutionMode, default: CROSS_CORRELATION, doc: "Whether the filter is flipped."}
+      pad_h: {type: int, default: 0, min: 0, doc: "The rows of padding above and below."}
+      pad_w: {type: int, default: 0, min: 0, doc: "The columns of padding on the left and on the right."}
+      stride_h: {type: int, default: 1, min: 1, doc: "The rows from one window to the next."}
+      stride_w: {type: int, default: 1, min: 1, doc: "The columns from one window to the next."}
+      dilate_h: {type: int, default: 1, min: 1, doc: "The rows from one tap of the filter to the next."}
+      dilate_w: {type: int, default: 1, min: 1, doc: "The columns from one tap of the filter to the next."}
+      sparse: {type: Sparse, default: DENSE, doc: "Whether the channels are in groups."}
+      format: {type: ImageFormat, default: NCHW, doc: "The order of the axes. Only NCHW runs."}
+      compute_mode: {type: ComputeMode, default: DEFAULT, doc: "Sums are in float32 or better either way."}
+    inputs: The filter, dy, and the two arrays of regions.
+    outputs: Images in the shape of x.
+
+  Correlation:
+    doc: Compares the patches of one batch of images with nearby ones of another, as for optical flow.
+    params:
+      format: {type: CorrelationFormat, default: NCHW, doc: "The order of the axes. Only NCHW runs."}
+      kernel_size: {type: int, default: 1, min: 1, doc: "The side of a patch. It is odd."}
+      max_displacement: {type: int, default: 1, min: 0, doc: "How far a patch is moved each way."}
+      stride1: {type: int, default: 1, min: 1, doc: "The pixels from one patch to the next."}
+      stride2: {type: int, default: 1, min: 1, doc: "The pixels from one displacement to the next."}
+      pad_size: {type: int, default: 0, min: 0, doc: "The zeros that are added on each side."}
+      is_multiply: {type: bool, default: true, doc: "Whether to take products, or else absolute differences."}
+    inputs: Two batches of one shape.
+    outputs: The mean over each patch and all channels, with a channel for each displacement.
+
+  # Resampling
+
+  Resize:
+    doc: Scales images to another size. The corners of the images line up, not the centres of their corner pixels.
+    params:
+      imode: {type: InterpolationMode, default: LINEAR, doc: "How to read between pixels."}
+      format: {type: ImageFormat, default: NHWC, doc: "The order of the axes: NCHW or NHWC."}
+    inputs: The images, and the new (height, width) as an integer array.
+    outputs: Images of the same dtype. Integer pixels are rounded, and kept within their range.
+
+  Resize3D:
+    doc: Scales volumes to another size.
+    params:
+      imode: {type: InterpolationMode, default: LINEAR, doc: "Only LINEAR runs."}
+      format: {type: VolumeFormat, default: NDHWC, doc: "The order of the axes."}
+      align_corners: {type: bool, default: false, doc: "Whether the centres of the corner elements line up."}
+    inputs: The volumes, and the new (depth, height, width) as an integer array.
+    outputs: Volumes of the same dtype.
+
+  Remap:
+    doc: Reads images at the places that a map gives.
+    params:
+      imode: {type: InterpolationMode, default: LINEAR, doc: "How to read between pixels."}
+      border_type: {type: BorderMode, default: REPLICATE, doc: "What lies outside the images."}
+      format: {type: ImageFormat, default: NHWC, doc: "The order of the axes: NCHW or NHWC."}
+      scalar: {type: float, default: 0.0, doc: "That value, for CONSTANT."}
+    inputs: The images, and a map of shape (N, OH, OW, 2) with the column and then the row of each place.
+    outputs: Images of the same dtype, OH by OW. Integer pixels are rounded, and kept within their range.
+
+  WarpAffine:
+    doc: Reads images at matrix @ (column, row, 1), for each pixel of the output.
+    params:
+      imode: {type: InterpolationMode, default: LINEAR, doc: "How to read between pixels."}
+      border_mode: {type: BorderMode, default: REPLICATE, doc: "What lies outside the images."}
+      border_val: {type: float, default: 0.0, doc: "That value, for CONSTANT."}
+      format: {type: ImageFormat, default: NHWC, doc: "The order of the axes: NCHW or NHWC."}
+    inputs: The images, matrices of shape (N, 2, 3), and the output's (height, width) as an integer array.
+    outputs: Images of the same dtype. Integer pixels are rounded, and kept within their range.
+
+  WarpPerspective:
+    doc: As WarpAffine, with a third row in the matrix that gives a divisor.
+    params:
+      imode: {type: InterpolationMode, default: LINEAR, doc: "How to read between pixels."}
+      bmode: {type: BorderMode, default: REPLICATE, doc: "What lies outside the images."}
+      format: {type: ImageFormat, default: NCHW, doc: "The order of the axes: NCHW or NHWC."}
+      border_val: {type: float, default: 0.0, doc: "That value, for CONSTANT."}
+    inputs: >-
+      The images; matrices of shape (M, 3, 3); optionally the index of each matrix's image, as M is otherwise N; and
+      the output's (height, width).
+    outputs: M images of the same dtype. Integer pixels are rounded, and kept within their range.
+
+  WarpPerspectiveBackwardData:
+    doc: Computes the gradient of WarpPerspective with respect to the images.
+    params:
+      imode: {type: InterpolationMode, default: LINEAR, doc: "How to read between pixels."}
+      bmode: {type: BorderMode, default: REPLICATE, doc: "What lies outside the images."}
+      format: {type: ImageFormat, default: NCHW, doc: "The order of the axes: NCHW or NHWC."}
+      border_val: {type: float, default: 0.0, doc: "That value, for CONSTANT."}
+    inputs: The matrices, optionally the indices, dy, and an array in the shape of the images.
+    outputs: One array of that shape.
+
+  WarpPerspectiveBackwardMat:
+    doc: Computes the gradient of WarpPerspective with respect to the matrices.
+    params:
+      imode: {type: InterpolationMode, default: LINEAR, doc: "How to read between pixels."}
+      bmode: {type: BorderMode, default: REPLICATE, doc: "What lies outside the images."}
+      format: {type: ImageFormat, default: NCHW, doc: "The order of the axes: NCHW or NHWC."}
+      border_val: {type: float, default: 0.0, doc: "That value, for CONSTANT."}
+    inputs: The images, the matrices, optionally the indices, and dy.
+    outputs: One array in the shape of the matrices.
+
+  CvtColor:
+    doc: Converts images to another colour space.
+    params:
+      mode: {type: ColourMode, default: RGB2GRAY, doc: "The conversion."}
+    inputs: >-
+      Images of shape (N, H, W, C), as uint8 or as floats from 0 to 1; or uint8 frames of shape (N, H * 3 / 2, W,
+      1).
+    outputs: Images of the same dtype, with 1 or 3 channels.
+
+  # Detection
+
+  ROIAlign:
+    doc: Cuts regions into bins, and reads each bin at evenly spaced places. Outside the image are zeros.
+    params:
+      mode: {type: RegionMode, default: MAX, doc: "How a bin's values combine."}
+      format: {type: ImageFormat, default: NCHW, doc: "The order of the axes: NCHW or NHWC."}
+      spatial_scale: {type: float, default: 1.0, doc: "What the regions' coordinates are multiplied by."}
+      offset: {type: float, default: 0.0, doc: "What is then subtracted from them."}
+      pooled_height: {type: int, default: 1, min: 1, doc: "The number of bins down."}
+      pooled_width: {type: int, default: 1, min: 1, doc: "The number of bins across."}
+      sample_height: {type: int, default: 2, min: 1, doc: "The places down a bin."}
+      sample_width: {type: int, default: 2, min: 1, doc: "The places across a bin."}
+    inputs: The images, and regions of shape (R, 5), each the index of its image and then left, top, right and bottom.
+    outputs: R images of bins; and for MAX, which of its bin's places each value is from, as int32.
+
+  ROIPooling:
+    doc: Cuts regions into bins of whole pixels, and pools each. An empty bin gives 0.
+    params:
+      mode: {type: RegionMode, default: MAX, doc: "How a bin's values combine."}
+      scale: {type: float, default: 1.0, doc: "What the regions' coordinates are multiplied by."}
+    inputs: >-
+      NCHW images; regions of shape (R, 5), each the index of its image and then left, top, right and bottom; and
+      the number of bins down and across, as an integer array.
+    outputs: R images of bins; and for MAX, each value's int32 position in its flattened channel, or -1.
+
+  DeformablePSROIPooling:
+    doc: Averages bins of regions, each moved by a shift of its own.
+    params:
+      no_trans: {type: bool, default: true, doc: "Whether to ignore the shifts."}
+      spatial_scale: {type: float, default: 1.0, doc: "What the regions' coordinates are multiplied by."}
+      trans_std: {type: float, default: 1.0, doc: "What a shift of 1 is, as a share of the region's size."}
+      pooled_h: {type: int, default: 1, min: 1, doc: "The number of bins down."}
+      pooled_w: {type: int, default: 1, min: 1, doc: "The number of bins across."}
+      part_size: {type: int, default: 1, min: 1, doc: "The number of shifts down and across."}
+      sample_per_part: {type: int, default: 1, min: 1, doc: "The places down and across a bin."}
+    inputs: >-
+      NCHW images; regions of shape (R, 5), each the index of its image and then left, top, right and bottom; and
+      shifts of shape (R, 2, part_size, part_size), across and then down.
+    outputs: R images of bins, and how many of each bin's places were inside the image.
+
+  NMSKeep:
+    doc: Keeps each box in turn, unless it overlaps one that has been kept.
+    params:
+      iou_thresh: {type: float, default: 0.0, doc: "The most that the intersection may be, as a share of the union."}
+      max_output: {type: int, default: 0, min: 0, doc: "The most boxes to keep."}
+    inputs: Boxes of shape (N, count, 4), best first, each as left, top, right and bottom.
+    outputs: >-
+      The int32 indices of those kept, of shape (N, max_output), with the last repeated; and how many each line has.
+
+  # Sequences
+
+  RNNCell:
+    doc: >-
+      Takes one step of a simple recurrent network: f(x @ w_x.T + b_x + h @ w_h.T + b_h).
+    params:
+      nonlineMode: {type: RecurrentActivation, default: IDENTITY, doc: "The function that gives the new state."}
+    inputs: x, of shape (N, features); w_x; b_x; the state h, of shape (N, size); w_h; and b_h.
+    outputs: The new state.
+
+  LSTMCell:
+    doc: Takes one step of an LSTM. Its gates are in the order input, forget, candidate, output.
+    inputs: As for RNNCell, with 4 * size rows in the weights, and then the cell state.
+    outputs: >-
+      The new hidden state, the new cell state, and the gates before their activation, as an array of (4, N, size)
+      that is reshaped to (N, 4 * size).
+
+  RNN:
+    doc: Runs layers of RNNCell along a sequence.
+    params:
+      num_layers: {type: int, default: 1, min: 1, doc: "The number of layers."}
+      bidirectional: {type: bool, default: false, doc: "Whether each layer also runs backwards."}
+      bias: {type: bool, default: true, doc: "Whether the cells have biases."}
+      hidden_size: {type: int, default: 128, min: 1, doc: "The size of a state."}
+      dropout: {type: float, default: 0.0, doc: "It has no effect, as in MegEngine on a CPU."}
+      nonlineMode: {type: RecurrentActivation, default: IDENTITY, doc: "The function that gives the new state."}
+      fwd_mode: {type: FwdMode, default: TRAINING, doc: "Accepted for compatibility; it has no effect."}
+    inputs: >-
+      x, of shape (length, N, features); the first states, of shape (layers * directions, N, hidden_size); and the
+      weights in one array, with w_x, w_h, b_x and b_h for each layer and direction in turn.
+    outputs: >-
+      The last layer's states, of shape (length, N, directions * hidden_size); each cell's last state; and an empty
+      array.
+
+  LSTM:
+    doc: Runs layers of LSTMCell along a sequence.
+    params:
+      num_layers: {type: int, default: 1, min: 1, doc: "The number of layers."}
+      bidirectional: {type: bool, default: false, doc: "Whether each layer also runs backwards."}
+      bias: {type: bool, default: true, doc: "Whether the cells have biases."}
+      hidden_size: {type: int, default: 128, min: 1, doc: "The size of a state."}
+      proj_size: {type: int, default: 0, min: 0, doc: "It must be 0."}
+      dropout: {type: float, default: 0.0, doc: "It has no effect, as in MegEngine on a CPU."}
+      fwd_mode: {type: FwdMode, default: TRAINING, doc: "Accepted for compatibility; it has no effect."}
+    inputs: x, the first hidden states, the first cell states, and the weights, as for RNN.
+    outputs: The last layer's hidden states; each cell's last hidden state and last cell state; and an empty array.
+
+  MultiHeadAttn:
+    doc: Projects queries, keys and values, lets each head attend, and projects the result.
+    params:
+      num_heads: {type: int, default: 1, min: 1, doc: "The number of heads."}
+      embeding_size: {type: int, default: 0, min: 0, doc: "The features of a query."}
+      k_size: {type: int, default: 0, min: 0, doc: "The features of a key."}
+      v_size: {type: int, default: 0, min: 0, doc: "The features of a value."}
+      qproj_size: {type: int, default: 0, min: 0, doc: "The size of the projected queries over all heads, or 0 for no projection."}
+      kproj_size: {type: int, default: 0, min: 0, doc: "The size of the projected keys over all heads, or 0 for no projection."}
+      vproj_size: {type: int, default: 0, min: 0, doc: "The size of the projected values over all heads, or 0 for no projection."}
+      oproj_size: {type: int, default: 0, min: 0, doc: "The size of the projected output, or 0 for no projection."}
+      qbias: {type: bool, default: false, doc: "Whether the projection of the queries has a bias."}
+      kbias: {type: bool, default: false, doc: "Whether the projection of the keys has a bias."}
+      vbias: {type: bool, default: false, doc: "Whether the projection of the values has a bias."}
+      obias: {type: bool, default: false, doc: "Whether the projection of the output has a bias."}
+      sm_scaler: {type: float, default: 1.0, doc: "What the scores are multiplied by."}
+      input_order: {type: int, default: 0, min: 0, doc: "It must be 0."}
+      attn_mask_type: {type: AttnMaskType, default: NO_MASK, doc: "What is added to the scores."}
+      tensor_combination_type: {type: TensorCombinationType, default: NONE, doc: "Which further inputs there are."}
+      add_zero_attn: {type: bool, default: false, doc: "Whether a key and a value of zeros come last."}
+      need_weights: {type: bool, default: false, doc: "Whether to give the keys' shares."}
+      reslink: {type: bool, default: false, doc: "Whether to add the queries to the output."}
+      training: {type: bool, default: true, doc: "Whether to apply Dropout."}
+      seed: {type: uint64, default: 0, doc: "As for Dropout."}
+      attn_prob: {type: float, default: 0.0, doc: "The chance that a share is dropped."}
+      out_prob: {type: float, default: 0.0, doc: "The chance that an element of the output is dropped."}
+      handle: {type: uint64, default: 0, doc: "As for Dropout."}
+    inputs: >-
+      The queries, keys and values, each of shape (N, length, features); the weights in one array, with the four
+      matrices as (from, to) and then their biases; optionally a mask to add, of shape (queries, keys) or (N *
+      heads, queries, keys); and optionally bias_k and bias_v, a further projected key and value of shape (1, 1,
+      size).
+    outputs: >-
+      The output; the shares, of shape (N * heads, queries, keys), or else an empty array; and two empty arrays.

@@ -15,7 +15,7 @@ from megaops.core.node import INT64
 from megaops.graph.control import Branch, Loop
 from megaops.graph.custom_backward import CustomBackward
 from megaops.graph.subgraph import GraphHolder, Step, Subgraph
-from megaops.lowering import lower_op
+from megaops.lowering import lower_op, rule_for
 from megaops.trace.recorder import Replace, current_recorder
 from megaops.trace.regions import graphs_of
 from megaops.trace.scopes import Scope, Variable
@@ -60,12 +60,14 @@ def add_branch(condition: Variable, side: Callable[[int], Variables]) -> list[Va
 
 
 def results_of(graph: Subgraph, inputs: Variables, replace: Replace | None = None) -> list[Variable]:
-    """Records a body's steps, with the subgraphs among them spelt out."""
+    """Records a body's steps, with the subgraphs and compound ops among them spelt out."""
     recorder = current_recorder()
 
     def spelt_out(step: Step, operands: list[Variable]) -> list[Variable] | None:
         if isinstance(step.op, GraphHolder) and type(step.op) is not CustomBackward:
             return results_of(step.op._graph, operands, replace)
+        if (expand := rule_for(step.op).expand) is not None:
+            return results_of(expand(step.op, [x.node for x in operands]), operands, replace)
         return replace(step, operands) if replace else None
 
     variables = recorder.retrace(graph, inputs, spelt_out)

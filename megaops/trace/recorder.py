@@ -31,7 +31,7 @@ from megaops.graph.subgraph import (
     nested_graph,
     snapshot_op,
 )
-from megaops.lowering import Context, count_outputs, lower_op
+from megaops.lowering import Context, count_outputs, lower_op, rule_for
 from megaops.lowering.effects import is_repeatable, must_be_recorded
 from megaops.lowering.errors import BAD_INPUT, with_origin
 from megaops.lowering.inference import type_only
@@ -234,6 +234,10 @@ class Recorder:
                 return self.add_step(op, inputs, [variable.node for variable in inputs[: op.count]])
             if graph is not None:
                 return self.inline(graph, inputs, op.scope)
+            # A compound op stays whole unless its steps are needed, so that it is compiled for exact lengths.
+            rule = rule_for(op)
+            if rule.expand is not None and (self.gradient_orders or rule.loops or rule.has_effects(op)):
+                return self.inline(rule.expand(op, [variable.node for variable in inputs]), inputs, op.scope)
             for step in (step for inner in inner_graphs(op) for step in all_steps_of(inner)):
                 if type(step.op) is LibraryCall:
                     step.op.check_is_self_contained()

@@ -12,9 +12,11 @@ import megaops
 from megaops import _opdef as ops
 from megaops.autodiff._generated_rules import RULES
 from megaops.autodiff.rules import find_rule
+from megaops.lowering import rule_for
 from tests.support.gradient_samples import ELEMENTWISE, NUMPY_UFUNCS, STRUCTURAL
 from tests.support.pitfalls import CASES
 from tools import op_schema
+from tools.backward_schema import load_schemas
 
 STEP = 1e-6
 
@@ -129,6 +131,9 @@ def test_rule_with_open_lengths(sample):
 
 def test_everything_has_a_rule_or_a_reason():
     names = {op.name for op in op_schema.load_schema().ops}
+    compound = {target.op for entry in load_schemas() if entry.kind == "compound" for target in entry.targets}
+    assert all(rule_for(getattr(ops, name)()).expand for name in compound)
+    names -= compound
     assert names - set(RULES) == {"PythonArithmetic"}
     assert {ufunc.__name__ for ufunc in NUMPY_UFUNCS} <= set(RULES["Ufunc"])
     for name in ("Elemwise", "Reduce"):
@@ -142,7 +147,11 @@ def test_every_rule_has_a_sample():
     checked = {find_rule(sample.op) for sample in ELEMENTWISE + STRUCTURAL}
     # Finite differences need the same draw twice, so test_random_ops.py checks these two.
     checked |= {find_rule(ops.Dropout()), find_rule(ops.ShuffleRNG())}
-    assert rules - checked == {find_rule(ops.StopGradient()), find_rule(ops.Unread())}
+    assert rules - checked == {
+        find_rule(ops.StopGradient()),
+        find_rule(ops.Unread()),
+        find_rule(ops.FillLike()),
+    }
 
 
 @pytest.mark.parametrize("name", [name for name, case in CASES.items() if case.grad])

@@ -56,7 +56,12 @@ def test_every_op_and_mode_has_a_row():
     public = {getattr(ops, name) for name in ops.__all__}
     op_types = {kind for kind in public if isinstance(kind, type) and issubclass(kind, ops.OpDef)}
     holding_graphs = ops.SubgraphOp, ops.CompiledOp, ops.Loop, ops.Branch, ops.Map
-    assert op_types - {type(op) for op in tested} == {ops.OpDef, ops.PyOpBase, *holding_graphs}
+    left = {
+        kind
+        for kind in op_types - {type(op) for op in tested} - {ops.OpDef}
+        if not rule_for(kind.__new__(kind)).expand
+    }
+    assert left == {ops.PyOpBase, ops.PyFunc, *holding_graphs}
     for op_type in (ops.Elemwise, ops.Reduce):
         assert {op.mode.name for op in tested if type(op) is op_type} == set(op_type.Mode.__members__)
     assert all(row.samples and row.bad for row in ROWS.values())

@@ -15,6 +15,7 @@ from megaops.graph.control import ControlGradient, Loop
 from megaops.graph.custom_backward import CustomBackward
 from megaops.graph.slicing import extract, free_variables, needed_steps
 from megaops.graph.subgraph import GraphHolder, Step, Subgraph
+from megaops.lowering import rule_for
 from megaops.lowering.effects import has_effects, is_repeatable
 from megaops.trace.array import Traced, cast, reshaped, variable_of, wrap
 from megaops.trace.bodies import like, results_of
@@ -39,7 +40,7 @@ def measuring_at_first_sight(measures: dict[Any, Any]) -> Iterator[None]:
 
 def _is_flat(graph: Subgraph) -> bool:
     ops = [step.op for step in graph.steps if type(step.op) is not CustomBackward]
-    return all(graph.has_grad) and not any(isinstance(op, GraphHolder) for op in ops)
+    return all(graph.has_grad) and not any(isinstance(op, GraphHolder) or rule_for(op).expand for op in ops)
 
 
 class Body:

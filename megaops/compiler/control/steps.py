@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -57,10 +57,10 @@ from megaops.core import Dim, Length, Node
 from megaops.core.dims import contiguous_strides
 from megaops.core.node import FLOAT64, INT64, Fault, append_new
 from megaops.graph.control import Branch, Loop, Map
-from megaops.graph.inline import FlatGraph, FlatStep
+from megaops.graph.inline import FlatGraph, FlatStep, flatten
 from megaops.graph.slicing import VIEWS
-from megaops.graph.subgraph import all_steps_of, inner_graphs
-from megaops.lowering import Context, lower_op
+from megaops.graph.subgraph import Subgraph, all_steps_of, inner_graphs
+from megaops.lowering import Context, lower_op, rule_for
 from megaops.lowering.control import batch_axes, batch_size
 from megaops.lowering.effects import has_effects, is_straight
 from megaops.lowering.errors import BAD_INPUT, with_origin
@@ -195,6 +195,19 @@ def _suits_strips(block: Block, step: FlatStep) -> bool:
     )
 
 
+def _expanded(block: Block, step: FlatStep, expand: Callable[..., Subgraph]) -> list[Value]:
+    """The steps of a compound op, in a block of their own."""
+    block.hold(operands := block.at_hand(step.inputs))
+    dims: dict[Any, Dim] = {}
+    graph = prepared(flatten(expand(step.op, [_type_of(block, x, dims) for x in operands]), step))
+    block.unit.bodies[id(graph), id(step)] = graph  # its steps are known by their ids
+    inner = Block(block.unit, graph, operands, block.free_buffers())
+    results = compile_block(inner)
+    block.owned |= inner.owned
+    block.code.origin = step
+    return results
+
+
 def _results_of(block: Block, step: FlatStep) -> Sequence[Value]:
     op, kind = step.op, type(step.op)
     if kind in (Loop, Branch):
@@ -205,6 +218,9 @@ def _results_of(block: Block, step: FlatStep) -> Sequence[Value]:
         return compile_tape_op(block, op, step.inputs)
     if passes_through(op):
         return [block[variable] for variable in step.inputs]
+    rule = rule_for(op)
+    if rule.expand is not None and (rule.loops or has_effects(op)):
+        return _expanded(block, step, rule.expand)
     if has_effects(op):
         return call_host(block, step, _inferred(block, step), has_effects=True)
     if kind is PythonArithmetic and (found := _on_python_ints(block, step)):
@@ -227,6 +243,8 @@ def _results_of(block: Block, step: FlatStep) -> Sequence[Value]:
             pass
     if is_indexing and not getattr(op, "slice_items", None):
         return compile_indexing(block, step, may_decline=False) or ()
+    if rule.expand is not None:
+        return _expanded(block, step, rule.expand)
     inferred = _inferred(block, step)
     if kind in HANDLERS:
         block.hold(operands := block.at_hand(step.inputs))
