@@ -14,6 +14,7 @@ from megaops.trace.refusals import FallbackWarning, TraceError
 
 if TYPE_CHECKING:
     from megaops import distributed as distributed
+    from megaops import onnx as onnx
     from megaops import primitive
     from megaops.autodiff.custom_vjp import custom_vjp
     from megaops.autodiff.transforms import grad, hessian, jacobian, jvp, stop_gradient, value_and_grad, vjp
@@ -65,7 +66,7 @@ __all__ = [
 ]
 
 # Many programs need none of these, so they are imported when they are first used.
-_LAZY_MODULES = ("distributed", "primitive")
+_LAZY_MODULES = ("distributed", "onnx", "primitive")
 _LAZY_NAMES = {
     "autodiff.custom_vjp": ("custom_vjp",),
     "autodiff.transforms": ("grad", "hessian", "jacobian", "jvp", "stop_gradient", "value_and_grad", "vjp"),
