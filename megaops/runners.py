@@ -46,10 +46,16 @@ class _Applied:
     def specialise(self, signature: Signature) -> Any:
         if isinstance(self.op, PyOpBase):
             return direct.program_for(self.op, signature)
+        return self._specialiser_for(signature).specialise(signature)
+
+    def open_form(self, signature: Signature, key: bytes) -> _native.OpenForm | None:
+        return self._specialiser_for(signature).open_form(signature, key)
+
+    def _specialiser_for(self, signature: Signature) -> Specialiser:
         specialiser = self.specialiser
         if specialiser is None or len(specialiser.graph.inputs) != len(signature):
             specialiser = self.specialiser = specialiser_for(self.op, len(signature))
-        return specialiser.specialise(signature)
+        return specialiser
 
     def call_slowly(self, runner: _native.Runner, arguments: Sequence[Any]) -> Any:
         if any(type(x) is Traced or is_opaque(x) for x in arguments) or (
@@ -77,10 +83,16 @@ def _shared_runner(op: OpDef, scope: str, isa: str) -> _native.Runner:
     return _native.Runner(_Applied(op))
 
 
+def _has_open_inputs(op: OpDef) -> bool:
+    """Whether its builder was told that lengths will change."""
+    graph = nested_graph(op)
+    return graph is not None and any(spec and None in spec.shape for spec in graph.specs_and_steps()[0])
+
+
 def runner_for(op: OpDef) -> Callable[..., Any]:
     """Equal built-in ops share their programs, since people make one for each call."""
     if isinstance(op, InternalPythonOp) and not op._never_changes:
         return functools.partial(direct.writing_back, op, _native.Runner(_Applied(op)))
     if isinstance(op, PyOpBase) or nested_graph(op) is not None or not hasattr(op, "__copy__"):
-        return _native.Runner(_Applied(snapshot_op(op)))
+        return _native.Runner(_Applied(snapshot_op(op)), _has_open_inputs(op))
     return _shared_runner(snapshot_op(op), op.scope, _native.get_isa())

@@ -18,7 +18,7 @@ from megaops.core.dims import Shape, check_shape
 from megaops.core.node import INT64, Node, const
 from megaops.core.reduction import reduce
 from megaops.core.routines import Division, Routine, call
-from megaops.core.views import expand_dims, full, index, transpose, update
+from megaops.core.views import concat, expand_dims, full, index, reshape, transpose, update, view
 
 # The routine's lengths.
 _HEIGHT, _WIDTH, _GROUPS, _INPUTS, _OUTPUTS, _TAPS_H, _TAPS_W, _ROWS, _COLS = range(9)
@@ -30,6 +30,8 @@ _INPUT_AXES = (
 )
 # A group with no more outputs than this would leave most of a panel empty.
 _NARROW_GROUP = 4
+# With fewer outputs, a copy of the images would cost more than it saves.
+_MANY_OUTPUTS = 8
 
 
 class Slide(NamedTuple):
@@ -62,8 +64,20 @@ def divisions(lengths: Shape, by_tap: bool, panel: int | None = None) -> tuple[D
     return tuple(found)
 
 
-def _is_depthwise(groups: int, outputs: int) -> bool:
+def is_depthwise(groups: int, outputs: int) -> bool:
     return outputs <= _NARROW_GROUP and groups > outputs
+
+
+def _with_rows_as_channels(x: Node, w: Node, across: Slide) -> tuple[Node, Node, Slide]:
+    """In channels-last memory, a row of taps is one run. The zeros at its ends have to be stored for that."""
+    (batch, height, width, _, inputs), (_, outputs, taps_h, taps_w, _) = x.shape, w.shape
+    ends = -across.start, max(across.start + (across.windows - 1) * across.stride + taps_w - width, 0)
+    before, after = (full((batch, height, n, 1, inputs), 0, x.dtype) for n in ends)
+    lines = reshape(concat([before, x, after], 2), (batch, height, -1))
+    shape = (batch, height, across.windows, 1, taps_w * inputs)
+    terms = [((0, 1),), ((1, 1),), ((2, across.stride * inputs), (4, 1))]
+    runs = view(lines, shape, tuple((0, tuple(term for term in own if shape[term[0]] != 1)) for own in terms))
+    return runs, reshape(w, (1, outputs, taps_h, 1, -1)), Slide(across.windows, 0, 1, 1)
 
 
 def convolve(x: Node, w: Node, slides: Sequence[Slide], keep_layout: bool = False) -> Node:
@@ -77,11 +91,15 @@ def convolve(x: Node, w: Node, slides: Sequence[Slide], keep_layout: bool = Fals
     check_shape(shape)
     if 0 in shape + x.shape + w.shape:
         return full(shape, 0, x.dtype)
+    has_runs = groups == across.dilation == 1 and across.start <= 0 and outputs >= _MANY_OUTPUTS
+    if has_runs and not keep_layout and inputs < _native.SHORTEST_RUN <= taps_w * inputs:
+        x, w, across = _with_rows_as_channels(x, w, across)
+        return convolve(x, w, (down, across))
     lengths = (height, width, groups, inputs, outputs, taps_h, taps_w, down.windows, across.windows)
     starts = [const(slide.start + slide.stride * np.arange(slide.windows, dtype=INT64)) for slide in slides]
     # The image's own lengths are among the routine's, but add no work.
     cost = x.dtype.itemsize / 12 / (height * width)
-    if _is_depthwise(groups, outputs):
+    if is_depthwise(groups, outputs):
         routine = Routine(
             f"depthwise.{x.dtype.str[1:]}",
             tuple(batch),
@@ -111,7 +129,7 @@ def convolve(x: Node, w: Node, slides: Sequence[Slide], keep_layout: bool = Fals
     return call(routine, x, w, *starts)[0]
 
 
-def _phases(slide: Slide, length: int, taps: int) -> Iterator[tuple[slice, slice, Slide]]:
+def phases(slide: Slide, length: int, taps: int) -> Iterator[tuple[slice, slice, Slide]]:
     """Positions a stride apart meet the same taps. Gives each such set, its taps and its windows."""
     common = math.gcd(slide.stride, slide.dilation)
     period = slide.stride // common
@@ -127,8 +145,8 @@ def convolve_back(dy: Node, w: Node, slides: Sequence[Slide], size: Shape) -> No
     groups, _, taps_h, taps_w, inputs = w.shape
     swapped, everything = transpose(w, (0, 4, 2, 3, 1)), slice(None)
     dx = full((dy.shape[0], *size, groups, inputs), 0, dy.dtype)
-    for rows, row_taps, down in _phases(slides[0], size[0], taps_h):
-        for cols, col_taps, across in _phases(slides[1], size[1], taps_w):
+    for rows, row_taps, down in phases(slides[0], size[0], taps_h):
+        for cols, col_taps, across in phases(slides[1], size[1], taps_w):
             part = convolve(dy, index(swapped, (everything, everything, row_taps, col_taps)), (down, across))
             dx = update(dx, (everything, rows, cols), part)
     return dx
@@ -137,7 +155,7 @@ def convolve_back(dy: Node, w: Node, slides: Sequence[Slide], size: Shape) -> No
 def correlate(x: Node, dy: Node, slides: Sequence[Slide], taps: Shape) -> Node:
     """The transpose of `convolve` in w. It slides dy over x, with images and channels changing places."""
     swapped = [Slide(n, s.start, s.dilation, s.stride) for n, s in zip(taps, slides, strict=True)]
-    if _is_depthwise(*dy.shape[3:]):
+    if is_depthwise(*dy.shape[3:]):
         # Image by image, so that a tile needs only its own images channels-last.
         images = expand_dims(transpose(x, (0, 4, 1, 2, 3)), [5])
         filters = expand_dims(transpose(dy, (0, 3, 4, 1, 2)), [1, 6])

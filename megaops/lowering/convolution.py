@@ -21,7 +21,7 @@ def _flipped(op: AnyConvolution, w: Node) -> Node:
     return core.index(w, [slice(None)] * 2 + [slice(None, None, step)] * 2)
 
 
-def _grouped_filter(op: AnyConvolution, w: Node) -> Node:
+def grouped_filter(op: AnyConvolution, w: Node) -> Node:
     """The filter as (G, O, KH, KW, C)."""
     is_dense = op.sparse.name == "DENSE"
     if w.ndim != 5 - is_dense:
@@ -44,14 +44,14 @@ def _ungrouped(op: AnyConvolution, y: Node) -> Node:
     return from_channels_last(op, core.reshape(y, (*y.shape[:3], y.shape[3] * y.shape[4])))
 
 
-def _axes(op: AnyConvolution) -> tuple[tuple[int, int, int, str], ...]:
+def axes_of(op: AnyConvolution) -> tuple[tuple[int, int, int, str], ...]:
     return (op.pad_h, op.stride_h, op.dilate_h, "height"), (op.pad_w, op.stride_w, op.dilate_w, "width")
 
 
 def _slides(op: AnyConvolution, size: Shape, taps: Shape) -> list[Slide]:
     return [
         Slide(count_windows(length, (n - 1) * dilation + 1, pad, stride, side), -pad, stride, dilation)
-        for length, n, (pad, stride, dilation, side) in zip(size, taps, _axes(op), strict=True)
+        for length, n, (pad, stride, dilation, side) in zip(size, taps, axes_of(op), strict=True)
     ]
 
 
@@ -93,7 +93,7 @@ def convolution(op: Convolution, context: Context, x: Node, w: Node) -> Node:
     if _is_for_signals(op, x, w):
         return _as_signals(op, convolution(op, context, _as_images(op, x), _as_images(op, w)))
     dtype = real_float(x, w)
-    x, w = to_channels_last(op, widened(x, dtype)), _grouped_filter(op, widened(w, dtype))
+    x, w = to_channels_last(op, widened(x, dtype)), grouped_filter(op, widened(w, dtype))
     groups, outputs, *taps, inputs = w.shape
     x, slides = _in_groups(x, groups, inputs, "x"), _slides(op, x.shape[1:3], tuple(taps))
     if is_concrete(x.shape + w.shape):
@@ -106,7 +106,7 @@ def convolution(op: Convolution, context: Context, x: Node, w: Node) -> Node:
 def _smallest_size(op: AnyConvolution, counts: Shape, taps: Shape) -> Shape:
     size = tuple(
         (count - 1) * stride + (n - 1) * dilation + 1 - 2 * pad
-        for count, n, (pad, stride, dilation, _) in zip(counts, taps, _axes(op), strict=True)
+        for count, n, (pad, stride, dilation, _) in zip(counts, taps, axes_of(op), strict=True)
     )
     if is_concrete(size) and min(size) < 0:
         raise ValueError(f"the padding leaves the result a height and width of {size}")
@@ -121,7 +121,7 @@ def backward_data(
         shape = shape and _with_width(op, context, shape)
         return _as_signals(op, backward_data(op, context, _as_images(op, w), _as_images(op, dy), shape))
     dtype = real_float(w, dy)
-    dy, w = to_channels_last(op, widened(dy, dtype), "dy"), _grouped_filter(op, widened(w, dtype))
+    dy, w = to_channels_last(op, widened(dy, dtype), "dy"), grouped_filter(op, widened(w, dtype))
     (groups, outputs, _, _, inputs), taps = w.shape, w.shape[2:4]
     dy = _in_groups(dy, groups, outputs, "dy")
     if shape is None:
@@ -148,7 +148,7 @@ def backward_filter(op: ConvolutionBackwardFilter, context: Context, x: Node, dy
     x, dy = to_channels_last(op, widened(x, dtype)), to_channels_last(op, widened(dy, dtype), "dy")
     check_shape(lengths := context.integers(shape))
     stated = core.placeholder(lengths, dtype)
-    groups, outputs, taps_h, taps_w, inputs = _grouped_filter(op, stated).shape
+    groups, outputs, taps_h, taps_w, inputs = grouped_filter(op, stated).shape
     x, dy = _in_groups(x, groups, inputs, "x"), _in_groups(dy, groups, outputs, "dy")
     slides = _slides(op, x.shape[1:3], (taps_h, taps_w))
     _check_gradient(dy, x.shape, slides)

@@ -22,7 +22,7 @@ def padded_axes(op: Padding) -> list[tuple[int, int, int]]:
     return [(axis, front, back) for axis, front, back in offsets if front or back]
 
 
-def _filling(value: float, x: Node) -> Node:
+def filling(value: float, x: Node) -> Node:
     if x.dtype.kind in "iu" and not np.iinfo(x.dtype).min - 1 < value < np.iinfo(x.dtype).max + 1:
         raise OverflowError(f"padding_val is {value}, which {x.dtype} cannot hold")
     return core.cast(value, x.dtype)
@@ -47,7 +47,7 @@ def _padded(op: Padding, x: Node, axis: int, front: int, back: int) -> Node:
     )
     check_shape(whole)
     if mode == "CONSTANT":
-        first = last = _filling(op.padding_val, x)
+        first = last = filling(op.padding_val, x)
     elif length == 0:
         raise ValueError(f"{mode} needs an element to copy, but axis {axis} is empty")
     else:

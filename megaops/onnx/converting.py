@@ -24,7 +24,7 @@ _MAX_NESTING = 40
 _HINTS = ("consumed_inputs", "output_sequence", "saturate", "round_mode")
 
 
-class _AtNode(ValueError):
+class NodeError(ValueError):
     """It names the innermost node already."""
 
 
@@ -114,10 +114,10 @@ class Converter:
                     outputs = self._outputs_of(node, [_look_up(names, name) for name in node.input], names)
                 if any(node.output[len(outputs) :]):
                     raise ValueError(f"it has {len(outputs)} outputs, not {len(node.output)}")
-            except _AtNode as error:
-                raise _AtNode(f"{error}, in {label!r}") from None
+            except NodeError as error:
+                raise NodeError(f"{error}, in {label!r}") from None
             except (ValueError, TypeError, LookupError, ArithmeticError, AttributeError) as error:
-                raise _AtNode(f"cannot load the {node.op_type} node {label!r}: {error}") from error
+                raise NodeError(f"cannot load the {node.op_type} node {label!r}: {error}") from error
             names.update(zip(node.output, outputs, strict=False))
 
     def _attributes_of(self, node: onnx.NodeProto) -> dict[str, AttributeProto]:

@@ -18,7 +18,7 @@ def built(name, input_count, make, level=None):
     b = ops.SubgraphBuilder(name)
 
     def step(op, *operands):
-        variables = [x if type(x) is int else b.apply_const(x) for x in operands]
+        variables = [x if isinstance(x, int) else b.apply_const(x) for x in operands]
         return b.apply(ops.Elemwise(op) if type(op) is str else op, variables)
 
     b.outputs(make(step, *(b.input() for _ in range(input_count))))

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
-from huggingface_hub import hf_hub_download
 
-ONNX_MODEL = "Xenova/all-MiniLM-L6-v2"
+from tools.bench.onnx_models import load_minilm, onnx_runtime
 
 # From token ids and their mask to a unit vector for each sentence.
 Encoder = Callable[[np.ndarray, np.ndarray], np.ndarray]
@@ -69,17 +67,5 @@ def numpy_encoder(config: Mapping[str, Any], weights: Mapping[str, np.ndarray]) 
 
 
 def onnx_encoder() -> Encoder:
-    import onnxruntime
-
-    options = onnxruntime.SessionOptions()
-    if hasattr(os, "sched_getaffinity"):
-        # Its default counts the machine's cores, and is slow when this process may use fewer.
-        options.intra_op_num_threads = len(os.sched_getaffinity(0))
-    path = hf_hub_download(ONNX_MODEL, "onnx/model.onnx")
-    session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
-
-    def encode(ids: np.ndarray, mask: np.ndarray) -> np.ndarray:
-        feed = {"input_ids": ids, "attention_mask": mask, "token_type_ids": np.zeros_like(ids)}
-        return _pool(session.run(["last_hidden_state"], feed)[0], mask)
-
-    return encode
+    run = onnx_runtime(load_minilm())
+    return lambda ids, mask: _pool(run(ids, mask, np.zeros_like(ids)), mask)

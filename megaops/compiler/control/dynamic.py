@@ -89,6 +89,10 @@ def _on_whole_arrays(
 @handles(_opdef.Ufunc, _opdef.Elemwise, _opdef.ElemwiseMultiType, _opdef.TypeCvt, _opdef.Where)
 @handles(_opdef.ComplexPart, _opdef.IsUsed, _opdef.Require, _opdef.RequireInRange)
 def _elementwise(block: Block, op: Any, result: Node, *operands: Value) -> list[Value]:
+    return on_each_element(block, op, operands)
+
+
+def on_each_element(block: Block, op: Any, operands: Sequence[Value]) -> list[Value]:
     """The rule is run on one element of each operand."""
     elements, inputs, arrays = block.elements, [], {}
     for x in operands:

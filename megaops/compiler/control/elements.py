@@ -165,7 +165,7 @@ class Elements:
         if value.shape == shape:
             return value
         if type(value) is Formula and value.args:
-            value = self.copied(value)  # or each element would be computed many times
+            value = self.stored(value)  # or each element would be computed many times
         code, extra, index_map = self.code, len(shape) - len(value.shape), []
         for axis, n in enumerate(value.shape, extra):
             code.check(code.either(code.equal(n, shape[axis]), code.equal(n, 1)), _MISMATCH, n, shape[axis])
@@ -236,6 +236,20 @@ class Elements:
     def copied(self, value: Value) -> Memory:
         self.fill(target := self.empty(value.shape, value.dtype), value)
         return target
+
+    def stored(self, value: Value) -> Value:
+        """As `copied`, but contiguous along the same axis as the arrays that it is computed from."""
+        places = [x for x in parts_of(value) if type(x) is Memory]
+        long_axes = [axis for axis, n in enumerate(value.shape) if n != 1]
+        whole = [x for x in places if all(x.strides[axis] != 0 for axis in long_axes)]
+        votes = [sum(x.strides[axis] == x.dtype.itemsize for x in whole) for axis in long_axes]
+        if not votes or votes[-1] == max(votes):
+            return self.copied(value)
+        inner = long_axes[votes.index(max(votes))]
+        order = [*(axis for axis in range(len(value.shape)) if axis != inner), inner]
+        return self.rearranged(
+            self.copied(self.rearranged(value, order)), [*map(order.index, range(len(order)))]
+        )
 
     def _apart_from(self, target: Memory, value: Value) -> Value:
         """The same, but such that writing one element of the target changes no other of this."""

@@ -24,6 +24,9 @@ LOADING_STEPS = 30_000_000
 # A large nest waits for a part of the time that it takes to compile, which grows faster than its length.
 _PATIENCE_FOR_A_STEP, _DOUBLING_LENGTH = 5_000, 1000
 _MAX_NEST_STEPS = 8000
+# Code with more nests than this is a network with hundreds of small loops, of which none gains much. Each
+# further one waits for about as long as it takes to compile.
+_FEW_NESTS, _CROWDED_PATIENCE = 16, 10_000_000
 
 
 def _fits(loop: Span) -> bool:
@@ -77,6 +80,7 @@ class _Promoter:
             return self.spent
         positions = range(loops[0].header, loops[0].next) if loops else [position]
         wanted = len(positions) * _PATIENCE_FOR_A_STEP * (1 + len(positions) // _DOUBLING_LENGTH)
+        wanted = max(wanted, _CROWDED_PATIENCE * (len(control.nests) > _FEW_NESTS))
         if (missing := wanted - self.spent) > 0:
             self.spent += missing
             return missing

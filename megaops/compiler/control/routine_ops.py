@@ -9,15 +9,17 @@ from typing import Any
 
 import numpy as np
 
-from megaops import _opdef
+from megaops import _opdef, core
 from megaops.compiler.control import folds
 from megaops.compiler.control.affine import Int, is_fixed
 from megaops.compiler.control.block import Block
 from megaops.compiler.control.dynamic import handles, not_negative, product_by_elements, require_equal
 from megaops.compiler.control.routines import call_routine, in_memory, results_for
 from megaops.compiler.control.values import Formula, Small, Value
+from megaops.compiler.cpu.inner_loops import has_fma
+from megaops.compiler.cpu.products import multiplying, packed_matrix
 from megaops.core import Node, Shape, ordering
-from megaops.core.node import BOOL, FLOAT32, INT64, UINT64, Fault
+from megaops.core.node import BOOL, FLOAT32, FLOAT64, INT64, UINT64, DType, Fault
 from megaops.core.routines import Routine, blas_product, gathering
 from megaops.lowering.fourier import transforming
 from megaops.lowering.ordering import search_dtype, searching
@@ -178,11 +180,49 @@ def _suits_blas(block: Block, result: Node, ranks: Shape) -> bool:
     return max(ranks) > 2 or (result.dtype.kind in "fc" and sum(ranks) > 2 + block.is_repeated)
 
 
+def _by_own_routine(block: Block, op: Any, dtype: DType, a: Value, b: Value) -> Value:
+    """For a constant matrix, which it packs once, and for stacks, which it shares among the threads."""
+    code, elements, options = block.code, block.elements, block.unit.options
+    if (
+        not (options.own_products and has_fma(options.isa) and dtype in (FLOAT32, FLOAT64))
+        or not a.dtype == b.dtype == dtype
+    ):
+        return None
+    if min(len(a.shape), len(b.shape)) < 2 or code.range_of(b.shape[-1 if op.transposeB else -2])[0] < 1:
+        return None
+    packed, known = None, elements.known(b)
+    if known is not None and known.ndim == 2:
+        packed = packed_matrix(
+            options.isa, core.transpose(core.const(known), (1, 0) if op.transposeB else (0, 1))
+        )
+    if packed is None and len(b.shape) == 2:
+        return None
+    a, b = (
+        _as_matrices(block, in_memory(block, a), op.transposeA, []),
+        _as_matrices(block, b, op.transposeB, []),
+    )
+    require_equal(block, a.shape[-1], b.shape[-2], "cannot multiply {value} columns by {limit} rows")
+    batch, (k, n) = elements.common_shape([a.shape[:-2], b.shape[:-2]]), b.shape[-2:]
+    result = target = elements.empty((*batch, a.shape[-2], n), dtype)
+    if packed is not None:
+        (rows, places), rank = elements.merged([a, result], len(batch) + 1)
+        if rank == 1:
+            a, target, batch = rows, places, ()
+    typical = (_TYPICAL // 4, k if type(k) is int else _TYPICAL, n if type(n) is int else _TYPICAL + 1)
+    routine = multiplying(blas_product((), typical, dtype), options.isa, packed is not None)
+    work = code.floor_divide(code.times(elements.size_of(result.shape), k), 3)
+    operands = [a, b if packed is None else block.constant(packed)]
+    call_routine(block, routine, operands, batch, (a.shape[-2], k, n), work, [target])
+    return result
+
+
 @handles(_opdef.MatrixMul, _opdef.BatchedMatrixMul, _opdef.Dot)
 def _product(block: Block, op: Any, result: Node, a: Value, b: Value) -> Value:
     code, elements, ranks = block.code, block.elements, (len(a.shape), len(b.shape))
     if not _suits_blas(block, result, ranks):
         return product_by_elements(block, op, result, a, b)
+    if (found := _by_own_routine(block, op, result.dtype, a, b)) is not None:
+        return found
     dtype = FLOAT32 if result.dtype == np.float16 else result.dtype
     a, b = (_for_blas(block, elements.cast(x, dtype)) for x in (a, b))
     a, b = _as_matrices(block, a, op.transposeA, [None, 0]), _as_matrices(block, b, op.transposeB, [0, None])

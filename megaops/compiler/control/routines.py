@@ -11,7 +11,10 @@ from megaops.compiler.control.values import Formula, Memory, Small, Value
 from megaops.compiler.cpu.inner_loops import routine_loop
 from megaops.compiler.cpu.memory_plan import aligned
 from megaops.core import Shape
-from megaops.core.routines import Routine
+from megaops.core.routines import Division, Routine
+
+# As in ext/runtime/open_routine.c.
+_MAX_TILES = 16
 
 
 def in_memory(block: Block, value: Value, is_contiguous: bool = False) -> Memory:
@@ -40,6 +43,14 @@ def _over_batch(block: Block, routine: Routine, operands: Sequence[Memory], batc
     return [elements.rearranged(x, [*padding, *range(len(x.shape))]) for x in merged]
 
 
+def _least_of(division: Division, lengths: Shape) -> int:
+    """The runtime knows no granules. A length that has one is fixed, so its tiles are settled here."""
+    if division.granule == 1:
+        return division.least
+    least = max(division.least, -(-lengths[division.axis] // _MAX_TILES))
+    return -(-least // division.granule) * division.granule
+
+
 def call_routine(
     block: Block,
     routine: Routine,
@@ -64,7 +75,7 @@ def call_routine(
         operands.append(OpenOperand(*place, dims, [*map(code.register, strides)]))
         core_steps += named.values()
     is_divisible = not routine.threaded and routine.target is None
-    divisions = [(rank + division.axis, division.least) for division in routine.divisions]
+    divisions = [(rank + division.axis, _least_of(division, lengths)) for division in routine.divisions]
     divisions += [(dim, 1) for dim in range(rank) if dim not in dict(divisions)]
     described = OpenRoutine(
         routine,

@@ -28,7 +28,7 @@ from megaops._opdef import (
     Unread,
     Where,
 )
-from megaops.compiler.control import routine_ops  # noqa: F401  (completes the handlers)
+from megaops.compiler.control import layers, routine_ops  # noqa: F401  (completes the handlers)
 from megaops.compiler.control.affine import is_fixed
 from megaops.compiler.control.batches import chunk_length, lower_map
 from megaops.compiler.control.block import Block
@@ -265,7 +265,7 @@ def _kept(block: Block, variable: int, value: Value) -> Value:
             n for n in block.readers[variable] if n == len(steps) or type(steps[n].op) is not GetVarShape
         ]
         if len(readers) > 1 or sum(1 for _ in parts_of(value)) > _MAX_FORMULA_PARTS:
-            return block.elements.copied(value)
+            return block.elements.stored(value)
     return value
 
 

@@ -111,7 +111,7 @@ def _suits_blas(m: int, k: int, n: int, is_symmetric: bool) -> bool:
     )
 
 
-def _multiplying(blas: Routine, isa: str, is_packed: bool) -> Routine:
+def multiplying(blas: Routine, isa: str, is_packed: bool) -> Routine:
     """Our own routine for the product that BLAS's stands for."""
     (m, k, n), (dtype,) = blas.lengths, blas.dtypes
     width = _PANEL_BYTES[isa] // dtype.itemsize
@@ -147,6 +147,14 @@ def _in_parts(a: Node, b: Node, parts: int) -> Node:
     return total + core.matmul(core.along(a, 1, slice(end, k)), core.along(b, 0, slice(end, k)))
 
 
+def packed_matrix(isa: str, b: Node) -> Node | None:
+    """If it is a constant that is worth packing."""
+    width = _PANEL_BYTES[isa] // b.dtype.itemsize
+    return (
+        _packed_constant(b, _pack, width) if has_fma(isa) and b.ndim == 2 and 2 * b.shape[1] > width else None
+    )
+
+
 def choose_product(isa: str, node: Node) -> Node | None:
     """A better node for a convolution, or for a product that is left to BLAS, if there is one."""
     if node.kind == ROUTINE and node.routine.function in ("convolution.f4", "convolution.f8"):
@@ -154,10 +162,9 @@ def choose_product(isa: str, node: Node) -> Node | None:
     if node.kind != ROUTINE or node.routine.function is not np.matmul or node.dtype not in (FLOAT32, FLOAT64):
         return None
     (a, b), (m, k, n) = node.args, node.routine.lengths
-    width = _PANEL_BYTES[isa] // node.dtype.itemsize
     if 0 in node.shape:
         return None
-    packed = _packed_constant(b, _pack, width) if has_fma(isa) and b.ndim == 2 and 2 * n > width else None
+    packed = packed_matrix(isa, b)
     if packed is None and 1 in (m, k, n):
         terms = core.expand_dims(a, [a.ndim]) * core.expand_dims(b, [b.ndim - 2])
         return core.reshape(core.reduce(np.add, terms, [terms.ndim - 2]), node.shape)
@@ -166,5 +173,5 @@ def choose_product(isa: str, node: Node) -> Node | None:
     parts, is_one_tile = min(k // _SHORTEST_PART, _MOST_PARTS), m < _FEW_ROWS and n < _FEW_COLUMNS
     if packed is None and node.ndim == 2 and is_one_tile and parts > 1 and m * k * n >= 4 * PARALLEL_WORK:
         return _in_parts(a, b, parts)
-    routine = _multiplying(node.routine, isa, is_packed=packed is not None)
+    routine = multiplying(node.routine, isa, is_packed=packed is not None)
     return Node(ROUTINE, (a, packed or b), routine, node.shape, node.dtype)

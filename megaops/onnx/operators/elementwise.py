@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from megaops.onnx.arrays import aligned, cast, elementwise, known, scalar, where
+from megaops.onnx.arrays import aligned, cast, elementwise, scalar, where
 from megaops.onnx.operators.table import one_of, operator
 from megaops.onnx.tensors import dtype_of
 from megaops.onnx.values import traced
@@ -20,8 +20,8 @@ def _divide(a: Any, b: Any) -> Any:
 
 
 def _power(x: Any, y: Any) -> Any:
-    if known(y) in (2, [2]) if y.constant is not None and y.ndim <= x.ndim else False:
-        return x * x
+    if y.constant is not None and y.constant.size == 1 and y.ndim <= x.ndim and y.constant.item() in (2, 3):
+        return x * x if y.constant.item() == 2 else x * x * x
     if x.dtype.kind != "f" and y.dtype.kind != "f":
         y = y.astype(x.dtype)
         # Of the integers, only 1 and -1 have negative powers that do not round to 0.

@@ -53,7 +53,9 @@ def batch_norm(
         mean, variance = _moments(wide, [0, *range(2, x.ndim)] if spatial else [0])
         for old, new in zip(parameters[2:], (mean, variance), strict=True):
             statistics.append(old * momentum + reshape(new, shape_of(old)).astype(old.dtype) * (1 - momentum))
-    return ((wide - mean) * (scale / np.sqrt(variance + epsilon)) + bias).astype(x.dtype), *statistics
+    factor = scale / np.sqrt(variance + epsilon)
+    y = (wide - mean) * factor + bias if statistics else wide * factor + (bias - mean * factor)
+    return y.astype(x.dtype), *statistics
 
 
 @operator("InstanceNormalization")

@@ -97,6 +97,11 @@ def average(x: Any, *, count_include_pad: int = 0, **sliding: Any) -> Any:
     pool = Pool(x, **sliding)
     if (y := pool.by_op("AVERAGE" if count_include_pad else "AVERAGE_COUNT_EXCLUDE_PADDING", x)) is not None:
         return y
+    if count_include_pad and max(pool.dilations) > 1:
+        fits = arrays.as_value(sum(pool.beyond)) == 0
+        x = arrays.required(
+            x, fits, "runtimes differ on how to count a dilated window that ceil_mode lets overhang"
+        )
     ones = arrays.full([1, 1, *lengths(x, slice(2, None))], 1, x.dtype)
     return pool.sums(pool.padded(x, 0)) / pool.sums(pool.padded(ones, count_include_pad))
 

@@ -65,7 +65,7 @@ def _floats(x: Any) -> Any:
 
 
 def _peak_and_excess(x: Any, axes: _Axes) -> tuple[Any, Any]:
-    """Their sum is log(sum(exp(x))). The peak's own term is kept out, so that it does not swamp the others."""
+    """Their sum is log(sum(exp(x))). The peak's own term is kept out, or it would swamp the others."""
     peak = apply(ops.StopGradient(), axes.fold(np.maximum, x))
     peak = where(np.isfinite(peak), peak, 0)
     is_peak = (x == peak).astype(x.dtype)

@@ -16,8 +16,7 @@ from megaops.onnx.values import traced
 
 @traced
 def _transform(x: Any, count: Any, *, axis: int, inverse: int, onesided: int) -> Any:
-    wide = x.astype(np.promote_types(x.dtype, np.float32))
-    signal = wide[..., 0] if x.shape[-1] == 1 else wide[..., 0] + 1j * wide[..., 1]
+    signal = x[..., 0] if x.shape[-1] == 1 else x[..., 0] + 1j * x[..., 1]
     count = None if count is None else int(count) if type(count) is np.ndarray else count.item()
     if inverse and onesided:
         return np.fft.irfft(signal, count, axis)[..., None].astype(x.dtype)
@@ -55,7 +54,9 @@ def short_time_fourier(signal: Any, step: Any, window: Any = None, size: Any = N
     )
     signal, step = signal if signal.ndim == 3 else signal[:, :, None], scalar(step)
     frames = signal[:, (arange((length(signal, 1) - size) // step + 1) * step)[:, None] + arange(size)]
-    return fourier(frames if window is None else frames * window[:, None], inverse=0, onesided=onesided)
+    # Vocoders take the phase of every bin, and float32 rounds the faint ones to 0 / 0.
+    wide = (frames if window is None else frames * window[:, None]).astype(np.float64)
+    return fourier(wide, inverse=0, onesided=onesided).astype(signal.dtype)
 
 
 @operator("MelWeightMatrix")
