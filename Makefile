@@ -41,9 +41,9 @@ UNDER_ASAN = LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-f
 FIXED_ADDRESSES = $(shell setarch -R true 2>/dev/null && echo setarch -R)
 # A sanitizer's report goes to the file descriptor, and would be lost with the process if pytest captured that.
 SANITIZED_PYTEST = $(FIXED_ADDRESSES) "$(abspath $(PY))" -m pytest --capture=sys
-# Left out: the examples and the MiniLM test of saving download models; test_imports tests other processes;
-# test_pool builds a program of its own, for sanitize-pool.
-NOT_SANITIZED := examples test_imports.py native/test_pool.py
+# Left out: the examples, the real ONNX models and the MiniLM test of saving download models; test_imports tests
+# other processes; test_pool builds a program of its own, for sanitize-pool.
+NOT_SANITIZED := examples onnx/test_real_models.py test_imports.py native/test_pool.py
 # These are slow, and spend their time in Python.
 NOT_SANITIZED += tools distributed files/test_bad_files.py stress/test_graphs.py
 # A child forked while another thread allocates may find AddressSanitizer's allocator locked for good.

@@ -92,5 +92,19 @@ def test_importing_loads_nothing_optional(use):
         "numpy",
         *sys.stdlib_module_names,
     }
-    optional = ("autodiff", "custom", "distributed", "files", "reports", "compiler.cpu.llvm")
+    optional = ("autodiff", "custom", "distributed", "files", "onnx", "reports", "compiler.cpu.llvm")
     assert not {"numpy.random", "zipfile", *(f"megaops.{name}" for name in optional)}.intersection(loaded)
+
+
+def test_onnx_stands_on_public_names():
+    used = set()
+    for path in (PACKAGE / "onnx").rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.ImportFrom):
+                used.update(f"{node.module}.{alias.name}" for alias in node.names)
+            elif isinstance(node, ast.Attribute) and isinstance(node.value, ast.Name):
+                used.add(f"{'megaops.ops' if node.value.id == 'ops' else node.value.id}.{node.attr}")
+                assert node.value.id == "self" or not node.attr.startswith("_") or node.attr.endswith("__")
+    pinned = (PACKAGE.parent / "tests" / "data" / "public_api.txt").read_text().splitlines()
+    ours = {name for name in used if name.startswith("megaops.") and not name.startswith("megaops.onnx.")}
+    assert len(ours) > 30 and ours <= {line.partition("(")[0] for line in pinned}

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 import megaops
-from megaops import distributed, ops, primitive
+from megaops import distributed, onnx, ops, primitive
 
 PINNED = Path(__file__).parent / "data" / "public_api.txt"
 
@@ -34,7 +34,7 @@ def members_of(name, value, only=None):
 
 
 def public_api():
-    for module in (megaops, ops, primitive, distributed):
+    for module in (megaops, ops, primitive, distributed, onnx):
         for key in sorted(module.__all__):
             name, value = f"{module.__name__}.{key}", getattr(module, key)
             is_plain = isinstance(value, type) and issubclass(value, (enum.Enum, Exception))
@@ -48,7 +48,14 @@ def public_api():
     yield from members_of("concrete program", static.concrete_program)
     yield from members_of("report", report)
     # The rest of these two is internal.
-    spec = ["args_name", "args_to_input_spec", "flat_input_spec", "input_spec", "unified_args_and_kwargs"]
+    spec = [
+        "args_name",
+        "args_to_input_spec",
+        "dygraph_function",
+        "flat_input_spec",
+        "input_spec",
+        "unified_args_and_kwargs",
+    ]
     yield from members_of("function spec", static.function_spec, spec)
     yield from members_of(
         "kernel", report.kernels[0], ["ops", "passes", "reasons", "scopes", "seconds", "tiles"]
@@ -60,7 +67,7 @@ def test_names_and_signatures_are_as_pinned():
 
 
 def test_every_public_name_is_documented():
-    for module in (megaops, ops, primitive, distributed):
+    for module in (megaops, ops, primitive, distributed, onnx):
         for name in module.__all__:
             assert getattr(module, name).__doc__, name
 

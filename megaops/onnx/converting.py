@@ -45,11 +45,16 @@ def schema_for(node: onnx.NodeProto, opsets: Mapping[str, int]) -> OpSchema | No
 
 
 @functools.lru_cache(maxsize=1024)
-def _declared(schema: OpSchema) -> tuple[dict[str, int], dict[str, AttributeProto]]:
+def _declared(schema: Any) -> tuple[dict[str, int], dict[str, AttributeProto]]:
     """The type of each attribute, and the defaults."""
     attributes = schema.attributes
     defaults = {name: x.default_value for name, x in attributes.items() if x.default_value.type}
     return {name: int(x.type) for name, x in attributes.items()}, defaults
+
+
+def has_function(schema: Any) -> bool:
+    """Whether ONNX defines the operator in terms of others."""
+    return schema.has_function or schema.has_context_dependent_function
 
 
 def _type_of(value: Any) -> bytes:
@@ -115,7 +120,7 @@ class Converter:
                 if any(node.output[len(outputs) :]):
                     raise ValueError(f"it has {len(outputs)} outputs, not {len(node.output)}")
             except NodeError as error:
-                raise NodeError(f"{error}, in {label!r}") from None
+                raise NodeError(f"{error}, in {label!r}") from error.__cause__
             except (ValueError, TypeError, LookupError, ArithmeticError, AttributeError) as error:
                 raise NodeError(f"cannot load the {node.op_type} node {label!r}: {error}") from error
             names.update(zip(node.output, outputs, strict=False))
@@ -145,7 +150,7 @@ class Converter:
                 if name not in _HINTS
             }
             return operator(inputs, attributes, schema.since_version, [*map(bool, node.output)])
-        if not (schema.has_function or schema.has_context_dependent_function):
+        if not has_function(schema):
             raise ValueError("megaops does not support this operator")
         whole = helper.make_node(node.op_type, node.input, node.output, domain=node.domain)
         for name, attribute in given.items():

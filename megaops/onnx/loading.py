@@ -9,7 +9,7 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from megaops import InputSpec, ops
-from megaops.onnx.converting import Converter, opsets_of
+from megaops.onnx.converting import Converter, NodeError, opsets_of
 from megaops.onnx.support import unsupported_in
 from megaops.onnx.tensors import DTYPES
 from megaops.onnx.values import Scope, Value
@@ -65,6 +65,9 @@ def load(
     graph = model.graph
     if not graph.output or not model.opset_import:
         raise ValueError("the model is damaged, or is not an ONNX model: it has no outputs or no opset")
+    # Protobuf gives bytes for a name that is not UTF-8.
+    if any(isinstance(x.name, bytes) for x in (graph, *graph.input, *graph.output)):
+        raise ValueError("the model is damaged: a name in it is not UTF-8")
     if problems := unsupported_in(model):
         raise ValueError(f"the model needs what megaops does not support: {'; '.join(problems)}")
     constants = {tensor.name for tensor in graph.initializer} | {
@@ -72,5 +75,8 @@ def load(
     }
     with Scope(graph.name or "model") as scope:
         inputs = {x.name: scope.input(_spec_of(x)) for x in graph.input if x.name not in constants}
-        outputs = Converter(opsets_of(model), model.functions).run(graph, inputs)
+        try:
+            outputs = Converter(opsets_of(model), model.functions).run(graph, inputs)
+        except NodeError as error:
+            raise ValueError(*error.args) from error.__cause__
         return scope.finished([*map(_checked_output, graph.output, outputs)]).compile(gopt_level)

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 
 import onnx
 
-from megaops.onnx.converting import opsets_of, schema_for
+from megaops.onnx.converting import has_function, opsets_of, schema_for
 from megaops.onnx.operators import OPERATORS
 from megaops.onnx.tensors import DTYPES, name_of_dtype
 
@@ -59,7 +59,7 @@ def _can_run(node: onnx.NodeProto, opsets: Mapping[str, int]) -> bool:
     if not schema.domain and node.op_type in OPERATORS:
         return True
     # Its body needs RandomUniformLike.
-    return node.op_type != "Bernoulli" and (schema.has_function or schema.has_context_dependent_function)
+    return node.op_type != "Bernoulli" and has_function(schema)
 
 
 def unsupported_in(model: onnx.ModelProto) -> list[str]:

@@ -683,7 +683,7 @@ Windows:
 Correlate:
   forward: x, w, start, count
   composite:
-    x: op(g, w[::-1], 1 - start - w.shape[0], x.shape[0])
+    x: op(g, w[::-1], 1 - w.shape[0] - np.int64(1) * start, x.shape[0])
     w: op(x, g, start, w.shape[0])
 OverlapAdd:
   composite:

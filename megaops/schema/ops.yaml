@@ -864,7 +864,9 @@ ops:
     outputs: The same.
 
   PythonArithmetic:
-    doc: Applies an operator to Python numbers. It raises where Python would, and never wraps.
+    doc: >-
+      Applies one of Python's arithmetic, bitwise or comparison operators to scalars. Integers are int64, and raise
+      OverflowError rather than wrap. Division by zero raises ZeroDivisionError.
     params:
       ufunc: {type: ufunc, doc: "The ufunc that matches the operator."}
     inputs: Scalars.
@@ -887,7 +889,7 @@ ops:
     outputs: One array.
 
   Require:
-    doc: Passes an array on, but raises unless a condition holds everywhere.
+    doc: Passes an array on, but raises unless a condition holds at each of its elements.
     params:
       division: {type: bool, default: false, doc: "Whether to raise ZeroDivisionError instead of ValueError."}
       message: {type: str, default: "", doc: "The message."}
@@ -912,7 +914,7 @@ ops:
     doc: Reduces axes with an associative and commutative ufunc, in the input's dtype.
     params:
       ufunc: {type: ufunc, doc: "The ufunc."}
-      axes: {type: "list[int]", default: [], min: 0, doc: "The axes, which stay with length 1."}
+      axes: {type: "list[int]", default: [], min: 0, doc: "Distinct axes, which stay with length 1."}
     inputs: One array.
     outputs: One array of the same rank.
 
@@ -943,8 +945,8 @@ ops:
     outputs: The sorted values, or their int64 positions.
 
   Nonzero:
-    doc: Finds the true elements of an array.
-    inputs: One bool array.
+    doc: Finds the elements of an array that are not zero.
+    inputs: One array.
     outputs: Their int64 positions in the flattened array. The length depends on the data.
 
   UfuncAt:
@@ -952,7 +954,7 @@ ops:
     params:
       ufunc: {type: ufunc, doc: "The ufunc."}
       items: {type: "list[tuple[int, bool, bool, bool, bool]]", default: [], doc: "As for IndexingMultiAxisVec."}
-    inputs: x, the values, and then the indices and bounds.
+    inputs: x; the values, of no higher a kind, which are cast to its dtype; and then the indices and bounds.
     outputs: A copy of x with the values folded in.
 
   Windows:
@@ -972,7 +974,7 @@ ops:
 
   Correlate:
     doc: Slides weights along a vector. Element i is the sum of x[start + i + j] * w[j], over the j that both have.
-    inputs: The vectors x and w, both float32 or both float64; the integer start; and the number of elements.
+    inputs: The vectors x and w, both float32 or both float64; a signed integer start; and the number of elements.
     outputs: One vector.
 
   Bits:
@@ -981,7 +983,7 @@ ops:
       unpack: {type: bool, default: false, doc: "Whether to unpack."}
       little: {type: bool, default: false, doc: "Whether a row starts with the lowest bit."}
     inputs: A bool array whose last axis has length 8, or a uint8 array.
-    outputs: A uint8 array without that axis, or with it.
+    outputs: A uint8 array, without that axis after packing and with it after unpacking.
 
   Fourier:
     doc: Takes a discrete Fourier transform along an axis, with NumPy's loops and no factor of its own.

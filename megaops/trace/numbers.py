@@ -84,15 +84,6 @@ def _power(base: Any, exponent: Any) -> Traced:
     return as_python_number(require(result, in_range, OverflowError, "the power is too large, or not real"))
 
 
-def _shift(ufunc: np.ufunc, number: Any, count: Any) -> Traced:
-    if type(count) is Traced or count < 0:
-        count = require(count, count >= 0, ValueError, "negative shift count")
-    if ufunc is np.left_shift:
-        fits = (np.absolute(number) * np.exp2(np.minimum(count, 64))) < 9e18
-        number = require(number, fits, OverflowError, _TOO_LARGE)
-    return apply(PythonArithmetic(ufunc), number, count)
-
-
 def _arithmetic_on_data(ufunc: np.ufunc, *operands: Any) -> Traced:
     """For numbers that come from arrays or from open lengths, so that only the program has their values."""
     kinds = set(map(_type_of, operands))
@@ -102,8 +93,6 @@ def _arithmetic_on_data(ufunc: np.ufunc, *operands: Any) -> Traced:
         return as_python_number(ufunc(*operands))
     if ufunc is np.power:
         return _power(*operands)
-    if ufunc in (np.left_shift, np.right_shift) and kinds <= {int, bool}:
-        return _shift(ufunc, *operands)
     result = apply(PythonArithmetic(ufunc), *operands)
     return as_python_number(result) if result._kind is np.generic else result
 

@@ -32,9 +32,12 @@ def sparse_transposed(op: SparseProduct) -> SparseProduct:
 
 
 def sparse_by_values(op: SparseProduct, g: Traced, values: Shaped, rows: Any, columns: Any, x: Traced) -> Any:
-    def expanded(starts: Any) -> Any:
-        return np.searchsorted(starts[1:-1], apply(Arange(), values.shape[0]), "right")
-
-    rows = expanded(rows) if op.format.name == "CSR" else rows
-    columns = expanded(columns) if op.format.name == "CSC" else columns
-    return np.sum(g[rows] * x[columns], 1)
+    if op.format.name == "COO":
+        return np.sum(g[rows] * x[columns], 1)
+    starts, others = (rows, columns) if op.format.name == "CSR" else (columns, rows)
+    places = apply(Arange(), values.shape[0])
+    # The arrays may have room to spare, which no line reads.
+    is_stored = (places >= starts[0]) & (places < starts[-1])
+    pair = np.searchsorted(starts[1:-1], places, "right"), np.where(is_stored, others, 0)
+    rows, columns = pair if op.format.name == "CSR" else pair[::-1]
+    return np.where(is_stored, np.sum(g[rows] * x[columns], 1), 0)

@@ -45,7 +45,8 @@ class Pool(Window):
         fits = all(pad < taps for pad, taps in zip(self.even_padding(), self.taps, strict=True))
         if not (self.rank == 2 and self.dilations == [1, 1] and is_even and fits):
             return None
-        return apply(ops.Pooling(mode, *self.even_padding(), *self.strides, *self.taps), x)  # type: ignore[call-arg]
+        parameters: list[Any] = [*self.even_padding(), *self.strides, *self.taps]
+        return apply(ops.Pooling(mode, *parameters), x)
 
     def padded(self, x: Any, value: Any) -> Any:
         return padded(x, [0, 0, *self.before], [0, 0, *self.after], value)

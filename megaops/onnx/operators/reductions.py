@@ -15,7 +15,7 @@ from megaops.onnx.operators.shapes import flatten, padded
 from megaops.onnx.operators.table import operator
 from megaops.onnx.values import apply
 
-_MODES = {np.add: "SUM", np.multiply: "PRODUCT", np.maximum: "MAX", np.minimum: "MIN"}
+_MODES: dict[np.ufunc, str] = {np.add: "SUM", np.multiply: "PRODUCT", np.maximum: "MAX", np.minimum: "MIN"}
 
 
 def lowest(dtype: np.dtype[Any]) -> Any:

@@ -147,7 +147,7 @@ def upsample(
     x: Any, scales: Any = None, *, mode: str, height_scale: float = 1, width_scale: float = 1
 ) -> Any:
     scales = [1, 1, height_scale, width_scale] if scales is None else scales
-    scales = as_value(np.float32(scales)) if isinstance(scales, list) else scales
+    scales = as_value(np.array(scales, np.float32)) if isinstance(scales, list) else scales
     return _resized(x, None, scales, None, mode=mode.removeprefix("bi"))
 
 
