@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from megaops.compounds.definition import checked, float_dtypes, only, with_rank
+from megaops.core.node import INT64
 from megaops.trace.array import cast
 
 BORDERS = ("REPLICATE", "REFLECT", "REFLECT_101", "WRAP", "CONSTANT")
@@ -20,6 +21,7 @@ _CUBIC_SLOPE = -0.75
 _REACH = {"CUBIC": 2, "LANCZOS4": 4}
 # No image is this long, and an index of this size cannot overflow.
 _FAR = 2.0**30
+_MANY_CHANNELS = 8
 
 
 def total(terms: Iterable[Any]) -> Any:
@@ -67,7 +69,7 @@ def within(index: Any, length: Any, border: str) -> Any:
 
 def sample(images: Any, which: Any, y: Any, x: Any, mode: str, border: str, fill: float = 0) -> Any:
     """`images[which, y, x]`, for channels-last images and places that are floats."""
-    _, height, width, _ = images.shape
+    batch, height, width, channels = images.shape
     images = checked(images, height * width > 0, "the images have no pixels")
     if mode in _REACH:
         which, y, x = which[..., None, None], y[..., None], x[..., None]
@@ -80,13 +82,20 @@ def sample(images: Any, which: Any, y: Any, x: Any, mode: str, border: str, fill
     )
     if mode in _REACH:
         rows = [tuple(part.mT for part in rows[0])]
-    terms = []
+    # A gather is quickest with one index, and along a long axis: the channels, or else the places.
+    by_planes, count = type(channels) is int and channels < _MANY_CHANNELS, batch * height * width
+    pixels = (
+        np.moveaxis(images, -1, 0).reshape(channels, count) if by_planes else images.reshape(count, channels)
+    )
+    spread, terms = (None,) if by_planes else (..., None), []
     for (row, has_row, down), (column, has_column, across) in itertools.product(rows, columns):
-        pixels = images[which, row, column]
+        index = (cast(which, INT64) * height + row) * width + column
+        found = pixels[:, index] if by_planes else pixels[index]
         if border == "CONSTANT":
-            pixels = np.where((has_row & has_column)[..., None], pixels, fill)
-        terms.append(pixels if mode == "NEAREST" else pixels * (down * across)[..., None])
-    return terms[0].sum((-3, -2)) if mode in _REACH else total(terms)
+            found = np.where((has_row & has_column)[spread], found, fill)
+        terms.append(found if mode == "NEAREST" else found * (down * across)[spread])
+    values = np.moveaxis(total(terms), 0, -1) if by_planes else total(terms)
+    return values.sum((-3, -2)) if mode in _REACH else values
 
 
 def channels_last(op: Any, x: Any, name: str = "x") -> Any:
