@@ -123,7 +123,7 @@ cdef class SubgraphBuilder:
             raise TypeError(f"{self.where('apply')}: expected an OpDef or a function, not {came}")
         variables = self.known_variables(inputs, op if isinstance(op, OpDef) else "apply")
         wanted = None if nr_outputs is None else index(nr_outputs)
-        op = snapshot_op(op) if isinstance(op, OpDef) else self.op_for(op, variables)
+        op, variables = (snapshot_op(op), variables) if isinstance(op, OpDef) else self.step_for(op, variables)
         try:
             count = count_outputs(op, len(variables))
             if isinstance(op, PyOpBase):
@@ -143,16 +143,20 @@ cdef class SubgraphBuilder:
         self.steps.append(Step(op, variables, tuple([int(variable) for variable in outputs])))
         return outputs
 
-    cdef object op_for(self, function, tuple variables):
+    cdef tuple step_for(self, function, tuple variables):
         with locks.loading:
-            from megaops.custom.functions import op_for
+            from megaops.custom.functions import name_of, op_for
 
-        operands = []
-        for number in variables:
-            is_number = number in self.constants and self.nodes[number - 1].weak
-            node = self.nodes[number - 1]
-            operands.append(self.constants[number] if is_number else node and spec_of(node))
-        return op_for(function, operands)
+        operands = [self.constants.get(n, self.nodes[n - 1] and spec_of(self.nodes[n - 1])) for n in variables]
+        try:
+            op, taken = op_for(function, operands)
+        except BAD_INPUT as error:
+            raise with_origin(error, f"{self.where(name_of(function))}, on ({self.listed(variables)})") from error
+        return op, tuple([variables[position] for position in taken])
+
+    cdef str listed(self, tuple variables):
+        nodes = [self.nodes[number - 1] for number in variables]
+        return ", ".join([f"%{n}: {x.dtype}{list(x.shape)}" if x else f"%{n}" for n, x in zip(variables, nodes)])
 
     cdef list inferred(self, op, tuple variables):
         """The nodes of the outputs, or None if their types are not known."""
@@ -163,8 +167,7 @@ cdef class SubgraphBuilder:
         try:
             return infer_outputs(op, self.context, operands)
         except BAD_INPUT as error:
-            names = ", ".join([f"%{n}: {x.dtype}{list(x.shape)}" for n, x in zip(variables, operands)])
-            raise with_origin(error, f"{self.where(op)}, on ({names})") from None
+            raise with_origin(error, f"{self.where(op)}, on ({self.listed(variables)})") from None
 
     cdef check_conventions(self, op, tuple variables):
         constants, written = conventions_of(op, len(variables))

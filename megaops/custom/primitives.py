@@ -175,7 +175,7 @@ class Primitive(InternalPythonOp):
             factory = recorder.environment.wrap_constant(factory)
         return factory(self)
 
-    def infer(self, *specs: InputSpec) -> list[InputSpec]:
+    def infer(self, *specs: InputSpec) -> tuple[InputSpec, ...]:
         if (values := self._input_values) is None:
             return Primitive.infer(self._for_one_use([None] * len(specs)), *specs)
         if inference.defines(self, "__check__"):
@@ -184,7 +184,7 @@ class Primitive(InternalPythonOp):
             outputs = inference.checked(self, specs, self._describe_op())
         else:
             outputs = inference.inferred(self, specs, values, self._describe_op())
-        return [*outputs, *(specs[position] for position in self._conventions(len(specs)).written)]
+        return *outputs, *(specs[position] for position in self._conventions(len(specs)).written)
 
     def forward(self, *arrays: Any) -> Any:
         if self._signatures and (written := self._conventions(len(arrays)).written):

@@ -34,7 +34,7 @@ _OF_PY_FUNC = {"backward_func": "backward_func", "specs": "_specs", "skipped": "
 _LAYERS: dict[str, tuple[Any, dict[str, str]]] = {
     "py_func": (PyFunc, {"func": "forward", **_OF_PY_FUNC}),
     "py_func_with_gaps": (PyFuncWithGaps, {**_same("func", "gaps"), **_OF_PY_FUNC}),
-    "function_call": (FunctionCall, _same("function")),
+    "function_call": (FunctionCall, _same("function", "known")),
     "py_func_gradient": (PyFuncGradient, _same("function", "label", "present", "specs")),
     "hook_call": (HookCall, _same("hook", "label", "cell_id", "shown")),
     "hook_entry": (hooks._Entry, _same("hook", "cell_id")),

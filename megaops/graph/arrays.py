@@ -39,7 +39,7 @@ def refuse_builder_variable(value: Any) -> None:
 def as_array(value: Any) -> Array:
     """A plain, aligned array in native byte order; `value` itself if it is one."""
     if type(value) is not np.ndarray:
-        refuse_builder_variable(value)
+        refuse_builder_variable(value[0] if type(value) in (list, tuple) and value else value)
         masked = sys.modules.get("numpy.ma")
         if masked is not None and isinstance(value, masked.MaskedArray):
             raise TypeError(

@@ -57,6 +57,8 @@ def infer_specs(op: OpDef, specs: Sequence[Any]) -> tuple[InputSpec, ...]:
     """`OpDef.infer`."""
     try:
         count_outputs(op, len(specs))
+        if any(x is None for x in specs):
+            raise TypeError("infer needs the type of each input, and was given None")
         inputs = [node_of(x) if isinstance(x, InputSpec) else core.const(as_input(x)) for x in specs]
         if nested_graph(op) is None:
             return tuple(map(spec_of, infer_outputs(op, Context(), inputs)))

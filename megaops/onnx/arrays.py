@@ -104,6 +104,11 @@ def cast(x: Any, dtype: Any) -> Any:
     return as_value(x).astype(dtype) if isinstance(x, Value) else as_value(np.array(x, dtype))
 
 
+def widened(x: Any) -> Any:
+    """For sums, which would overflow in float16."""
+    return x.astype(np.promote_types(x.dtype, np.float32))
+
+
 def concatenate(pieces: Sequence[Any], axis: int) -> Any:
     if all(piece.constant is not None for piece in pieces):
         return as_value(np.concatenate([piece.constant for piece in pieces], axis))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import os
 from typing import IO, Any
 
@@ -20,7 +21,9 @@ def _read(source: Any) -> onnx.ModelProto:
         return source
     if not isinstance(source, (str, os.PathLike, bytes)) and not hasattr(source, "read"):
         raise TypeError(f"load takes a path, a file, bytes or a ModelProto, not {type(source).__name__}")
-    name = repr(os.fspath(source)) if isinstance(source, (str, os.PathLike)) else "this"
+    if isinstance(source, io.TextIOBase):
+        raise TypeError("the file is open as text; open it with 'rb'")
+    name = repr(os.fspath(source)) if isinstance(source, (str, os.PathLike)) else "this file"
     try:
         return onnx.load_from_string(source) if isinstance(source, bytes) else onnx.load(source, "protobuf")
     except DecodeError as error:

@@ -23,12 +23,14 @@ class _Needs:
         self.types: set[str] = set()
         self.opsets: set[int] = set()
 
-    def add_graph(self, graph: onnx.GraphProto, opsets: Mapping[str, int]) -> None:
+    def add_graph(
+        self, graph: onnx.GraphProto, opsets: Mapping[str, int], is_outermost: bool = False
+    ) -> None:
         self.dtypes.update(tensor.data_type for tensor in graph.initializer)
         for described in (*graph.input, *graph.output):
             if (kind := described.type.WhichOneof("value")) == "tensor_type":
                 self.dtypes.add(described.type.tensor_type.elem_type)
-            elif kind is not None:
+            elif kind is not None and is_outermost:
                 self.types.add(f"{kind.removesuffix('_type')} ({described.name!r})")
         self.add_nodes(graph.node, opsets)
 
@@ -64,7 +66,7 @@ def _can_run(node: onnx.NodeProto, opsets: Mapping[str, int]) -> bool:
 
 def unsupported_in(model: onnx.ModelProto) -> list[str]:
     needs = _Needs(model)
-    needs.add_graph(model.graph, opsets_of(model))
+    needs.add_graph(model.graph, opsets_of(model), is_outermost=True)
     for function in model.functions:
         needs.add_nodes(function.node, opsets_of(model) | opsets_of(function))
     return [*needs.unmet()]

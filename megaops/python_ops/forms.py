@@ -25,3 +25,11 @@ IGNORED = "ignored"
 
 def of_error(error: Exception) -> Form:
     return ERROR, (type(error), str(error)), ()
+
+
+def may_steer(form: Form) -> bool:
+    """Whether a trace can depend on such a result without reading it. Text is taken to be for display."""
+    kind, detail, _ = form
+    if kind == ARRAY:
+        return any(n is not None for n in detail[1])
+    return kind in (ARGUMENT, SEQUENCE, MAPPING) or (kind == CONSTANT and not isinstance(detail, str))

@@ -17,7 +17,7 @@ from megaops import _native
 from megaops._native import MAX_NOTED, BaseFrame, Echo, Shortcut, take_apart
 from megaops.graph.input_spec import InputSpec
 from megaops.python_ops.base import InternalPythonOp
-from megaops.python_ops.forms import ARGUMENT, Form, of_error
+from megaops.python_ops.forms import ARGUMENT, Form, may_steer, of_error
 from megaops.python_ops.journal import Journal, Outcome, Surprise, Traits
 
 # The user's file, line, module and function.
@@ -196,7 +196,9 @@ class LibraryCall(InternalPythonOp):
     @property
     def only_reports(self) -> bool:
         """Whether nothing but the screen or a log could tell that it was made, if its result is unused."""
-        return (self.is_sink and not self.raises) or (self.traits.is_pure and not self.traits.draws)
+        if self.is_sink:
+            return not self.raises
+        return self.traits.is_pure and not self.traits.draws and not may_steer(self.form)
 
     def infer(self, *specs: InputSpec) -> tuple[InputSpec, ...]:
         return self.specs

@@ -236,6 +236,11 @@ class Recorder:
                 return self.inline(graph, inputs, op.scope)
             # A compound op stays whole unless its steps are needed, so that it is compiled for exact lengths.
             rule = rule_for(op)
+            if rule.loops and self.environment.is_lazy:
+                raise refusal(
+                    f"{describe_op(op)} has a loop, so it cannot be used with Dask arrays; "
+                    "call it through map_blocks"
+                )
             if rule.expand is not None and (self.gradient_orders or rule.loops or rule.has_effects(op)):
                 return self.inline(rule.expand(op, [variable.node for variable in inputs]), inputs, op.scope)
             for step in (step for inner in inner_graphs(op) for step in all_steps_of(inner)):

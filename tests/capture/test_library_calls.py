@@ -324,6 +324,26 @@ def test_a_function_that_only_prints_is_saved_with_no_python_in_it():
     assert_same(megaops.load(file)(X), X * 2)
 
 
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, n: np.diff(x, n),
+        lambda x, n: x * len(np.polyder(x, n)),
+        lambda x, n: x if np.array_equiv(np.polyder(x, n).sum(), 0) else -x,
+    ],
+    ids=["gives its argument", "gives a length", "gives a bool"],
+)
+def test_an_op_checks_a_result_that_only_steered_its_trace(function):
+    op = to_static(function).get_concrete_program(np.zeros(6), np.array(0)).op
+    assert_same(op(np.zeros(6), np.array(0)), np.zeros(6))
+    try:
+        found = op(X, np.array(1))
+    except Exception as error:
+        assert "than when it was traced" in str(error)
+    else:
+        assert_same(found, function(X, np.array(1)))
+
+
 def test_what_a_file_cannot_hold_is_named():
     spline, log = interpolate.CubicSpline(np.arange(6), X), []
     for function, message in (

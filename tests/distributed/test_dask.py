@@ -384,6 +384,7 @@ class Cube(ops.PyOpBase):
     [
         (lambda x: Cube()(x), "Cube must run once"),
         (lambda x: x + ops.UniformRNG()(np.array([6])), "UniformRNG must run once"),
+        (lambda x: ops.NMSKeep(0.5, 2)(x[None, :, :4]), "NMSKeep has a loop"),
         (lambda x: x + da.ones(6), "made during the trace"),
     ],
 )

@@ -57,6 +57,17 @@ DIFFERENTIABLE = {
         last, y = Scan(first, x) <num_scan_inputs=1, scan_input_directions=[1], scan_output_axes=[1],
             body = turn (float[4] a, float[4] row) => (float[4] b, float[4] out) {
                 s = Add(a, row)  b = Tanh(s)  out = Mul(b, row) }>"""),
+    "loop that appends": on_rows("""
+        rows = SplitToSequence<keepdims=0>(x)  count = SequenceLength(rows)  zero = Constant<value_int=0>()
+        first = SequenceAt(rows, zero)  some = SequenceConstruct(first)  none = SequenceEmpty()
+        all, last, few = Loop(count, "", some, first, none) <
+          body = turn (int64 i, bool on, seq(float[4]) a, float[4] b, seq(float[4]) c)
+              => (bool more, seq(float[4]) d, float[4] e, seq(float[4]) f) {
+            more = Identity(on)  row = SequenceAt(rows, i)  e = Mul(b, row)
+            half = SequenceInsert(a, e)  d = SequenceInsert(half, b)  f = SequenceInsert(c, row) }>
+        wide = ConcatFromSequence<axis=-1, new_axis=1>(all)  flat = ConcatFromSequence<axis=0>(few)
+        each = Constant<value_ints=[4, -1]>()  folded = Reshape(flat, each)
+        y = Concat<axis=1>(wide, folded)"""),
     "shape arithmetic": on_rows("""
         n = Shape<end=1>(x)  rest = Constant<value_ints=[2, -1]>()  shape = Concat<axis=0>(n, rest)
         r = Reshape(x, shape)  t = Transpose<perm=[2, 0, 1]>(r)  y = Softmax<axis=1>(t)"""),
@@ -129,6 +140,40 @@ def test_reports_and_errors_name_the_models_nodes_and_inputs():
         op(rows(3).T)
 
 
+def on_signal(node, dtype, x, *others):
+    model = parsed(f"model ({dtype}[1, 1, n] x) => ({dtype}[a, b, c] y) {{ y = {node} }}", 19)
+    model.graph.initializer.extend(map(numpy_helper.from_array, others, "pq"))
+    return load(model)(x[None, None]), onnx_runtime(model)(x[None, None])
+
+
+@pytest.mark.parametrize(
+    ("node", "x"),
+    [
+        ("Relu(x)", np.float32([np.nan, -1, 2])),
+        ("ReduceMax(x)", np.float32([])),
+        ("ReduceLogSumExp(x)", np.float32([])),
+        ("LogSoftmax(x)", np.float32([])),
+        ("Softmax(x)", np.zeros(70_000, "f2")),
+        ("AveragePool<kernel_shape=[1000]>(x)", np.full(1000, 100, "f2")),
+        ("LpPool<kernel_shape=[4]>(x)", np.full(4, 200, "f2")),
+    ],
+)
+def test_edges_of_the_range(node, x):
+    assert_allclose(*on_signal(node, {"f": "float", "e": "float16"}[x.dtype.char], x), 1e-3, strict=True)
+
+
+def test_nearest_resizing_picks_the_right_pixel():
+    node, x = (
+        'Resize<nearest_mode="floor", coordinate_transformation_mode="asymmetric">',
+        np.arange(28, dtype="f4"),
+    )
+    for scale in 0.6, 0.8, 1.1, 1.2, 1.7, 3:
+        assert_array_equal(*on_signal(f'{node}(x, "", p)', "float", x, np.float32([1, 1, scale])))
+    for size in range(1, 60):
+        found, _ = on_signal(f'{node}(x, "", "", p)', "float", x, np.array([1, 1, size]))
+        assert_array_equal(found[0, 0], np.arange(size) * 28 // size)
+
+
 # Files
 
 
@@ -136,6 +181,8 @@ def test_each_kind_of_source(tmp_path):
     onnx.save(model := dense(), path := tmp_path / "modèle 1.onnx")
     for source in path, str(path), path.read_bytes(), io.BytesIO(path.read_bytes()):
         assert load(source) == load(model)
+    with path.open() as text, pytest.raises(TypeError, match="'rb'"):
+        load(text)
     with pytest.raises(FileNotFoundError):
         load(tmp_path / "absent.onnx")
     with pytest.raises(TypeError, match="not GraphProto"):

@@ -129,6 +129,7 @@ def test_a_copy_shares_the_variables_made_before_it():
     [
         lambda b, v: megaops.py_func(np.sin, v, ROWS),
         lambda b, v: ADD(v, 1),
+        lambda b, v: ops.Concat()([v, v]),
         lambda b, v: megaops.to_static(lambda x: x + 1)(v),
         lambda b, v: b.apply_const(v),
     ],
@@ -226,6 +227,27 @@ def test_what_a_typed_function_reads_becomes_constants():
         assert_allclose(found, expected)
 
 
+@pytest.mark.parametrize(
+    "spec", [ROWS, InputSpec(X.shape, "float64"), None], ids=["open", "fixed", "untyped"]
+)
+@pytest.mark.parametrize(
+    ("function", "value"),
+    [(np.diff, 1), (np.reshape, [2, 6]), (np.transpose, [1, 0]), (np.tile, [2, 3]), (np.expand_dims, 1)],
+)
+def test_a_constant_may_give_a_shape_or_an_axis(function, value, spec):
+    b = ops.SubgraphBuilder("outer")
+    op = finished(b, b.apply(function, [b.input(spec), b.apply_const(value, "int32")]))
+    for same in op, pickle.loads(pickle.dumps(op)), rebuilt(op):
+        assert_array_equal(same(X), function(X, value))
+
+
+def test_a_function_may_draw_from_a_generator():
+    b, ours, theirs = ops.SubgraphBuilder("noisy"), np.random.default_rng(0), np.random.default_rng(0)
+    op = finished(b, b.apply(lambda x: x + ours.normal(size=3), [b.input(ROWS)]))
+    for _ in range(3):
+        assert_allclose(op(X), X + theirs.normal(size=3))
+
+
 def test_a_typed_function_fuses_with_its_neighbours():
     b = ops.SubgraphBuilder("outer")
     op = finished(b, b.apply(ops.Elemwise("relu"), b.apply(lambda x: x * x - 0.1, [b.input(ROWS)])))
@@ -246,7 +268,7 @@ def scaled_in_place(x):
     ("function", "error", "words"),
     [
         (scaled_in_place, TypeError, "scaled_in_place.*changes"),
-        (lambda x: x @ x.T[:2], ValueError, "3 columns"),
+        (lambda x: x @ x.T[:2], ValueError, "'outer', on .%1: float64.*3 columns"),
         (ops.Identity, TypeError, "the class Identity"),
     ],
 )

@@ -21,8 +21,7 @@ from megaops.compiler.control.values import Formula, Memory, Positions, Value
 from megaops.compiler.cpu.products import choose_product
 from megaops.core import Node
 from megaops.core.convolution import Slide, convolve, is_depthwise, phases
-from megaops.core.evaluate import positions_of
-from megaops.core.node import CONST, FLOAT32, FLOAT64, ROUTINE, Fault
+from megaops.core.node import FLOAT32, FLOAT64, ROUTINE, Fault
 from megaops.lowering import Context
 from megaops.lowering.convolution import axes_of, grouped_filter
 from megaops.lowering.padding import filling, padded_axes
@@ -119,21 +118,12 @@ def _convolve_into(block: Block, y: Memory, x: Memory, w: Node, slides: Sequence
     )
     node = node if node.kind == ROUTINE else node.args[0]
     node = (block.unit.options.own_products and choose_product(block.unit.options.isa, node)) or node
-    if is_depthwise(groups, outputs):
-        array = w.array if w.kind == CONST else w.args[0].array[positions_of(w, w.shape)]
-        by_groups = core.const(np.ascontiguousarray(np.moveaxis(array, 0, -1)))
-        filters, y = (
-            elements.rearranged(block.constant(by_groups), [4, 0, 1, 2, 3]),
-            elements.rearranged(y, [0, 1, 2, 4, 3]),
-        )
-    else:
-        filters = block.segment.without_launch(node.args[1])
+    filters = block.segment.without_launch(node.args[1])
+    y = elements.rearranged(y, [0, 1, 2, 4, 3]) if is_depthwise(groups, outputs) else y
     starts = [Positions(slide.start, [slide.stride], (slide.windows,)) for slide in slides]
     lengths = (*x.shape[1:], outputs, taps_h, taps_w, *y.shape[1:3])
     work = block.code.times(elements.size_of(y.shape[:3]), core.size_of(w.shape) // 3 + 1)
-    call_routine(
-        block, node.routine._replace(contiguous=()), [x, filters, *starts], x.shape[:1], lengths, work, [y]
-    )
+    call_routine(block, node.routine, [x, filters, *starts], x.shape[:1], lengths, work, [y])
 
 
 def _result(block: Block, op: Any, y: Memory, rank: int) -> Value:

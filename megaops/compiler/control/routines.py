@@ -26,6 +26,16 @@ def in_memory(block: Block, value: Value, is_contiguous: bool = False) -> Memory
     return value if is_fit else block.copied(value)
 
 
+def _as_operand(block: Block, routine: Routine, position: int, x: Value) -> Memory:
+    """Contiguous along the axis on which the routine counts."""
+    if (wanted := dict(routine.contiguous or ()).get(position)) is None:
+        return in_memory(block, x)
+    own, axes = routine.axes[position], [*range(len(x.shape))]
+    axes.append(axes.pop(own.index(wanted) - len(own)))
+    stored = in_memory(block, block.elements.rearranged(x, axes), is_contiguous=True)
+    return block.elements.rearranged(stored, [*map(axes.index, range(len(axes)))])
+
+
 def results_for(block: Block, routine: Routine, batch: Shape, lengths: Shape) -> list[Memory]:
     own = zip(routine.axes[-len(routine.dtypes) :], routine.dtypes, strict=True)
     return [block.elements.empty((*batch, *(lengths[axis] for axis in axes)), dtype) for axes, dtype in own]
@@ -61,8 +71,7 @@ def call_routine(
     results: Sequence[Memory] = (),
 ) -> Sequence[Memory]:
     """`routine` may have been made for other lengths, if they need as much scratch memory."""
-    code, contiguous = block.code, {operand for operand, _ in routine.contiguous or ()}
-    inputs = [in_memory(block, x, position in contiguous) for position, x in enumerate(inputs)]
+    code, inputs = block.code, [_as_operand(block, routine, position, x) for position, x in enumerate(inputs)]
     results = results or results_for(block, routine, batch, lengths)
     views = _over_batch(block, routine, [*inputs, *results], batch)
     rank = len(views[0].shape) - len(routine.axes[0])

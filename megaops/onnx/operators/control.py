@@ -11,7 +11,9 @@ import numpy as np
 from megaops.onnx import arrays
 from megaops.onnx.arrays import is_known, known, length, scalar
 from megaops.onnx.loops import ALWAYS, branch, loop
+from megaops.onnx.operators.sequences import Appended, extended
 from megaops.onnx.operators.table import operator
+from megaops.onnx.values import Value
 
 Body = Callable[..., list[Any]]
 
@@ -25,13 +27,31 @@ def choose(condition: Any, *, then_branch: Body, else_branch: Body) -> tuple[Any
 
 @operator("Loop")
 def repeat(count: Any = None, go: Any = None, *firsts: Any, body: Body) -> tuple[Any, ...]:
+    """What is appended to a carried sequence is stacked instead, after the body's own stacked outputs."""
+    tensors = [n for n, x in enumerate(firsts) if type(x) is Value]
+    sequences = {n: Appended(n) for n, x in enumerate(firsts) if type(x) is not Value}
+    growing: dict[int, Any] = {}
+
     def turn(number: Any, *carried: Any) -> list[Any]:
-        goes_on, *results = body(number, ALWAYS, *carried)
+        state = sequences | dict(zip(tensors, carried, strict=True))
+        goes_on, *results = body(number, ALWAYS, *(state[n] for n in range(len(firsts))))
+        if any(type(results[n]) is not Appended or results[n].origin != n for n in sequences):
+            raise ValueError("a loop can only append to a sequence that it carries")
+        growing.update({n: arrays.stack(results[n].items, 0) for n in sequences if results[n].items})
         # With a count and no condition, ONNX ignores the body's.
-        return [ALWAYS if go is None and count is not None else scalar(goes_on), *results]
+        goes_on = ALWAYS if go is None and count is not None else scalar(goes_on)
+        return [goes_on, *(results[n] for n in tensors), *results[len(firsts) :], *growing.values()]
 
     limit = -1 if count is None else np.maximum(scalar(count), 0)
-    return tuple(loop(limit, ALWAYS if go is None else scalar(go), firsts, turn))
+    results = loop(limit, ALWAYS if go is None else scalar(go), [firsts[n] for n in tensors], turn)
+    lasts, end = (
+        dict(enumerate(firsts)) | dict(zip(tensors, results, strict=False)),
+        len(results) - len(growing),
+    )
+    for n, added in zip(growing, results[end:], strict=True):
+        turns, each, *shape = arrays.lengths(added)
+        lasts[n] = extended(firsts[n], arrays.reshape(added, [turns * each, *shape]))
+    return *lasts.values(), *results[len(tensors) : end]
 
 
 def _in_order(x: Any, is_reversed: int) -> Any:

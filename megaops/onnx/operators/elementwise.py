@@ -29,6 +29,11 @@ def _power(x: Any, y: Any) -> Any:
     return (x ** (y.astype(x.dtype) if x.dtype.kind == "f" and x.dtype != np.float16 else y)).astype(x.dtype)
 
 
+def relu(x: Any) -> Any:
+    """Unlike Elemwise's, it keeps NaN."""
+    return where(x <= 0, 0, x)
+
+
 def _in_own_dtype(mode: str) -> Callable[[Any], Any]:
     return lambda x: elementwise(mode, x).astype(x.dtype)
 
@@ -37,12 +42,13 @@ _UNARY: dict[str, Callable[[Any], Any]] = {
     **{name: getattr(np, name.lower()) for name in "Abs Ceil Cos Cosh Expm1 Floor Log1p Sign".split()},
     **{name: getattr(np, name.lower()) for name in "IsNaN Reciprocal Sin Sinh Sqrt Tan Tanh".split()},
     **{f"A{name}": getattr(np, f"arc{name}") for name in "cos cosh sin sinh tan tanh".split()},
-    **{name: _in_own_dtype(name) for name in ("Erf", "Relu", "Sigmoid", "Softplus")},
+    **{name: _in_own_dtype(name) for name in ("Erf", "Sigmoid", "Softplus")},
     "BitwiseNot": np.invert,
     "HardSwish": _in_own_dtype("H_SWISH"),
     "Identity": lambda x: x,
     "Neg": np.negative,
     "Not": np.logical_not,
+    "Relu": relu,
     "Round": np.rint,
 }
 _BINARY: dict[str, Callable[[Any, Any], Any]] = {
@@ -134,13 +140,13 @@ def clip(x: Any, min: Any = None, max: Any = None) -> Any:
 
 @operator("LeakyRelu")
 def leaky(x: Any, *, alpha: float) -> Any:
-    return where(x < 0, x * alpha, x)
+    return where(x > 0, x, x * alpha)
 
 
 @operator("PRelu")
 def leaky_by_channel(x: Any, slope: Any, *, version: int) -> Any:
     is_by_channel = version < 7 and slope.ndim == 1 and x.ndim > 1
-    return where(x < 0, x * (aligned(slope, 1, x.ndim) if is_by_channel else slope), x)
+    return where(x > 0, x, x * (aligned(slope, 1, x.ndim) if is_by_channel else slope))
 
 
 @operator("Elu", "Selu")

@@ -8,15 +8,11 @@ from typing import Any
 import numpy as np
 
 from megaops import ops
-from megaops.onnx.arrays import aligned, along, as_axis, flat, length, reshape, shape_of, where
+from megaops.onnx.arrays import aligned, along, as_axis, flat, length, reshape, shape_of, where, widened
 from megaops.onnx.operators.reductions import reduce
 from megaops.onnx.operators.shapes import padded
 from megaops.onnx.operators.table import one_of, operator
 from megaops.onnx.values import apply
-
-
-def _widened(x: Any) -> Any:
-    return x.astype(np.promote_types(x.dtype, np.float32))
 
 
 def _moments(x: Any, axes: Iterable[int]) -> tuple[Any, Any]:
@@ -28,7 +24,7 @@ def _moments(x: Any, axes: Iterable[int]) -> tuple[Any, Any]:
 def layer_norm(
     x: Any, scale: Any, bias: Any = None, *, axis: int, epsilon: float, stash_type: int
 ) -> tuple[Any, ...]:
-    mean, variance = _moments(wide := _widened(x), range(as_axis(axis, x.ndim), x.ndim))
+    mean, variance = _moments(wide := widened(x), range(as_axis(axis, x.ndim), x.ndim))
     factor = 1 / np.sqrt(variance + epsilon)
     y = ((wide - mean) * factor).astype(x.dtype) * scale
     return y if bias is None else y + bias, mean.astype(np.float32), factor.astype(np.float32)
@@ -46,7 +42,7 @@ def batch_norm(
     wanted: Sequence[bool],
 ) -> tuple[Any, ...]:
     """Before opset 14, a node was for training if it had more than one output."""
-    wide = _widened(x)
+    wide = widened(x)
     scale, bias, mean, variance = (aligned(item.astype(wide.dtype), 1, max(x.ndim, 2)) for item in parameters)
     statistics = []
     if training_mode or any(wanted[1:]):

@@ -20,6 +20,7 @@ from megaops.onnx.arrays import (
     lengths,
     product,
     reshape,
+    widened,
 )
 from megaops.onnx.operators.convolution import Window
 from megaops.onnx.operators.reductions import lowest, reduce
@@ -103,14 +104,16 @@ def average(x: Any, *, count_include_pad: int = 0, **sliding: Any) -> Any:
         x = arrays.required(
             x, fits, "runtimes differ on how to count a dilated window that ceil_mode lets overhang"
         )
-    ones = arrays.full([1, 1, *lengths(x, slice(2, None))], 1, x.dtype)
-    return pool.sums(pool.padded(x, 0)) / pool.sums(pool.padded(ones, count_include_pad))
+    ones = arrays.full([1, 1, *lengths(x, slice(2, None))], 1, np.float32)
+    return (pool.sums(pool.padded(widened(x), 0)) / pool.sums(pool.padded(ones, count_include_pad))).astype(
+        x.dtype
+    )
 
 
 @operator("LpPool")
 def norm(x: Any, *, p: float, **sliding: Any) -> Any:
     pool = Pool(x, **sliding)
-    return pool.sums(pool.padded(abs(x) ** p, 0)) ** (1 / p)
+    return (pool.sums(pool.padded(abs(widened(x)) ** p, 0)) ** (1 / p)).astype(x.dtype)
 
 
 def _of_images(name: str, x: Any) -> Any:
@@ -129,7 +132,7 @@ def global_largest(x: Any) -> Any:
 
 @operator("GlobalLpPool")
 def global_norm(x: Any, *, p: float) -> Any:
-    return _of_images("Sum", abs(x) ** p) ** (1 / p)
+    return (_of_images("Sum", abs(widened(x)) ** p) ** (1 / p)).astype(x.dtype)
 
 
 @operator("MaxUnpool")

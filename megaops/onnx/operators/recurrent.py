@@ -16,7 +16,8 @@ from megaops.onnx.operators.table import one_of, operator
 
 # By name: the function of (x, alpha, beta), and the defaults of those two that it takes.
 _ACTIVATIONS: dict[str, tuple[Callable[..., Any], tuple[float, ...]]] = {
-    **{name: (functools.partial(elementwise, name), ()) for name in ("relu", "sigmoid", "softplus", "tanh")},
+    **{name: (functools.partial(elementwise, name), ()) for name in ("sigmoid", "softplus", "tanh")},
+    "relu": (functions.relu, ()),
     "affine": (lambda x, alpha, beta: alpha * x + beta, (1, 0)),
     "elu": (lambda x, alpha: functions.exponential_unit(x, alpha=alpha), (1,)),
     "hardsigmoid": (lambda x, alpha, beta: functions.hard_sigmoid(x, alpha=alpha, beta=beta), (0.2, 0.5)),

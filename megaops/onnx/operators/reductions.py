@@ -41,9 +41,21 @@ class _Axes:
             arrays.marked_axes(arrays.vector_of(self._items), self._x.ndim) if is_static else self._is_marked
         )
 
+    def _filled(self, function: np.ufunc, x: Any) -> Any:
+        """An open axis that turns out to be empty gets one element, which is the result."""
+        for axis in (axis for axis in self._items if x.shape[arrays.as_axis(axis, x.ndim)] is None):
+            shape = arrays.lengths(x)
+            shape[axis] = 1 - np.minimum(shape[axis], 1)
+            x = arrays.concatenate(
+                [x, arrays.full(shape, _identity_of(function, x.dtype), x.dtype)], axis % x.ndim
+            )
+        return x
+
     def fold(self, function: np.ufunc, x: Any) -> Any:
         if self._is_marked is None and 0 not in x.shape:
-            return fold(function, x, self._items)
+            return fold(
+                function, x if function.identity is not None else self._filled(function, x), self._items
+            )
         shape = where(self._marks(), 1, shape_of(x))
         if 0 in x.shape:
             return arrays.full(shape, _identity_of(function, x.dtype), x.dtype)
@@ -153,9 +165,10 @@ def _log_softmax(x: Any, axis: int) -> Any:
 def _softmax(x: Any, axis: int) -> Any:
     if x.dtype != np.float16:
         return apply(ops.Softmax(axis), x)
-    # ONNX's definition rounds each step.
+    # ONNX's definition rounds each step. The sum is spared that where it would overflow.
     weights = np.exp(x - _Axes(x, [axis]).fold(np.maximum, x))
-    return weights / fold(np.add, weights, [axis])
+    total = fold(np.add, arrays.widened(weights), [axis])
+    return (weights / where(total > np.finfo(x.dtype).max, total, total.astype(x.dtype))).astype(x.dtype)
 
 
 def _hardmax(x: Any, axis: int) -> Any:

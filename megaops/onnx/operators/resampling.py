@@ -44,14 +44,19 @@ def _weights(distance: Any, mode: str, a: float = -0.75) -> Any:
 
 def _places(transform: str, steps: Any, length: Any, size: Any, scale: Any, region: Sequence[Any]) -> Any:
     """Where in the input each of the `steps` along the output lies."""
-    exact, centred = scale * length, (steps + 0.5) / scale - 0.5
+
+    def unscaled(x: Any) -> Any:
+        """A scale such as 0.8 is not exact, and its error must not tip a place into the next pixel."""
+        return np.where(scale == np.rint(scale), x / scale, (x / scale).astype(np.float32))
+
+    exact, centred = scale * length, unscaled(steps + 0.5) - 0.5
     spread = steps * (length - 1) / np.where(size > 1, size - 1, 1)
     formulas = {
         "half_pixel": lambda: centred,
         "half_pixel_symmetric": lambda: centred + length / 2 * (1 - size / exact),
         "pytorch_half_pixel": lambda: np.where(size > 1, centred, 0),
         "tf_half_pixel_for_nn": lambda: centred + 0.5,
-        "asymmetric": lambda: steps / scale,
+        "asymmetric": lambda: unscaled(steps),
         "align_corners": lambda: spread,
         "tf_crop_and_resize": lambda: (
             region[0] * (length - 1) + (region[1] - region[0]) * np.where(size > 1, spread, (length - 1) / 2)

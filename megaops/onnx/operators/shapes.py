@@ -104,7 +104,9 @@ def squeeze(x: Any, axes: Any = None) -> Any:
     if axes is None:
         # The rank must be known now, so an open length may not turn out to be 1.
         for n in (length(x, axis) for axis, n in enumerate(x.shape) if n is None):
-            x = arrays.required(x, n != 1, "without axes, Squeeze cannot drop one of open length")
+            x = arrays.required(
+                x, n != 1, "Squeeze cannot drop an axis of open length; export it with its axes given"
+            )
         axes = [axis for axis, n in enumerate(x.shape) if n == 1]
     if is_known(axes):
         return arrays.squeeze(x, *items_of(axes))
