@@ -14,10 +14,11 @@ LAYERS = """
     core graph python_ops lowering compiler/options compiler/passes compiler/cpu compiler/cpu/llvm
     compiler _builder
     trace numpy_api scipy_api capture static runners ops autodiff compounds batching custom primitive
-    reports files distributed onnx __init__ __main__
+    reports files distributed __init__ onnx __main__
 """.split()
 # To keep an optional part unloaded, a function may reach up by importing on the spot.
 REACHING_UP = {
+    ("__init__", "onnx"),
     ("autodiff/pullback", "distributed"),
     ("compiler/cpu/emit", "compiler/cpu/llvm"),
     ("graph/control", "files"),
