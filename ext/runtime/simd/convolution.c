@@ -3,7 +3,8 @@
  *
  * The terms are taken a part at a time, as in products.c. Where channels are contiguous, a part is a few
  * runs of x, one for each tap, which are read in place through a table of pointers; padding points at
- * zeros. Otherwise the part is gathered for a block of pixels, and is one run.
+ * zeros, and is skipped where a whole block has nothing else. Otherwise the part is gathered for a
+ * block of pixels, and is one run.
  */
 #include "convolution.h"
 
@@ -29,7 +30,7 @@ typedef struct {
     Window windows[BLOCK_PIXELS];
     char *results[BLOCK_PIXELS];
     Term terms[DEPTH];
-    intptr_t run_count, run_lengths[MAX_RUNS];
+    intptr_t height, run_count, run_lengths[MAX_RUNS];
     const char *runs[MAX_RUNS][BLOCK_PIXELS];
 } Scratch;
 
@@ -42,6 +43,13 @@ typedef struct {
     bool adds;
 } Pass;
 
+MO_INLINE bool is_all_padding(const Scratch *s, const char *const *runs, int rows) {
+    for (int i = 0; i < rows; i++) {
+        if (runs[i] != s->zeros) return false;
+    }
+    return true;
+}
+
 #define DEFINE_CONVOLUTION(T, V)                                                                             \
     MO_INLINE void multiply_##T(int rows, int vectors, const Scratch *s, intptr_t first, Pass *pass,         \
                                 intptr_t pace) {                                                             \
@@ -53,6 +61,10 @@ typedef struct {
         for (intptr_t run = 0; run < s->run_count; run++) {                                                  \
             const char *const *a = &s->runs[run][first];                                                     \
             const intptr_t size = sizeof(T), end = s->run_lengths[run] * size;                               \
+            if (is_all_padding(s, a, rows)) {                                                                \
+                panel += s->run_lengths[run] * PANEL_BYTES;                                                  \
+                continue;                                                                                    \
+            }                                                                                                \
             _Pragma("GCC unroll 4") for (intptr_t p = 0; p < end; p += size, panel += PANEL_BYTES) {         \
                 __builtin_prefetch(ahead, 0, 2);                                                             \
                 ahead += pace;                                                                               \
@@ -67,7 +79,7 @@ typedef struct {
                                                                                                              \
     /* Blocks of nearly equal height, since a short last one would wait on its own sums. */                  \
     static __attribute__((noinline)) void multiply_panel_##T(const Scratch *s, intptr_t pixels, Pass pass) { \
-        const intptr_t blocks = (pixels + ROWS - 1) / ROWS, pace = PANEL_BYTES / blocks + 1;                 \
+        const intptr_t blocks = (pixels + s->height - 1) / s->height, pace = PANEL_BYTES / blocks + 1;       \
         const intptr_t height = pixels / blocks, taller = pixels % blocks;                                   \
         for (intptr_t block = 0, first = 0; block < blocks; block++) {                                       \
             intptr_t rows = height + (block < taller);                                                       \
@@ -199,8 +211,11 @@ MO_INLINE void convolve(const Convolution *v, Scratch *s, intptr_t size, Multipl
     const intptr_t part = least((even_piece(k, DEPTH) + 15) / 16 * 16, k);
     /* An odd number of cache lines, so that patches do not share cache sets. */
     const intptr_t patch_bytes = (part * size + 63) / 64 * 64 | 64;
-    const intptr_t block =
-        even_piece(all_pixels, in_place ? BLOCK_PIXELS : least(BLOCK_PIXELS, MO_PRODUCT_A_BYTES / patch_bytes));
+    /* A block within one row of an image can skip the padding above and below it. That is worth one row of
+     * sums in eight, but not one in six. */
+    s->height = ROWS == 8 && v->n.cols % ROWS && v->n.cols % (ROWS - 1) == 0 ? ROWS - 1 : ROWS;
+    const intptr_t most = in_place ? BLOCK_PIXELS : least(BLOCK_PIXELS, MO_PRODUCT_A_BYTES / patch_bytes);
+    const intptr_t block = even_piece((all_pixels + s->height - 1) / s->height, most / s->height) * s->height;
     memset(s->zeros, 0, (size_t)(part * size));
 
     for (intptr_t first = 0; first < all_pixels; first += block) {
