@@ -7,6 +7,7 @@ That also lets the vector loops be compiled once for each instruction set.
 
 from __future__ import annotations
 
+import itertools
 import os
 import re
 import shlex
@@ -33,9 +34,6 @@ COMMON_FLAGS = ["-std=gnu11", "-fvisibility=hidden", "-fwrapv", "-ffp-contract=o
 RUNTIME_FLAGS = [*COMMON_FLAGS, "-O3", "-fno-math-errno", "-fno-trapping-math", "-pthread", "-Iext/runtime"]
 AVX2_FLAGS = ["-mavx2", "-mfma", "-mf16c"]
 AVX512_FLAGS = ["-mavx512f", "-mavx512dq", "-mavx512bw", "-mavx512vl", "-mprefer-vector-width=512"]
-ISA_FLAGS: dict[str, list[str]] = {"baseline": []}
-if sysconfig.get_platform().endswith("x86_64"):
-    ISA_FLAGS |= {"avx2": AVX2_FLAGS, "avx512": AVX2_FLAGS + AVX512_FLAGS}
 
 
 class Unit(NamedTuple):
@@ -61,10 +59,30 @@ def c_files(directory: str) -> list[Path]:
     return sorted(Path(directory).glob("*.c"))
 
 
-def units_by_module() -> dict[str, list[Unit]]:
+def flags_by_isa(compiler: list[str]) -> dict[str, list[str]]:
+    """For this command's target. The platform's name is no guide: it may say "amd64" or "universal2"."""
+    # Apple's compiler takes an -arch for each slice of a binary, and can only preprocess for one.
+    slices = {name for flag, name in itertools.pairwise(compiler) if flag == "-arch"}
+    if slices:
+        has_x86 = "x86_64" in slices
+    else:
+        has_x86 = b"__x86_64__" in subprocess.check_output([*compiler, "-dM", "-E", "-x", "c", os.devnull])
+    only_there = ["-Xarch_x86_64"] if len(slices) > 1 else []
+    wider = {"avx2": AVX2_FLAGS, "avx512": AVX2_FLAGS + AVX512_FLAGS} if has_x86 else {}
+    return {"baseline": []} | {
+        isa: [word for flag in flags for word in (*only_there, flag)] for isa, flags in wider.items()
+    }
+
+
+def users_flags() -> list[str]:
+    return shlex.split(os.environ.get("CFLAGS", ""))
+
+
+def units_by_module(compiler: list[str]) -> dict[str, list[Unit]]:
     opdef_flags = [*python_flags(), "-Iext/opdef"]
     numpy_flags = ["-DNPY_NO_DEPRECATED_API=NPY_2_0_API_VERSION", "-DNPY_TARGET_VERSION=NPY_2_0_API_VERSION"]
     cython_flags = [*python_flags(), *numpy_flags, "-Iext", "-Iext/runtime"]
+    isas = flags_by_isa([*compiler, *users_flags()])
     return {
         "megaops._opdef": [Unit(source, opdef_flags) for source in [*c_files("ext/opdef"), OP_TABLES]],
         "megaops._builder": [Unit(Path("ext/builder.pyx"), cython_flags)],
@@ -73,7 +91,7 @@ def units_by_module() -> dict[str, list[Unit]]:
             *(
                 Unit(source, [*RUNTIME_FLAGS, f"-DMO_ISA={isa}", *flags], isa)
                 for source in c_files("ext/runtime/simd")
-                for isa, flags in ISA_FLAGS.items()
+                for isa, flags in isas.items()
             ),
             *(Unit(source, RUNTIME_FLAGS) for source in c_files("ext/runtime")),
         ],
@@ -145,7 +163,7 @@ class BuildExtensions(build_ext):
     def build_extensions(self) -> None:
         generate_ops()
         generate_gradients()
-        units = units_by_module()
+        units = units_by_module(self.compiler.compiler_so)
         for extension in self.extensions:
             run_in_parallel(self.compile, units[extension.name])
             self.link(extension, [unit.object for unit in units[extension.name]])
@@ -158,7 +176,7 @@ class BuildExtensions(build_ext):
         source = cythonize(unit.source) if unit.source.suffix == ".pyx" else unit.source
         debug = ["-g"] if self.debug else ["-g0"]
         # The user's CFLAGS come last, to override ours.
-        flags = [*debug, *unit.flags, *shlex.split(os.environ.get("CFLAGS", ""))]
+        flags = [*debug, *unit.flags, *users_flags()]
         outputs = ["-MMD", "-MF", f"{unit.object}.dep", "-o", str(unit.object)]
         command = [*self.compiler.compiler_so, *flags, *outputs, "-c", str(source)]
         update(unit.object, command, [source, *listed_inputs(unit.object)])
@@ -183,7 +201,12 @@ class CheckC(Command):
         generate_ops()
         compiler = shlex.split(os.environ.get("CC") or sysconfig.get_config_var("CC"))
         check = [*compiler, "-Wall", "-Wextra", "-Werror", "-fsyntax-only"]
-        units = [unit for units in units_by_module().values() for unit in units if unit.source.suffix == ".c"]
+        units = [
+            unit
+            for units in units_by_module(compiler).values()
+            for unit in units
+            if unit.source.suffix == ".c"
+        ]
         run_in_parallel(lambda unit: run([*check, *unit.flags, str(unit.source)]), units)
 
 

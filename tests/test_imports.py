@@ -10,7 +10,8 @@ import pytest
 PACKAGE = Path(__file__).parent.parent / "megaops"
 # A part may import those before it. A module belongs to the longest of these paths that leads to it.
 LAYERS = """
-    _version _opdef _native locks signals llvm_support thread_limits old_names modes settings random_streams
+    _version python_versions _opdef _native locks signals llvm_support thread_limits old_names
+    modes settings random_streams
     core graph python_ops lowering compiler/options compiler/passes compiler/cpu compiler/cpu/llvm
     compiler _builder
     trace numpy_api scipy_api capture static runners ops autodiff compounds batching custom primitive

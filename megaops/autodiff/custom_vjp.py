@@ -32,6 +32,7 @@ from megaops.autodiff.user_rules.speculate import (
 from megaops.autodiff.user_rules.to_graph import finish_rules, refuse_captured
 from megaops.graph.slicing import free_variables
 from megaops.graph.subgraph import Step
+from megaops.python_versions import signature_of
 from megaops.static.pickling import Decorator
 from megaops.static.transformed import stand_in_for
 from megaops.trace.active import active_recorder
@@ -150,7 +151,7 @@ class custom_vjp(Decorator):
         fn = self._functions[0]
         if not isinstance(fn, (np.ufunc, OpDef)):
             try:
-                signature = inspect.signature(fn)
+                signature = signature_of(fn)
             except ValueError:
                 signature = inspect.signature(lambda *args, **kwargs: None)
             bound = signature.bind(*args, **kwargs)

@@ -15,7 +15,7 @@ _CALLS = {"CALL": 0, "PRECALL": 0, "CALL_FUNCTION": 0, "CALL_METHOD": 0, "CALL_K
 # `try` and `with` blocks, and those inside the ones that may catch an error.
 USERS_BLOCKS: weakref.WeakKeyDictionary[types.CodeType, tuple[frozenset[int], frozenset[int]]]
 USERS_BLOCKS = weakref.WeakKeyDictionary()
-_USE_THE_TOP = ("LOAD_ATTR", "LOAD_METHOD", "COPY", "DUP_TOP")
+_USE_THE_TOP = ("LOAD_ATTR", "LOAD_METHOD", "COPY", "DUP_TOP", "GET_ITER")
 
 
 @functools.lru_cache(maxsize=64)
@@ -25,7 +25,8 @@ def _instructions(code: types.CodeType) -> list[dis.Instruction]:
 
 def _is_callee(operation: str, argument: int, above: int) -> bool:
     if operation == "CALL_FUNCTION_EX":
-        return above > argument & 1  # the tuple, and perhaps the dict
+        # The tuple, and perhaps the dict. Since 3.14 something always stands for that.
+        return above > (argument & 1 or sys.version_info >= (3, 14))
     return operation in _CALLS and above >= argument + _CALLS[operation]
 
 
@@ -39,11 +40,14 @@ def _is_called(code: types.CodeType, offset: int) -> bool:
             continue
         if not above and operation in _USE_THE_TOP:
             return False
-        # Every path through an argument leaves the same stack, so this takes one and skips loops.
-        jumps = operation in ("JUMP_FORWARD", "FOR_ITER")
+        # Every path through an argument leaves the same stack, so this takes each jump forwards, and so
+        # skips loops.
+        jumps = ("JUMP" in operation or operation == "FOR_ITER") and instruction.argval > instruction.offset
         resume = instruction.argval if jumps else resume
         after = above + dis.stack_effect(instruction.opcode, instruction.arg, jump=jumps)
-        if after < 0 or (after == 0 and not (above and "JUMP_" in operation)):
+        # A test, and the `a` of `a or b`, are dropped with nothing in their place.
+        only_drops = above and ("JUMP_" in operation or operation == "POP_TOP")
+        if after < 0 or (after == 0 and not only_drops):
             return _is_callee(operation, instruction.arg or 0, above)
         above = after
     return False
@@ -120,10 +124,8 @@ def identity_tests(code: types.CodeType) -> tuple[dis.Instruction, ...]:
     ]
     if any(dis.opmap[name] in code.co_code[::2] for name in ("IS_OP", "MATCH_CLASS")):
         for before, instruction in itertools.pairwise(_instructions(code)):
-            if instruction.opname in ("IS_OP", "MATCH_CLASS") and (before.opname, before.argval) != (
-                "LOAD_CONST",
-                None,
-            ):
+            is_none = before.opname in ("LOAD_CONST", "LOAD_COMMON_CONSTANT") and before.argval is None
+            if instruction.opname in ("IS_OP", "MATCH_CLASS") and not is_none:
                 found.append(before)
     return tuple(found)
 
@@ -143,3 +145,10 @@ def has_loop(code: types.CodeType) -> bool:
         each.opname == "FOR_ITER" or ("JUMP" in each.opname and each.argval <= each.offset)
         for each in _instructions(code)
     ) or any(has_loop(each) for each in code.co_consts if type(each) is types.CodeType)
+
+
+@functools.lru_cache(maxsize=1024)
+def has_sequence_pattern(code: types.CodeType) -> bool:
+    return any(each.opname == "MATCH_SEQUENCE" for each in _instructions(code)) or any(
+        has_sequence_pattern(each) for each in code.co_consts if type(each) is types.CodeType
+    )

@@ -59,6 +59,7 @@ from megaops.graph.lazy import is_dask_array, is_lazy
 from megaops.python_ops.base import InternalPythonOp
 from megaops.python_ops.journal import Journal
 from megaops.python_ops.snapshot import Snapshot
+from megaops.python_versions import read_global
 from megaops.trace.array import Storage, Traced
 from megaops.trace.guards import Guards, Source
 from megaops.trace.opaque import is_opaque
@@ -212,7 +213,7 @@ class Captures:
 
     def global_variable(self, namespace: dict[str, Any], name: str) -> Any:
         register = self.guards.global_variable(namespace, name)
-        return self.wrap(Source(namespace.get(name, MISSING), register, name))
+        return self.wrap(Source(read_global(namespace, name, MISSING), register, name))
 
     def attribute_source(self, owner: Source, name: str) -> Source:
         value, full_name = getattr(owner.value, name, MISSING), f"{owner.name}.{name}"

@@ -11,6 +11,7 @@ from megaops.capture import copied_containers, logged_containers
 from megaops.capture.copied_containers import base_of, copied_type, is_changed, is_copied, members_of
 from megaops.capture.logged_containers import LOGGED_TYPES, is_logged
 from megaops.capture.values import CONTAINERS, MAPPINGS, is_immutable
+from megaops.python_versions import FROZEN_DICTS
 from megaops.trace.guards import Source
 from megaops.trace.refusals import refusal
 from megaops.trace.restarts import Switch
@@ -92,7 +93,7 @@ class Containers:
         if issubclass(kind, MAPPINGS):
             guards.expect_keys(source.register, tuple(source.value))
             values = {self._key(key): self.item(source, key, key) for key in source.value}
-            return self._copy(original, values, [*source.value] * 2)
+            return kind(values) if kind in FROZEN_DICTS else self._copy(original, values, [*source.value] * 2)
         guards.expect_length(source.register, len(source.value))
         labels = getattr(kind, "_fields", range(len(source.value)))
         items = [self.item(source, position, label) for position, label in enumerate(labels)]

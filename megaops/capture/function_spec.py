@@ -16,6 +16,7 @@ from megaops.core.dims import may_fit
 from megaops.graph.arrays import WEAK_TYPES, as_array
 from megaops.graph.input_spec import InputSpec
 from megaops.graph.lazy import is_dask_array, outline_of
+from megaops.python_versions import signature_of
 from megaops.trace.trees import branches, leaves, map_leaves, map_with_paths
 
 Path: TypeAlias = tuple[Any, ...]
@@ -85,7 +86,7 @@ class FunctionSpec:
                 f"input_spec must be a list with an entry for each argument, not {type(input_spec).__name__}"
             )
         try:
-            parameters = list(inspect.signature(function, follow_wrapped=False).parameters.values())
+            parameters = list(signature_of(function, follow_wrapped=False).parameters.values())
         except (ValueError, TypeError):
             parameters = [_Parameter("args", _Parameter.VAR_POSITIONAL)]
         positional = [p for p in parameters if p.kind <= _Parameter.POSITIONAL_OR_KEYWORD][is_method:]

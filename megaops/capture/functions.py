@@ -17,13 +17,16 @@ from megaops.capture.bytecode import (
     catches_errors,
     formats_with_percent,
     has_loop,
+    has_sequence_pattern,
     identity_tests,
     line_storing,
     loads_to_call,
 )
 from megaops.capture.callers import for_caller
 from megaops.capture.proxies import real_of, refuse_write
+from megaops.capture.values import ARRAYS_MATCH_SEQUENCES
 from megaops.python_ops.snapshot import contents_of
+from megaops.python_versions import read_global
 from megaops.trace.active import active_recorder
 from megaops.trace.guards import Source
 from megaops.trace.refusals import refusal
@@ -45,7 +48,7 @@ class Globals(dict[str, Any]):
 
     def _look_up(self, name: str) -> Any:
         if self.captures.recorder is not active_recorder():
-            return self.real.get(name, MISSING)
+            return read_global(self.real, name, MISSING)
         if name not in self.read:
             self.read[name] = self.captures.global_variable(self.real, name)
         return self.read[name]
@@ -113,8 +116,9 @@ class FunctionCopies:
         recorder, tests = self._captures.recorder, identity_tests(code)
         if catches_errors(code):
             self._captures.handled_steps.start()
+        unpacks_arrays = ARRAYS_MATCH_SEQUENCES and has_sequence_pattern(code)
         is_asked_for = recorder.strategy.rewrites_text or recorder.strategy.rewrites_branches
-        if not (tests or is_asked_for or formats_with_percent(code) or has_loop(code)):
+        if not (tests or unpacks_arrays or is_asked_for or formats_with_percent(code) or has_loop(code)):
             return code
         with locks.loading:
             from megaops.capture.hooks import Hooks
@@ -122,6 +126,11 @@ class FunctionCopies:
 
         if (changed := rewritten(code, Hooks)) is not None:
             return changed
+        if unpacks_arrays:
+            place = code.co_filename, code.co_firstlineno
+            raise refusal(
+                "a sequence pattern cannot be traced in a function with no source; put it in a file", place
+            )
         self.without_source.add(code.co_filename)
         if any(type(test.argval) is bool or test.argval in ("nan", "inf") for test in tests):
             self.sees_stand_ins = self.sees_stand_ins or (code.co_filename, code.co_firstlineno)

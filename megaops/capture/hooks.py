@@ -60,6 +60,7 @@ class _Singleton:
 
 class Hooks:
     TRUE, FALSE = _Singleton(True), _Singleton(False)
+    Traced = Traced
     same = staticmethod(same)
     real_class = staticmethod(real_of)
     field = text.Field

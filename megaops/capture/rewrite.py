@@ -3,6 +3,7 @@
     a is b                  hooks.same(a, b)
     case True:              case hooks.TRUE:
     case Point():           case a_variable_with_the_real_class():
+    case [a, b]:            case [a, b] | hooks.Traced(_rows=[a, b]):
     f"loss {x:.2f}"         hooks.join("loss ", (x, None, ".2f"))
     "%f" % x                hooks.percent("%f", x)
     text.format(x)          hooks.format_method(text)(x)
@@ -21,6 +22,7 @@ from megaops.capture.bytecode import USERS_BLOCKS
 from megaops.capture.control.statements import ControlConverter
 from megaops.capture.control.syntax import HOOKS, hook
 from megaops.capture.source import codes_in, recompiled
+from megaops.capture.values import ARRAYS_MATCH_SEQUENCES
 
 
 def _call(name: str, like: ast.AST, *args: ast.expr) -> ast.Call:
@@ -49,6 +51,16 @@ class _Rewriter(ast.NodeTransformer):
 
     def visit_MatchClass(self, node: ast.MatchClass) -> ast.AST:
         self.generic_visit(node)
+        return self._with_class_in_variable(node)
+
+    def visit_MatchSequence(self, node: ast.MatchSequence) -> ast.AST:
+        self.generic_visit(node)
+        if not ARRAYS_MATCH_SEQUENCES:
+            return node
+        on_rows = ast.copy_location(ast.MatchClass(hook("Traced"), [], ["_rows"], [node]), node)
+        return ast.copy_location(ast.MatchOr([node, self._with_class_in_variable(on_rows)]), node)
+
+    def _with_class_in_variable(self, node: ast.MatchClass) -> ast.MatchClass:
         self._count += 1
         name = f"_class_of_pattern_{self._count}"
         assignment = ast.Assign([ast.Name(name, ast.Store())], _call("real_class", node, node.cls))

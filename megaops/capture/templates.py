@@ -26,6 +26,7 @@ from megaops.capture.logged_containers import is_logged
 from megaops.capture.proxies import handler_of, is_proxy
 from megaops.capture.values import is_immutable, is_plain_array
 from megaops.python_ops.snapshot import contents_of
+from megaops.python_versions import FROZEN_DICTS
 from megaops.trace.array import Traced, wrap_known
 from megaops.trace.guards import Source
 from megaops.trace.opaque import is_stacked
@@ -56,6 +57,10 @@ def _make_method(parts: Sequence[Any]) -> Any:
 
 def _make_partial(parts: Sequence[Any]) -> Any:
     return functools.partial(parts[0], *parts[1], **parts[2])
+
+
+def _make_frozen(kind: Any, members: Any) -> Any:
+    return kind(make_dict(members))
 
 
 def _make_container(kind: Any, parts: Sequence[Any]) -> Any:
@@ -151,6 +156,8 @@ class Templates:
             return self.built(make_slice, (value.start, value.stop, value.step))
         if kind is frozenset:
             return self.built(frozenset, value)
+        if kind in FROZEN_DICTS:
+            return self.built(functools.partial(_make_frozen, kind), [*value.keys(), *value.values()])
         if issubclass(kind, tuple) or kind is list:
             return self.built(getattr(kind, "_make", list if kind is list else tuple), value)
         if not issubclass(kind, (dict, list, set, collections.deque, types.MappingProxyType)):

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from megaops.graph.input_spec import InputSpec
+from megaops.python_versions import FROZEN_DICTS
 
 CONTAINERS = (list, tuple, dict, set, frozenset, collections.deque)
 MAPPINGS = (
@@ -18,7 +19,10 @@ MAPPINGS = (
     collections.defaultdict,
     collections.Counter,
     types.MappingProxyType,
+    *FROZEN_DICTS,
 )
+# Since NumPy 2.5, `case [a, b]` matches an array. The flag is Py_TPFLAGS_SEQUENCE.
+ARRAYS_MATCH_SEQUENCES = bool(np.ndarray.__flags__ & 1 << 5)
 SINGLETONS = (type(None), bool, type(Ellipsis), type(NotImplemented), enum.Enum)
 # The guards compare these exactly.
 _EXACT = frozenset({int, float, complex, str, bytes, range})

@@ -26,6 +26,7 @@ from megaops.graph.input_spec import InputSpec
 from megaops.python_ops.base import Conventions, InternalPythonOp, Operand
 from megaops.python_ops.declaration import Declaration, operand_of
 from megaops.python_ops.results import checked_outputs
+from megaops.python_versions import signature_of
 from megaops.trace.active import active_recorder, paused
 from megaops.trace.array import Traced, variable_of, wrap_known
 from megaops.trace.recorder import current_recorder
@@ -387,7 +388,7 @@ def _record_arguments(primitive: Any, signature: inspect.Signature, args: Any, k
 def prim_attr_register(init: Initialiser) -> Initialiser:
     """For `__init__`: names the primitive after its class, and records each argument as an attribute."""
     check_callable(init, "what prim_attr_register decorates")
-    record = functools.partial(_record_arguments, signature=inspect.signature(init))
+    record = functools.partial(_record_arguments, signature=signature_of(init))
 
     @functools.wraps(init)
     def initialise(self: Any, /, *args: Any, **kwargs: Any) -> None:

@@ -58,10 +58,14 @@ def cholesky(a: Any, lower: Any = False, overwrite_a: Any = False, check_finite:
 def cho_factor(
     a: Any, lower: Any = False, overwrite_a: Any = False, check_finite: Any = True
 ) -> tuple[Any, Any]:
-    """The other triangle stays as it was."""
+    """The other triangle stays as it was, unless this SciPy clears it."""
     (a,) = operands_of(a)
     if a.ndim != 2:
         raise refusal("cho_factor is traced for one matrix")
+    import scipy.linalg
+
+    if not scipy.linalg.cho_factor(np.eye(2) + 1)[0][1, 0]:
+        return cholesky(a, lower, check_finite=check_finite), lower
     is_factor = (np.greater_equal if lower else np.less_equal)(0, diagonal_numbers(*a.shape))
     return np.where(is_factor, cholesky(a, lower, check_finite=check_finite), a), lower
 

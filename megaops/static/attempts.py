@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import sys
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -17,6 +18,7 @@ from megaops.capture.logged_containers import is_logged
 from megaops.capture.reach import Checkpoint
 from megaops.numpy_api import operators  # noqa: F401  (completes the traced array)
 from megaops.python_ops.journal import Journal
+from megaops.python_versions import NEWEST_KNOWN
 from megaops.signals import comes_from_signal_handler
 from megaops.static.effects import checkpoint_of, effects_of
 from megaops.static.entry import make_entry
@@ -86,6 +88,8 @@ class Attempt:
     def run(self) -> _native.Entry:
         recorder, captures, function = self._recorder, self._captures, self._request.function
         with recorder.recording():
+            if sys.version_info[:2] > NEWEST_KNOWN:
+                raise refusal("this megaops knows Pythons up to {}.{}; upgrade it".format(*NEWEST_KNOWN))
             returned = self._call_function()
             recorder.finish(returned)
             effects = effects_of(captures, returned)

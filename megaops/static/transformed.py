@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from megaops.graph.subgraph_op import CompiledOp
+from megaops.python_versions import signature_of
 from megaops.static.function import StaticFunction
 from megaops.trace.active import active_recorder
 from megaops.trace.recorder import Recorder, current_recorder
@@ -40,7 +41,7 @@ class Transformed:
         self._made_in = active_recorder()
         if self._made_in is None:
             with contextlib.suppress(TypeError, ValueError):
-                self.__signature__ = _signature_of(function)
+                self.__signature__ = _own_signature(function)
 
     def _stand_in(self) -> Any:
         return stand_in_for(self.__wrapped__, self._made_in)
@@ -59,10 +60,10 @@ def module_of(function: Any) -> str:
     return str(getattr(function.func if type(function) is functools.partial else function, "__module__", ""))
 
 
-def _signature_of(function: Any) -> inspect.Signature:
+def _own_signature(function: Any) -> inspect.Signature:
     if not isinstance(function, StaticFunction):
-        return inspect.signature(function, follow_wrapped=False)
-    parameters = list(_signature_of(function._function).parameters.values())
+        return signature_of(function, follow_wrapped=False)
+    parameters = list(_own_signature(function._function).parameters.values())
     return inspect.Signature(parameters[function._instance_ref is not None :])
 
 

@@ -182,6 +182,24 @@ class Traced(ArrayInterface):
             raise TypeError("iteration over a 0-d array")
         return (self[position] for position in range(len(self)))
 
+    @property
+    def _rows(self) -> list[Any]:
+        """What a sequence pattern sees. Without this attribute, the pattern does not match."""
+        if self._kind is not np.ndarray:
+            raise AttributeError("_rows")
+        return list(self)
+
+    @property
+    def __array_namespace__(self) -> Any:
+        if not hasattr(self.__class__, "__array_namespace__"):
+            raise AttributeError("__array_namespace__")
+
+        def namespace(*, api_version: str | None = None) -> Any:
+            real = np.empty(0).__array_namespace__(api_version=api_version)  # type: ignore[arg-type]
+            return current_recorder().environment.wrap_constant(real)
+
+        return namespace
+
     def __repr__(self) -> str:
         if self._storage.recorder is not active_recorder():
             return "<traced value of a finished trace>"

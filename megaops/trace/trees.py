@@ -8,6 +8,7 @@ import types
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from megaops.python_versions import FROZEN_DICTS
 from megaops.trace.opaque import is_opaque, is_stacked
 
 Rebuild = Callable[[Sequence[Any]], Any]
@@ -44,8 +45,8 @@ def branches(value: Any) -> tuple[Sequence[Any], Sequence[Any], Rebuild] | None:
     if issubclass(kind, (list, tuple)):
         rebuild = getattr(kind, "_make", tuple if issubclass(kind, tuple) else list)
         return getattr(kind, "_fields", range(len(value))), list(value), rebuild
-    if issubclass(kind, dict):
-        keys, make = tuple(value), kind if kind is collections.OrderedDict else dict
+    if issubclass(kind, dict) or kind in FROZEN_DICTS:
+        keys, make = tuple(value), kind if kind in (collections.OrderedDict, *FROZEN_DICTS) else dict
         return keys, list(value.values()), lambda children: make(zip(keys, children, strict=True))
     if is_dataclass_instance(value):
         import dataclasses

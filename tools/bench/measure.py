@@ -76,7 +76,7 @@ def measure_in_fresh_process(suite: str, engine: str, names: Sequence[str]) -> d
     environment = {name: value for name, value in os.environ.items() if not name.startswith("OPENBLAS_")}
     with tempfile.TemporaryDirectory() as folder:
         # Empty caches, so that a first call includes compiling.
-        environment.update(MEGAOPS_CACHE_DIR=folder, TORCHINDUCTOR_CACHE_DIR=folder)
+        environment.update(TORCHINDUCTOR_CACHE_DIR=folder)
         output = Path(folder, "timings.json")
         command = [sys.executable, "-m", __name__, str(output), suite, engine, *names]
         done = subprocess.run(command, cwd=_ROOT, env=environment, capture_output=True, text=True)

@@ -42,8 +42,8 @@ static void exponentials(const Parts *restrict z, Parts *restrict out, intptr_t 
     }
     for (intptr_t i = 0; i < count; i++) {
         const double complex y = has_vectors && fabs(z->real[i]) < 700 && isfinite(z->imag[i])
-                                     ? CMPLX(size[i] * out->real[i], size[i] * out->imag[i])
-                                     : cexp(CMPLX(z->real[i], z->imag[i]));
+                                     ? __builtin_complex(size[i] * out->real[i], size[i] * out->imag[i])
+                                     : cexp(__builtin_complex(z->real[i], z->imag[i]));
         out->real[i] = creal(y), out->imag[i] = cimag(y);
     }
 }
@@ -51,9 +51,10 @@ static void exponentials(const Parts *restrict z, Parts *restrict out, intptr_t 
 /* As NumPy has it: 0 at 0, and the direction of a single infinite part. */
 static double complex extreme_sign(double x, double y) {
     const double size = hypot(x, y);
-    if (isnan(size) || (isinf(x) && isinf(y))) return CMPLX(NAN, NAN);
-    if (isinf(size)) return isinf(x) ? CMPLX(copysign(1, x), 0) : CMPLX(0, copysign(1, y));
-    return size == 0 ? 0 : CMPLX(x / size, y / size);
+    if (isnan(size) || (isinf(x) && isinf(y))) return __builtin_complex((double)NAN, (double)NAN);
+    if (isinf(x)) return __builtin_complex(copysign(1, x), 0.0);
+    if (isinf(size)) return __builtin_complex(0.0, copysign(1, y));
+    return size == 0 ? 0 : __builtin_complex(x / size, y / size);
 }
 
 static void signs(const Parts *restrict z, Parts *restrict out, intptr_t count) {

@@ -140,7 +140,7 @@ static void list_terms(const Convolution *v, Scratch *s, intptr_t first, intptr_
 }
 
 static inline bool is_inside(const Convolution *v, Window window, intptr_t down, intptr_t across) {
-    return is_within(window.top + down, v->n.height) & is_within(window.left + across, v->n.width);
+    return (int)is_within(window.top + down, v->n.height) & is_within(window.left + across, v->n.width);
 }
 
 static void point_at_runs(const Convolution *v, Scratch *s, const char *x, intptr_t pixels, intptr_t first,

@@ -11,6 +11,8 @@ from typing import Any
 
 import numpy as np
 
+from megaops.python_versions import signature_of
+
 # These are part of the language, in effect. They run while tracing, on stand-ins, as the user's code does.
 _STRUCTURAL = frozenset(
     "abc attr attrs bisect builtins collections contextlib copy copyreg dataclasses decimal enum fractions "
@@ -183,7 +185,7 @@ def may_fold(label: str, receiver: Any, method: str, arguments: list[Any]) -> bo
         return False
     try:
         function = receiver if method == "__call__" else getattr(receiver, method)
-        return _SEED_PARAMETERS.isdisjoint(inspect.signature(function).parameters)
+        return _SEED_PARAMETERS.isdisjoint(signature_of(function).parameters)
     except (AttributeError, TypeError, ValueError):
         return True
 
@@ -197,7 +199,8 @@ def public_name(value: Any) -> str | None:
     modules = [".".join(parts[:length]) for length in range(1, len(parts) + 1)]
     if is_generator(getattr(value, "__self__", None) if is_named else None):
         modules = [*_RANDOM_MODULES]
-    for module in (parts[0].lstrip("_"), *modules):
+    # Those of `_heapq` and `_py_warnings`, for example, go by the public module's name.
+    for module in (parts[0].removeprefix("_py_").lstrip("_"), *modules):
         members = getattr(sys.modules.get(module), "__dict__", {})
         names = [getattr(value, "__name__", "")] if is_named else [*members]
         if found := [name for name in names if members.get(name) is value]:

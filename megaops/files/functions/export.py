@@ -15,6 +15,7 @@ from megaops.files.functions.loaded import SavedFunction
 from megaops.files.functions.replay import Replay
 from megaops.files.functions.user_types import Unstorable, encode_user_type
 from megaops.graph.input_spec import InputSpec
+from megaops.python_versions import signature_of
 from megaops.static.entry import Trace
 from megaops.static.function import StaticFunction
 from megaops.static.transformed import innermost
@@ -27,7 +28,7 @@ _VARIADIC = (_Parameter.VAR_POSITIONAL, _Parameter.VAR_KEYWORD)
 
 def _parameters_of(function: StaticFunction) -> list[inspect.Parameter]:
     try:
-        parameters = list(inspect.signature(function._function, follow_wrapped=False).parameters.values())
+        parameters = list(signature_of(function._function, follow_wrapped=False).parameters.values())
     except (TypeError, ValueError):
         return [_Parameter("args", _VARIADIC[0]), _Parameter("kwargs", _VARIADIC[1])]
     takes_instance = function._instance_ref is not None and parameters[0].kind not in _VARIADIC

@@ -19,6 +19,7 @@ from megaops.numpy_api.indexing import all_known, assignable
 from megaops.trace.array import (
     ANY_ORDER,
     CONTIGUOUS,
+    Storage,
     Traced,
     apply,
     as_length,
@@ -105,11 +106,23 @@ def asfortranarray(a: Any, dtype: Any = None, *, like: Any = None) -> Any:
     return atleast_1d(asarray(a, dtype, "F"))
 
 
+def _if_unchanged_by_cast(a: Traced, dtype: Any) -> Traced:
+    there = cast(a, dtype)
+    # A comparison may round, and a cast there and back may wrap twice.
+    is_same = ((there == a) & (cast(there, a.dtype) == a)) | (np.isnan(a) & np.isnan(there))
+    checked = require(a, is_same, ValueError, f"could not cast 'same_value' {a.dtype} to {np.dtype(dtype)}")
+    return Traced(Storage(variable_of(checked)), a._kind, a._layout)
+
+
 @implements(method="astype")
 def astype(
     a: Traced, dtype: Any, order: Any = "K", casting: Any = "unsafe", subok: bool = True, copy: bool = True
 ) -> Traced:
-    check_cast(a.dtype, dtype, casting)
+    if casting == "same_value":
+        np.empty(0).astype(np.float32, casting=casting)  # an older NumPy refuses it
+        a = a if np.dtype(dtype) in (a.dtype, bool) else _if_unchanged_by_cast(a, dtype)
+    else:
+        check_cast(a.dtype, dtype, casting)
     result = array(a, np.dtype(dtype), copy=copy or None, order=order)
     return result if a._kind is np.ndarray else wrap(variable_of(result))
 

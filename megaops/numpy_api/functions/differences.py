@@ -116,10 +116,15 @@ def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: Any = -1) -> Any:
     return reduce(np.add, dx * (along(y, position, _LATER) + along(y, position, _EARLIER)) / 2.0, axis)
 
 
+# In an older NumPy, the difference of unsigned integers wraps round.
+_UNWRAP_CASTS_FIRST = np.unwrap(np.array([1, 0], np.uint8))[1] == 0
+
+
 @implements(np.unwrap, defers_errors=True)
 def unwrap(p: Any, discont: Any = None, axis: Any = -1, *, period: Any = 2 * np.pi) -> Any:
     p = lift(p)
     axis = as_axis(axis, p.ndim)
+    p = cast(p, np.result_type(p, period)) if _UNWRAP_CASTS_FIRST else p
     steps = diff(p, axis=axis)
     dtype = np.result_type(steps, period)
     if dtype.kind != "f":

@@ -127,7 +127,13 @@ def accumulate(ufunc: np.ufunc, array: Any, axis: Any = 0, dtype: Any = None, ou
     return deliver_whole(apply(Scan(ufunc, axes[0]), x), out)
 
 
+# An older NumPy makes an array of a Python number first.
+_OUTER_HAS_WEAK_NUMBERS = np.add.outer(1, np.zeros(1, np.int8)).dtype == np.int8
+
+
 def outer(ufunc: np.ufunc, a: Any, b: Any, **kwargs: Any) -> Any:
+    if _OUTER_HAS_WEAK_NUMBERS and {a.__class__, b.__class__} & {int, float, complex}:
+        return call_ufunc(ufunc, a, b, **kwargs)
     a, b = lift(a), lift(b)
     return call_ufunc(ufunc, apply(AddAxis([-1] * b.ndim), a), b, **kwargs)
 

@@ -47,35 +47,47 @@ def _asks_for_stable(kind: Any, order: Any, stable: Any) -> bool:
     return bool(stable) or (kind is not None and kind[0].lower() in "sm")
 
 
+def _sorted(x: Traced, axis: int, indices: bool, descending: Any, *places: Any) -> Traced:
+    """NaN comes last in either direction."""
+    if descending is not None:
+        # An older NumPy refuses it.
+        np.empty(0).sort(descending=bool(descending))  # type: ignore[call-arg]
+    if not descending:
+        return apply(Sort(axis, indices), x, *places)
+    reverse: Any = np.negative if x.dtype.kind in "fc" else np.invert
+    found = apply(Sort(axis, indices), reverse(x), *places)
+    return found if indices else reverse(found)
+
+
 @implements(np.sort)
-def sort(a: Any, axis: Any = -1, kind: Any = None, order: Any = None, *, stable: Any = None) -> Any:
+def sort(
+    a: Any, axis: Any = -1, kind: Any = None, order: Any = None, *, stable: Any = None, descending: Any = None
+) -> Any:
     x = reshaped(a, (-1,)) if axis is None else lift(a)
     axis = as_axis(-1 if axis is None else axis, x.ndim)
     if _asks_for_stable(kind, order, stable) and x.dtype.kind in "fc":
         # Only the order of 0.0 and -0.0 can tell a stable sort of values from another.
-        return np.take_along_axis(x, apply(Sort(axis, True), x), axis)  # type: ignore[arg-type]
-    return apply(Sort(axis), x)
+        return np.take_along_axis(x, _sorted(x, axis, True, descending), axis)  # type: ignore[arg-type]
+    return _sorted(x, axis, False, descending)
 
 
 @implements(method="sort", aliases=True)
-def sort_in_place(
-    x: Traced, axis: Any = -1, kind: Any = None, order: Any = None, *, stable: Any = None
-) -> None:
-    assign(x, lift(np.sort(x, as_axis(axis, x.ndim), kind, order, stable=stable)))
+def sort_in_place(x: Traced, axis: Any = -1, kind: Any = None, order: Any = None, **options: Any) -> None:
+    assign(x, lift(np.sort(x, as_axis(axis, x.ndim), kind, order, **options)))
 
 
 @implements(np.argsort, method="argsort")
-def argsort(a: Any, axis: Any = -1, kind: Any = None, order: Any = None, *, stable: Any = None) -> Any:
-    _asks_for_stable(kind, order, stable)
-    x, axis = flat_if_none(a, axis)
-    return apply(Sort(axis, True), x)
-
-
-def _partitioned(
-    indices: bool, a: Any, kth: Any, axis: Any = -1, kind: Any = "introselect", order: Any = None
+def argsort(
+    a: Any, axis: Any = -1, kind: Any = None, order: Any = None, *, stable: Any = None, descending: Any = None
 ) -> Any:
+    _asks_for_stable(kind, order, stable)
+    return _sorted(*flat_if_none(a, axis), True, descending)
+
+
+def _partitioned(indices: bool, a: Any, kth: Any, axis: Any = -1, *rest: Any, **options: Any) -> Any:
     """All from the first of `kth` to the last is put in order."""
-    np.empty(1).partition(0, kind=kind, order=order)  # checks them
+    np.partition(np.empty(1), 0, -1, *rest, **options)  # checks them
+    descending = dict(zip(("kind", "order", "descending"), rest, strict=False), **options).get("descending")
     x, axis = flat_if_none(a, axis) if indices or axis is None else (lift(a), as_axis(axis, lift(a).ndim))
     kth, length = lift(kth), x.shape[axis]
     if kth.dtype.kind not in "iu":
@@ -86,7 +98,7 @@ def _partitioned(
     places = cast(kth, np.intp)
     places = np.where(places < 0, places + length, places)  # type: ignore[assignment]
     first = require(np.min(places, initial=length), fits, ValueError, "kth is out of bounds")
-    return apply(Sort(axis, indices), x, first, np.max(places, initial=0))
+    return _sorted(x, axis, indices, descending, first, np.max(places, initial=0))
 
 
 implements(np.partition)(functools.partial(_partitioned, False))
@@ -94,10 +106,8 @@ implements(np.argpartition, method="argpartition")(functools.partial(_partitione
 
 
 @implements(method="partition", aliases=True)
-def partition_in_place(
-    x: Traced, kth: Any, axis: Any = -1, kind: Any = "introselect", order: Any = None
-) -> None:
-    assign(x, lift(np.partition(x, kth, as_axis(axis, x.ndim), kind, order)))
+def partition_in_place(x: Traced, kth: Any, axis: Any = -1, *rest: Any, **options: Any) -> None:
+    assign(x, lift(np.partition(x, kth, as_axis(axis, x.ndim), *rest, **options)))
 
 
 @implements(np.searchsorted, method="searchsorted")
