@@ -12,13 +12,13 @@ from megaops.compounds.definition import checked, compound, integer_array, shape
 from megaops.compounds.windows import added_back, slidings_of, windows, zeros
 from megaops.core import normalize_axis
 from megaops.lowering.indexing import axes_of, count_bounds
+from megaops.lowering.promotion import check_holds
 from megaops.numpy_api.functions.common import broadcast, counting
 from megaops.trace.array import apply, cast, lift
 
 
 def _filling(value: float, dtype: np.dtype[Any]) -> Any:
-    if dtype.kind in "iu" and not np.iinfo(dtype).min - 1 < value < np.iinfo(dtype).max + 1:
-        raise OverflowError(f"value is {value}, which {dtype} cannot hold")
+    check_holds(dtype, "value", value)
     return np.array(value).astype(dtype)
 
 

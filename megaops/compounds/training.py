@@ -58,18 +58,18 @@ def _constant(x: Any) -> Any:
     return apply(ops.StopGradient(), x)
 
 
+def _nearest(x: Any) -> Any:
+    return apply(ops.Elemwise("round"), x)
+
+
 def _rounded(x: Any) -> Any:
     """Halves go away from zero. The gradient passes straight through."""
-    return _constant(apply(ops.Elemwise("round"), x)) + (x - _constant(x))
+    return _constant(_nearest(x)) + (x - _constant(x))
 
 
 def _clipped(op: Any, level: Any, judged: Any) -> Any:
     """No gradient passes where `judged` is out of range."""
     return np.where(judged < op.qmin, op.qmin, np.where(judged > op.qmax, op.qmax, level))
-
-
-def _nearest(x: Any) -> Any:
-    return apply(ops.Elemwise("round"), x)
 
 
 @compound(ops.FakeQuant, inputs=3, floats=EVERY)

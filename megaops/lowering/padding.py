@@ -8,6 +8,7 @@ from megaops import core
 from megaops._opdef import Padding
 from megaops.core import Node
 from megaops.core.dims import check_shape, is_concrete
+from megaops.lowering.promotion import check_holds
 from megaops.lowering.registry import Context, rule
 
 _AXES_WITH_OFFSETS = 7
@@ -23,8 +24,7 @@ def padded_axes(op: Padding) -> list[tuple[int, int, int]]:
 
 
 def filling(value: float, x: Node) -> Node:
-    if x.dtype.kind in "iu" and not np.iinfo(x.dtype).min - 1 < value < np.iinfo(x.dtype).max + 1:
-        raise OverflowError(f"padding_val is {value}, which {x.dtype} cannot hold")
+    check_holds(x.dtype, "padding_val", value)
     return core.cast(value, x.dtype)
 
 

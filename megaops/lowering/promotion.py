@@ -71,3 +71,9 @@ def int32_positions(positions: Node, length: Length) -> Node:
         message = f"the result is int32, which cannot hold a position that was found among {length} elements"
         positions = core.checked(positions, positions < 1 << 31, OverflowError, message)
     return core.cast(positions, INT32)
+
+
+def check_holds(dtype: DType, name: str, value: float) -> None:
+    """For a parameter that fills an array."""
+    if dtype.kind in "iu" and not np.iinfo(dtype).min - 1 < value < np.iinfo(dtype).max + 1:
+        raise OverflowError(f"{name} is {value}, which {dtype} cannot hold")

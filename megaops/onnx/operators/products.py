@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from megaops import ops
+from megaops.onnx.arrays import widened
 from megaops.onnx.operators.table import operator
 from megaops.onnx.values import apply, traced
 
@@ -33,4 +34,4 @@ def contract(*inputs: Any, equation: str) -> Any:
 
 @operator("Det")
 def determinant(x: Any) -> Any:
-    return apply(ops.Determinant(), x.astype(np.promote_types(x.dtype, np.float32))).astype(x.dtype)
+    return apply(ops.Determinant(), widened(x)).astype(x.dtype)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from megaops.onnx.arrays import aligned, along, arange, length, scalar
+from megaops.onnx.arrays import aligned, along, arange, length, scalar, widened
 from megaops.onnx.operators.convolution import convolve
 from megaops.onnx.operators.elementwise import clip
 from megaops.onnx.operators.table import operator
@@ -34,7 +34,7 @@ def _centred(x: Any, zero: Any, dtype: Any, axis: int, block_size: int = 0) -> A
 
 
 def _levels(scaled: Any, zero: Any, dtype: np.dtype[Any]) -> Any:
-    levels = np.rint(scaled).astype(np.promote_types(scaled.dtype, np.float32))
+    levels = widened(np.rint(scaled))
     levels = levels if zero is None else levels + zero.astype(levels.dtype)
     return clip(levels, np.iinfo(dtype).min, np.iinfo(dtype).max).astype(dtype)
 

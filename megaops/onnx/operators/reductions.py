@@ -73,7 +73,7 @@ class _Axes:
 
 
 def _floats(x: Any) -> Any:
-    return x.astype(np.float64 if x.dtype.kind != "f" else np.promote_types(x.dtype, np.float32))
+    return arrays.widened(x) if x.dtype.kind == "f" else x.astype(np.float64)
 
 
 def _peak_and_excess(x: Any, axes: _Axes) -> tuple[Any, Any]:
