@@ -7,7 +7,7 @@ PY := $(VENV)/bin/python
 LOCK := $(if $(shell command -v flock),flock $(VENV)/build.lock)
 INSTALL := $(LOCK) $(PY) -m pip install --quiet --disable-pip-version-check
 # The same as build-system.requires in pyproject.toml. They stay installed, for incremental builds.
-BUILD_TOOLS := "setuptools>=77" "Cython>=3.1" "numpy>=2" "PyYAML>=6"
+BUILD_TOOLS := "setuptools>=77" "Cython>=3.2" "numpy>=2" "PyYAML>=6"
 
 .PHONY: build test lint sanitize sanitized-build sanitize-pool check-packages check-aarch64 demo bench clean
 

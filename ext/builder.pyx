@@ -1,5 +1,7 @@
-# cython: language_level=3, auto_pickle=False
+# cython: language_level=3, auto_pickle=False, freethreading_compatible=True
 """SubgraphBuilder, which checks each step as it comes and snapshots them into a Subgraph."""
+
+cimport cython
 
 from operator import index
 
@@ -15,6 +17,10 @@ from megaops.lowering import Context, count_outputs
 from megaops.lowering.errors import BAD_INPUT, with_origin
 from megaops.lowering.inference import infer_outputs, node_of, spec_of
 from megaops.python_ops.base import conventions_of
+
+
+cdef str type_name(value):
+    return f"the class {value.__name__}" if isinstance(value, type) else type(value).__name__
 
 
 cdef class SubgraphBuilder:
@@ -36,22 +42,25 @@ cdef class SubgraphBuilder:
         self.reset("")
 
     def __init__(self, name):
-        cdef SubgraphBuilder other
         if isinstance(name, str):
             self.reset(str.__str__(name))
         elif isinstance(name, SubgraphBuilder):
-            other = name
-            self.name, self.context = other.name, other.context
-            self.variables, self.nodes, self.steps = other.variables.copy(), other.nodes.copy(), other.steps.copy()
-            self.input_specs, self.constants = other.input_specs.copy(), other.constants.copy()
-            self.output_variables, self.gradient_mask = other.output_variables, other.gradient_mask
+            self.start_from(name)
         else:
             raise TypeError(f"SubgraphBuilder takes a name or another builder, not {type(name).__name__}")
 
+    @cython.critical_section
     cdef reset(self, str name):
         self.name, self.context = name, Context()
         self.variables, self.nodes, self.steps, self.input_specs, self.constants = [], [], [], {}, {}
         self.output_variables = self.gradient_mask = None
+
+    cdef start_from(self, SubgraphBuilder other):
+        with cython.critical_section(self, other):
+            self.name, self.context = other.name, other.context
+            self.variables, self.nodes, self.steps = list(other.variables), list(other.nodes), list(other.steps)
+            self.input_specs, self.constants = other.input_specs.copy(), other.constants.copy()
+            self.output_variables, self.gradient_mask = other.output_variables, other.gradient_mask
 
     def __copy__(self):
         return SubgraphBuilder(self)
@@ -59,6 +68,7 @@ cdef class SubgraphBuilder:
     def __deepcopy__(self, memo):
         return SubgraphBuilder(self)
 
+    @cython.critical_section
     def __repr__(self):
         return f"<SubgraphBuilder {self.name!r}: {len(self.input_specs)} inputs, {len(self.steps)} steps>"
 
@@ -87,19 +97,22 @@ cdef class SubgraphBuilder:
             found.append(number)
         return tuple(found)
 
+    @cython.critical_section
     def input(self, spec=None):
         """Adds an input, and returns its variable. With an InputSpec, a call must give it that type."""
         if spec is not None and not isinstance(spec, InputSpec):
-            raise TypeError(f"{self.where('input')}: expected an InputSpec or None, not {type(spec).__name__}")
+            raise TypeError(f"{self.where('input')}: expected an InputSpec or None, not {type_name(spec)}")
         self.input_specs[len(self.variables) + 1] = spec
         return self.new_variable(spec and node_of(spec))
 
+    @cython.critical_section
     def spec(self, variable):
         """The variable's type as an InputSpec, or None if it comes from an input that has no spec."""
         (number,) = self.known_variables([variable], "spec")
         node = self.nodes[number - 1]
         return self.input_specs.get(number) or (node and spec_of(node))
 
+    @cython.critical_section
     def apply_const(self, value, dtype=None, comp_node=None):
         """Adds a copy of `value`, and returns its variable. Without a dtype, a Python number is weak."""
         if comp_node is not None:
@@ -112,6 +125,7 @@ cdef class SubgraphBuilder:
         self.constants[len(self.variables) + 1] = constant
         return self.new_variable(const(constant))
 
+    @cython.critical_section
     def apply(self, op, inputs, nr_outputs=None):
         """Applies an op or a function, as it is now, to variables. Returns the list of its outputs' variables.
 
@@ -119,8 +133,7 @@ cdef class SubgraphBuilder:
         unless `nr_outputs` says otherwise, and so has a function.
         """
         if isinstance(op, type) or not callable(op):
-            came = f"the class {op.__name__}" if isinstance(op, type) else type(op).__name__
-            raise TypeError(f"{self.where('apply')}: expected an OpDef or a function, not {came}")
+            raise TypeError(f"{self.where('apply')}: expected an OpDef or a function, not {type_name(op)}")
         variables = self.known_variables(inputs, op if isinstance(op, OpDef) else "apply")
         wanted = None if nr_outputs is None else index(nr_outputs)
         op, variables = (snapshot_op(op), variables) if isinstance(op, OpDef) else self.step_for(op, variables)
@@ -177,6 +190,7 @@ cdef class SubgraphBuilder:
             if variables[position] not in self.constants:
                 raise TypeError(f"input {position} must be a constant, from apply_const")
 
+    @cython.critical_section
     def outputs(self, variables):
         """Sets the subgraph's outputs. What `outputs_has_grad` has said of earlier ones is forgotten."""
         outputs = self.known_variables(variables, "outputs")
@@ -184,6 +198,7 @@ cdef class SubgraphBuilder:
             self.gradient_mask = None
         self.output_variables = outputs
 
+    @cython.critical_section
     def outputs_has_grad(self, flags):
         """Says for each output whether a gradient flows back through it. By default all do."""
         mask = tuple(flags)
@@ -201,6 +216,7 @@ cdef class SubgraphBuilder:
                 f"one for each output, not {len(mask)}"
             )
 
+    @cython.critical_section
     cdef object snapshot(self):
         if self.output_variables is None:
             raise ValueError(f"subgraph {self.name!r} has no outputs yet: call outputs() first")

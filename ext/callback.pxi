@@ -1,7 +1,14 @@
 # Calls the `forward` of an op written in Python. It keeps the callback and the program out of each other's memory.
 
-cdef extern from "Python.h":
-    Py_ssize_t reference_count "Py_REFCNT"(PyObject *)
+cdef extern from *:
+    """
+    #if PY_VERSION_HEX >= 0x030E0000
+    #define has_one_reference PyUnstable_Object_IsUniquelyReferenced
+    #else
+    #define has_one_reference(object) (Py_REFCNT(object) == 1)
+    #endif
+    """
+    bint has_one_reference(PyObject *)
     object PyArray_View(cnp.ndarray array, void *dtype, void *kind)
 
 
@@ -16,7 +23,7 @@ cdef inline object read_only(value):
 
 cdef inline bint is_unshared(PyObject *array) noexcept:
     """Whether the one reference to this array is the only way to its memory."""
-    while array != NULL and reference_count(array) == 1 and cnp.PyArray_CheckExact(<object>array):
+    while array != NULL and has_one_reference(array) and cnp.PyArray_CheckExact(<object>array):
         if cnp.PyArray_CHKFLAGS(<cnp.ndarray>array, cnp.NPY_ARRAY_OWNDATA):
             return True
         array = cnp.PyArray_BASE(<cnp.ndarray>array)

@@ -63,6 +63,7 @@ cdef class Control:
     cdef bint brief
     cdef object keep
     cdef readonly object summary
+    # These are set before another thread can see it, and only `patience` changes later.
     # If set, to two arrays with an element for each step, runs add their counts and seconds.
     cdef public tuple profile
     # Once runs have interpreted `patience` steps, `promoter(control, position, registers)` gives the next patience.
@@ -170,7 +171,7 @@ cdef class Control:
             raise MemoryError(f"cannot allocate {run.call.value} bytes for an array")
         require(status != MO_OUT_OF_BUFFER, "an access")
         if step.opcode == MO_DO_LAUNCH:
-            raise_failure((<Program>self.layout.programs[step.operands[0]]).faults, status, run.call)
+            raise_failure((<Program>self.layout.programs[step.operands[0]]).all_faults(), status, run.call)
         return raise_failure(self.faults, status, run.call)
 
     cdef object array_of(self, MoRun *run, described, bint may_take):

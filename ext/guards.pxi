@@ -2,10 +2,29 @@
 
 cdef extern from "Python.h":
     bint PyCell_Check(object)
-    PyObject *PyCell_GET(PyObject *cell)
-    PyObject *PyDict_GetItemWithError(object mapping, object key) except? NULL
     int PyObject_GenericSetAttr(object owner, object name, object value) except -1
     void Py_XDECREF(PyObject *)
+
+# Another thread may rebind what a borrowed reference points to.
+cdef extern from *:
+    """
+    static inline PyObject *content_or(PyObject *cell, PyObject *otherwise) {
+        PyObject *found = PyCell_Get(cell);
+        return found ? found : Py_NewRef(otherwise);
+    }
+
+    static inline PyObject *item_or(PyObject *mapping, PyObject *key, PyObject *otherwise) {
+    #ifdef Py_GIL_DISABLED
+        PyObject *found;
+        PyDict_GetItemRef(mapping, key, &found);
+    #else
+        PyObject *found = Py_XNewRef(PyDict_GetItemWithError(mapping, key));
+    #endif
+        return found || PyErr_Occurred() ? found : Py_NewRef(otherwise);
+    }
+    """
+    object content_or(PyObject *cell, object otherwise)
+    object item_or(PyObject *mapping, PyObject *key, object otherwise)
 
 cpdef enum GuardCode:
     # These put a value in the next register.
@@ -249,12 +268,10 @@ cdef inline object fetch(const Guard *guard, PyObject **registers):
         if PyTuple_CheckExact(<object>found) and 0 <= guard.index < PyTuple_GET_SIZE(<object>found):
             return <object>PyTuple_GET_ITEM(<object>found, guard.index)
         return (<object>registers[guard.first])[<object>guard.key]
-    if guard.code == FETCH_GLOBAL or guard.code == FETCH_CELL:
-        if guard.code == FETCH_CELL:
-            found = PyCell_GET(guard.key)
-        else:
-            found = PyDict_GetItemWithError(<object>guard.detail, <object>guard.key)
-        return missing if found == NULL else <object>found
+    if guard.code == FETCH_GLOBAL:
+        return item_or(guard.detail, guard.key, missing)
+    if guard.code == FETCH_CELL:
+        return content_or(guard.key, missing)
     if guard.code == FETCH_ATTRIBUTE:
         return getattr(<object>registers[guard.first], <object>guard.key, missing)
     if guard.code == FETCH_CONSTANT:

@@ -1,5 +1,9 @@
-# cython: language_level=3, wraparound=False, cdivision=True, auto_pickle=False
-"""The call path: from Python arguments to a running program, with no bytecode in between."""
+# cython: language_level=3, wraparound=False, cdivision=True, auto_pickle=False, freethreading_compatible=True
+"""The call path: from Python arguments to a running program, with no bytecode in between.
+
+Without a GIL, an attribute that can be rebound is read and written in its object's critical section. Cython does
+that for Python code's use of a public one. Counts that only steer tuning may lose an update.
+"""
 
 cimport cython
 cimport numpy as cnp

@@ -113,10 +113,14 @@ cdef class Program:
             output.pooled = size >= POOLED_OUTPUT_BYTES
             output += 1
 
+    @cython.critical_section
+    cdef tuple all_faults(self):
+        return self.faults
+
     @property
     def may_fail(self):
         cdef const MoProgram *program = &self.layout.program
-        return bool(self.faults) or any([program.kernels[i].may_raise for i in range(program.kernel_count)])
+        return bool(self.all_faults()) or any([program.kernels[i].may_raise for i in range(program.kernel_count)])
 
     def turn_output(self, Py_ssize_t position, tuple order not None):
         """Says that the output has been computed with the axes of the result in this order."""
@@ -129,6 +133,7 @@ cdef class Program:
         output.shape = self.layout.words(tuple([lengths[place] for place in places]))
         output.strides = self.layout.words(tuple([itemsize * prod(lengths[place + 1 :]) for place in places]))
 
+    @cython.critical_section
     def succeed_by(self, Program successor not None):
         """From now on `successor` does the work. Its faults start with this one's, which other threads may still meet."""
         cdef Layout own = self.layout, other = successor.layout
@@ -184,17 +189,23 @@ cdef class Program:
             if heap != NULL:
                 mo_buffer_free(heap)
         if status != MO_OK:
-            raise_failure(self.faults, status, &call)
+            raise_failure(self.all_faults(), status, &call)
         return <tuple>results
 
     cdef inline tuple call(self, const uintptr_t *addresses):
         """Promotion runs Python, which could move the arguments' memory, so it comes last."""
         results = self.run(addresses, NULL)
+        if self.patience and (promoter := self.count_call()) is not None:
+            self.patience = promoter(self)
+        return results
+
+    @cython.critical_section
+    cdef object count_call(self):
+        """Gives the promoter to the one call that ends the patience."""
         if self.patience:
             self.patience -= 1
             if not self.patience:
-                self.patience = self.promoter(self)
-        return results
+                return self.promoter
 
     cdef int run_timed(self, const MoProgram *program, MoCall *call) except? -3:
         cdef MoProgram single = program[0]

@@ -5,12 +5,14 @@ cdef enum:
     MAX_OPEN_FORMS = 8
 
 # While any thread is tracing or debugging, calls take the slow way, which asks whether it is this one.
-cdef int interceptions = 0
+cdef extern from *:
+    "static atomic_int interceptions;"
+    int interceptions
+    int atomic_fetch_add(void *counter, int change)
 
 
 def count_interceptions(int change):
-    global interceptions
-    interceptions += change
+    atomic_fetch_add(&interceptions, change)
 
 
 @cython.final
@@ -50,6 +52,7 @@ cdef class Runner:
         finally:
             close_arguments(&arguments)
 
+    @cython.critical_section
     def __len__(self):
         return len(self.programs)
 
@@ -61,7 +64,8 @@ cdef class Runner:
                 return None
             program = self.find(&arguments, values)
             if type(program) is Stage and (<Stage>program).unsettled:
-                self.programs, self.last_key = {}, None
+                with cython.critical_section(self):
+                    self.programs, self.last_key = {}, None
                 program = self.find(&arguments, values)
             if type(program) is Control or type(program) is OpenForm:
                 try:
@@ -83,6 +87,7 @@ cdef class Runner:
         finally:
             close_arguments(&arguments)
 
+    @cython.critical_section
     cdef inline object find(self, Arguments *arguments, tuple values):
         if self.last_key is not None and has_key(arguments, self.last_key):
             return self.last_program
@@ -91,14 +96,22 @@ cdef class Runner:
         if program is None:
             if self.open_forms is not None and (form := self.open_form_for(arguments, values, key)) is not None:
                 return form
-            program = self.owner.specialise(signature_of(arguments))
-            read_again(arguments, values, key)
+            program = self.specialise(arguments, values, key)
         # Freeing a program can run other threads, so the old ones go only once the new pair is in place.
         previous = self.last_program
         self.programs[key] = program
         self.last_key, self.last_program = key, program
         while len(self.programs) > MAX_PROGRAMS:
             del self.programs[next(iter(self.programs))]
+        return program
+
+    @cython.critical_section
+    cdef object latest(self):
+        return self.last_program
+
+    cdef object specialise(self, Arguments *arguments, tuple values, bytes key):
+        program = self.owner.specialise(signature_of(arguments))
+        read_again(arguments, values, key)
         return program
 
     cdef OpenForm open_form_for(self, Arguments *arguments, tuple values, bytes key):

@@ -57,27 +57,30 @@ cdef class Stage:
 
     cdef inline tuple try_shortcut(self, const uintptr_t *addresses):
         """None unless the integer comes out as it last did."""
-        cdef int64_t integer, expected = self.expected
+        cdef int64_t integer, expected
         cdef uintptr_t live[FEW_ARGUMENTS]
         cdef Py_ssize_t i, position
-        cdef Program second = self.second
+        cdef Program first, second
+        with cython.critical_section(self):
+            first, second, expected = self.first, self.second, self.expected
         if second is None:
             return None
-        self.first.run(addresses, &integer)
+        first.run(addresses, &integer)
         for i in range(second.input_count):
             position = self.live[i]
-            live[i] = addresses[position] if position < self.first.input_count else <uintptr_t>&integer
+            live[i] = addresses[position] if position < first.input_count else <uintptr_t>&integer
         return second.call(live) if integer == expected else None
 
     cdef int note_shortcut(self, Program second, Runner runner) except -1:
         self.is_new = False
-        if self.runner is None or self.function is not None or self.fixed or self.weak or runner is not self.following:
+        if self.runner is None or self.function is not None or self.fixed or self.weak or len(self.live) > FEW_ARGUMENTS:
             return 0
-        cdef Program first = <Program?>self.runner.last_program
+        cdef Program first = <Program?>self.runner.latest()
         if first.brief and first.output_count == 1 and self.asked == (first.input_count,):
-            if len(self.last_integers or b"") == sizeof(int64_t) and len(self.live) <= FEW_ARGUMENTS:
-                memcpy(&self.expected, PyBytes_AS_STRING(self.last_integers), sizeof(int64_t))
-                self.first, self.second = first, second
+            with cython.critical_section(self):
+                if runner is self.following and len(self.last_integers or b"") == sizeof(int64_t):
+                    memcpy(&self.expected, PyBytes_AS_STRING(self.last_integers), sizeof(int64_t))
+                    self.first, self.second = first, second
         return 0
 
     cdef object run(self, tuple arguments, frame):
@@ -117,14 +120,17 @@ cdef class Stage:
         values = picked(values, self.live)
         if self.function is None:
             integers = contents_of(asked[0]) if asked and self.exchange is None else None
-            if integers is not None and integers == self.last_integers:
-                return self.following, values
+            with cython.critical_section(self):
+                if integers is not None and integers == self.last_integers:
+                    return self.following, values
             outcome = tuple(map(int, np.ravel(asked))) if asked else None
             if self.exchange is not None:
                 runner, live = self.exchange(spilled, values, outcome)
                 return <Runner?>runner, <tuple?>live
-            following, previous = <Runner?>self.continuation(outcome), self.following
-            self.following, self.last_integers, self.is_new = following, integers, True
+            following = <Runner?>self.continuation(outcome)
+            with cython.critical_section(self):
+                previous = self.following  # freeing it can run other threads, which must find a pair that belongs
+                self.following, self.last_integers, self.is_new = following, integers, True
             return following, values
         try:
             if frame is not None:
@@ -140,6 +146,7 @@ cdef class Stage:
         if self.exchange is not None:
             runner, live = self.exchange(spilled, values, len(results))
             return <Runner?>runner, <tuple?>live + results
-        if self.following is None:
-            self.following = <Runner?>self.continuation(len(results))
-        return self.following, values + results
+        with cython.critical_section(self):
+            if self.following is None:
+                self.following = <Runner?>self.continuation(len(results))
+            return self.following, values + results

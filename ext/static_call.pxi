@@ -151,6 +151,7 @@ cdef class Dispatcher:
     """The base of a static function. A subclass has `_intercept`, `_call_missed`, `_call_failed` and `_get_instance`."""
 
     cdef public tuple _entries  # most recently used first
+    # These three are set before the first call.
     cdef public tuple _names, _defaults  # of the parameters that may be positional; MISSING for no default
     cdef public Py_ssize_t _positional_only
     cdef public object _instance_ref
@@ -159,6 +160,7 @@ cdef class Dispatcher:
     def __cinit__(self):
         self._entries = self._names = self._defaults = ()
 
+    @cython.critical_section
     def _remember(self, Entry entry not None):
         self._entries = (entry, *[other for other in self._entries if other is not entry][: MAX_TRACES - 1])
 
@@ -183,9 +185,11 @@ cdef class Dispatcher:
 
     @cython.final
     cdef object call(self, tuple positional, dict kwargs):
-        cdef tuple entries = self._entries
+        cdef tuple entries
         cdef Py_ssize_t position
         cdef Entry entry
+        with cython.critical_section(self):
+            entries = self._entries
         if interceptions:
             result = self._intercept(positional, kwargs)
             if result is not missing:
@@ -211,7 +215,10 @@ cdef class Dispatcher:
                 self._hits += 1
                 # An entry that falls back may hold for any call, and must not hide the compiled ones.
                 if position and entry.plain is None:
-                    self._entries = (entry, *entries[:position], *entries[position + 1 :])
+                    with cython.critical_section(self):
+                        # Otherwise this would undo what another thread, or the call itself, has added or dropped.
+                        if self._entries is entries:
+                            self._entries = (entry, *entries[:position], *entries[position + 1 :])
                 return result
         else:
             return self._call_missed(positional, kwargs, instance)

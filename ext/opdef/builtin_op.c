@@ -109,6 +109,7 @@ static int BuiltinOp_init(PyObject *self, PyObject *args, PyObject *kwargs) {
         if (!values[i]) goto done;
     }
 
+    Py_BEGIN_CRITICAL_SECTION(self);
     for (int i = 0; i <= count; i++) {
         PyObject **slot = i < count ? &op->values[i] : &op->base.scope;
         PyObject *old = *slot;
@@ -116,6 +117,7 @@ static int BuiltinOp_init(PyObject *self, PyObject *args, PyObject *kwargs) {
         values[i] = old;
     }
     OpDef_drop_runner(&op->base);
+    Py_END_CRITICAL_SECTION();
     status = 0;
 
 done:
@@ -134,9 +136,10 @@ static MO_COLD PyObject *refuse_unset_field(BuiltinOp *op, const FieldSpec *fiel
 }
 
 static PyObject *BuiltinOp_get_field(PyObject *self, void *closure) {
+    BuiltinOp *op = (BuiltinOp *)self;
     const FieldSpec *field = closure;
-    PyObject *stored = Py_XNewRef(((BuiltinOp *)self)->values[field->index]);
-    if (MO_UNLIKELY(!stored)) return refuse_unset_field((BuiltinOp *)self, field);
+    PyObject *stored = OpDef_load(&op->base, &op->values[field->index]);
+    if (MO_UNLIKELY(!stored)) return refuse_unset_field(op, field);
     PyObject *value = Field_read(field, stored);
     Py_DECREF(stored);
     return value;
@@ -146,17 +149,10 @@ static int BuiltinOp_set_field(PyObject *self, PyObject *value, void *closure) {
     if (!value) return OpDef_refuse_delete();
     BuiltinOp *op = (BuiltinOp *)self;
     const FieldSpec *field = closure;
-    /* Converting may run the value's own code, which could rebind the scope. */
-    PyObject *scope = Py_NewRef(op->base.scope);
-    Site site = {.owner = short_type_name(op->spec->type), .scope = scope, .parameter = field->name};
+    Site site = {.owner = short_type_name(op->spec->type), .op = &op->base, .parameter = field->name};
     PyObject *stored = Field_convert(field, value, &site);
-    Py_DECREF(scope);
     if (!stored) return -1;
-
-    PyObject *old = op->values[field->index];
-    op->values[field->index] = stored;
-    OpDef_drop_runner(&op->base);
-    Py_XDECREF(old);
+    OpDef_store(&op->base, &op->values[field->index], stored);
     return 0;
 }
 
@@ -166,9 +162,11 @@ static PyObject *BuiltinOp_richcompare(PyObject *self, PyObject *other, int comp
     if ((comparison != Py_EQ && comparison != Py_NE) || Py_TYPE(self) != Py_TYPE(other)) Py_RETURN_NOTIMPLEMENTED;
     BuiltinOp *left = (BuiltinOp *)self, *right = (BuiltinOp *)other;
     int equal = 1;
+    Py_BEGIN_CRITICAL_SECTION2(self, other);
     for (int i = 0; equal > 0 && i < left->spec->field_count; i++) {
         equal = Field_equal(&left->spec->fields[i], left->values[i], right->values[i]);
     }
+    Py_END_CRITICAL_SECTION2();
     return equal < 0 ? NULL : PyBool_FromLong(equal == (comparison == Py_EQ));
 }
 
@@ -176,7 +174,9 @@ static Py_hash_t BuiltinOp_hash(PyObject *self) {
     BuiltinOp *op = (BuiltinOp *)self;
     uint64_t mixed = (uintptr_t)op->spec >> 3;
     for (int i = 0; i < op->spec->field_count; i++) {
-        Py_hash_t hash = op->values[i] ? Field_hash(&op->spec->fields[i], op->values[i]) : 0;
+        PyObject *stored = OpDef_load(&op->base, &op->values[i]);
+        Py_hash_t hash = stored ? Field_hash(&op->spec->fields[i], stored) : 0;
+        Py_XDECREF(stored);
         if (hash == -1) return -1;
         /* An odd multiplier carries low bits up, and the shift brings high bits down for dicts. */
         mixed = (mixed ^ (uint64_t)hash) * UINT64_C(0x9E3779B97F4A7C15);
@@ -185,8 +185,8 @@ static Py_hash_t BuiltinOp_hash(PyObject *self) {
     return (Py_hash_t)mixed == -1 ? -2 : (Py_hash_t)mixed;
 }
 
+/* Releases `stored`. */
 static PyObject *format_argument(const FieldSpec *field, PyObject *stored) {
-    Py_INCREF(stored);
     PyObject *source = Field_source(field, stored);
     PyObject *argument = source ? PyUnicode_FromFormat("%s=%U", field->name, source) : NULL;
     Py_XDECREF(source);
@@ -198,20 +198,18 @@ static PyObject *BuiltinOp_repr(PyObject *self) {
     BuiltinOp *op = (BuiltinOp *)self;
     PyObject *arguments = PyList_New(0), *joined = NULL, *result = NULL;
     if (!arguments) return NULL;
+    PyObject *scope = OpDef_load(&op->base, &op->base.scope);
     for (int i = 0; i < op->spec->field_count; i++) {
-        if (op->values[i] && append_new(arguments, format_argument(&op->spec->fields[i], op->values[i])) < 0) {
-            goto done;
-        }
+        PyObject *stored = OpDef_load(&op->base, &op->values[i]);
+        if (stored && append_new(arguments, format_argument(&op->spec->fields[i], stored)) < 0) goto done;
     }
-    if (PyUnicode_GET_LENGTH(op->base.scope) > 0 &&
-        append_new(arguments, PyUnicode_FromFormat("scope=%R", op->base.scope)) < 0) {
-        goto done;
-    }
+    if (PyUnicode_GET_LENGTH(scope) && append_new(arguments, PyUnicode_FromFormat("scope=%R", scope)) < 0) goto done;
     joined = join_strings(", ", arguments);
     if (joined) result = PyUnicode_FromFormat("%s(%U)", short_type_name(Py_TYPE(self)), joined);
 
 done:
     Py_XDECREF(joined);
+    Py_DECREF(scope);
     Py_DECREF(arguments);
     return result;
 }
@@ -222,9 +220,9 @@ static PyObject *BuiltinOp_getstate(PyObject *self, PyObject *Py_UNUSED(unused))
     BuiltinOp *op = (BuiltinOp *)self;
     PyObject *state = OpDef_getstate(self, NULL);
     for (int i = 0; state && i < op->spec->field_count; i++) {
-        if (op->values[i] && PyDict_SetItem(PyTuple_GET_ITEM(state, 1), op->spec->fields[i].key, op->values[i]) < 0) {
-            Py_CLEAR(state);
-        }
+        PyObject *stored = OpDef_load(&op->base, &op->values[i]);
+        if (stored && PyDict_SetItem(PyTuple_GET_ITEM(state, 1), op->spec->fields[i].key, stored) < 0) Py_CLEAR(state);
+        Py_XDECREF(stored);
     }
     return state;
 }
@@ -252,8 +250,10 @@ static PyObject *BuiltinOp_copy(PyObject *self, PyObject *Py_UNUSED(unused)) {
     BuiltinOp *copy = (BuiltinOp *)OpDef_alloc(op->spec->type);
     if (!copy) return NULL;
     copy->spec = op->spec;
+    Py_BEGIN_CRITICAL_SECTION(self);
     for (int i = 0; i < op->spec->field_count; i++) copy->values[i] = Py_XNewRef(op->values[i]);
     Py_SETREF(copy->base.scope, Py_NewRef(op->base.scope));
+    Py_END_CRITICAL_SECTION();
     return (PyObject *)copy;
 }
 

@@ -5,29 +5,37 @@
  */
 #include "opdef.h"
 
-static PyObject *runner_factory;
+static PyObject *runner_factory; /* OpDef's type is its lock. */
 
 PyObject *set_runner_factory(PyObject *Py_UNUSED(module), PyObject *factory) {
     if (!PyCallable_Check(factory)) {
         Site site = {.owner = "set_runner_factory", .parameter = "factory"};
         return raise_wrong_type(&site, "callable", factory);
     }
-    PyObject *previous = runner_factory ? runner_factory : Py_NewRef(Py_None);
+    PyObject *previous;
+    Py_BEGIN_CRITICAL_SECTION(&OpDef_Type);
+    previous = runner_factory ? runner_factory : Py_NewRef(Py_None);
     runner_factory = Py_NewRef(factory);
+    Py_END_CRITICAL_SECTION();
     return previous;
 }
 
 static MO_COLD PyObject *make_runner(OpDef *op) {
-    if (!runner_factory) {
+    PyObject *factory, *runner;
+    Py_BEGIN_CRITICAL_SECTION(&OpDef_Type);
+    factory = Py_XNewRef(runner_factory);
+    Py_END_CRITICAL_SECTION();
+    if (!factory) {
         Site site = OpDef_site(op, NULL);
         return raise_at(&site, PyExc_RuntimeError, "cannot run before a runner factory is set");
     }
+    Py_BEGIN_CRITICAL_SECTION(op);
     uint64_t version = op->version;
-    PyObject *factory = Py_NewRef(runner_factory);
-    PyObject *runner = PyObject_CallOneArg(factory, (PyObject *)op);
-    Py_DECREF(factory);
+    runner = PyObject_CallOneArg(factory, (PyObject *)op);
     /* Other threads ran meanwhile. A runner made before their change serves this call only. */
     if (runner && op->version == version && !op->runner) op->runner = Py_NewRef(runner);
+    Py_END_CRITICAL_SECTION();
+    Py_DECREF(factory);
     return runner;
 }
 
@@ -45,7 +53,7 @@ static MO_COLD PyObject *refuse_keywords(OpDef *op) {
 
 static inline PyObject *run(OpDef *op, PyObject *const *inputs, size_t nargsf) {
     /* The call owns a reference, since a setter may drop the op's while the runner is at work. */
-    PyObject *runner = Py_XNewRef(op->runner);
+    PyObject *runner = OpDef_load(op, &op->runner);
     if (MO_UNLIKELY(!runner) && !(runner = make_runner(op))) return NULL;
     PyObject *outputs = NULL;
     /* A runner may lead back to its op with no Python frame between, and vectorcall counts no depth. */

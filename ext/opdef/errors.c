@@ -22,10 +22,12 @@ static PyObject *describe_subject(const Site *site) {
 }
 
 PyObject *raise_at(const Site *site, PyObject *exception, const char *format, ...) {
-    /* Formatting can run a value's __repr__, which could free the type's name or the scope. */
-    PyObject *owner = site->scope && PyUnicode_GET_LENGTH(site->scope) > 0
-                          ? PyUnicode_FromFormat("%s in scope %R", site->owner, site->scope)
+    /* Formatting can run a value's __repr__, which could free the type's name. */
+    PyObject *scope = site->op ? OpDef_load(site->op, &site->op->scope) : Py_XNewRef(site->scope);
+    PyObject *owner = scope && PyUnicode_GET_LENGTH(scope) > 0
+                          ? PyUnicode_FromFormat("%s in scope %R", site->owner, scope)
                           : PyUnicode_FromString(site->owner);
+    Py_XDECREF(scope);
     if (!owner) return NULL;
     va_list arguments;
     va_start(arguments, format);

@@ -54,5 +54,8 @@ PyMODINIT_FUNC PyInit__opdef(void) {
                    PyModule_AddType(module, &PyOpBase_Type) < 0 || add_op_types(module) < 0)) {
         Py_CLEAR(module);
     }
+#ifdef Py_GIL_DISABLED
+    if (module && PyUnstable_Module_SetGIL(module, Py_MOD_GIL_NOT_USED) < 0) Py_CLEAR(module);
+#endif
     return module;
 }

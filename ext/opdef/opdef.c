@@ -21,8 +21,18 @@ void OpDef_drop_runner(OpDef *op) {
     Py_CLEAR(op->runner);
 }
 
+void OpDef_store(OpDef *op, PyObject **member, PyObject *value) {
+    PyObject *old;
+    Py_BEGIN_CRITICAL_SECTION(op);
+    old = *member;
+    *member = value;
+    OpDef_drop_runner(op);
+    Py_END_CRITICAL_SECTION();
+    Py_XDECREF(old);
+}
+
 Site OpDef_site(OpDef *op, const char *parameter) {
-    return (Site){.owner = short_type_name(Py_TYPE(op)), .scope = op->scope, .parameter = parameter};
+    return (Site){.owner = short_type_name(Py_TYPE(op)), .op = op, .parameter = parameter};
 }
 
 int OpDef_refuse_delete(void) {
@@ -41,13 +51,12 @@ PyObject *OpDef_convert_scope(OpDef *op, PyObject *value) {
 static int replace_scope(OpDef *op, PyObject *value) {
     PyObject *scope = OpDef_convert_scope(op, value);
     if (!scope) return -1;
-    Py_SETREF(op->scope, scope);
-    OpDef_drop_runner(op);
+    OpDef_store(op, &op->scope, scope);
     return 0;
 }
 
 static PyObject *OpDef_get_scope(PyObject *self, void *Py_UNUSED(closure)) {
-    return Py_NewRef(((OpDef *)self)->scope);
+    return OpDef_load((OpDef *)self, &((OpDef *)self)->scope);
 }
 
 static int OpDef_set_scope(PyObject *self, PyObject *value, void *Py_UNUSED(closure)) {
@@ -118,7 +127,7 @@ static int add_slot_values(PyObject *self, PyObject *attributes) {
 
 PyObject *OpDef_getstate(PyObject *self, PyObject *Py_UNUSED(unused)) {
     PyObject *state = NULL, *instance_dict = NULL;
-    PyObject *scope = ((OpDef *)self)->scope;
+    PyObject *scope = OpDef_get_scope(self, NULL);
     /* A frozen dataclass could not be given even an empty scope. */
     PyObject *attributes = PyUnicode_GET_LENGTH(scope) ? Py_BuildValue("{sO}", "scope", scope) : PyDict_New();
     PyObject *dict_name = attributes ? PyUnicode_InternFromString("__dict__") : NULL;
@@ -129,6 +138,7 @@ PyObject *OpDef_getstate(PyObject *self, PyObject *Py_UNUSED(unused)) {
     Py_XDECREF(instance_dict);
     Py_XDECREF(dict_name);
     Py_XDECREF(attributes);
+    Py_DECREF(scope);
     return state;
 }
 

@@ -3,6 +3,7 @@
  * The generator turns the schema into the tables declared here, and hand-written code builds one
  * Python type from each row. A parameter is checked once, when it is set, and kept as an immutable
  * object of an exact type, so reading, comparing and hashing an op run no code of the caller's.
+ * Without a GIL, an op's critical section guards what it points to.
  */
 #ifndef MO_OPDEF_H
 #define MO_OPDEF_H
@@ -12,6 +13,13 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+
+#if PY_VERSION_HEX < 0x030D0000
+#define Py_BEGIN_CRITICAL_SECTION(op) {
+#define Py_END_CRITICAL_SECTION() }
+#define Py_BEGIN_CRITICAL_SECTION2(a, b) {
+#define Py_END_CRITICAL_SECTION2() }
+#endif
 
 #define MO_UNLIKELY(condition) __builtin_expect(!!(condition), 0)
 #define MO_COLD __attribute__((cold, noinline))
@@ -90,12 +98,15 @@ typedef struct {
 extern EnumSpec *const enum_specs[];
 extern OpSpec *const op_specs[];
 
+typedef struct OpDef OpDef;
+
 /* errors.c */
 
 /* Where a value was going, for the message if it is refused. */
 typedef struct {
     const char *owner;     /* The op or other type that takes the value. */
-    PyObject *scope;       /* May be NULL. */
+    OpDef *op;             /* If not NULL, the message gives its scope. */
+    PyObject *scope;       /* Otherwise this one, if not NULL. */
     const char *parameter; /* NULL if the fault is not in one parameter. */
     int depth;             /* How many of `path` lead from the parameter to the value. */
     Py_ssize_t path[2];
@@ -108,24 +119,36 @@ PyObject *raise_wrong_type(const Site *site, const char *expected, PyObject *val
 
 /* opdef.c */
 
-typedef struct {
+struct OpDef {
     PyObject_HEAD
     vectorcallfunc vectorcall;
     PyObject *runner; /* NULL until the first call after a change. */
     uint64_t version; /* Counts changes. */
     PyObject *scope;  /* An exact str. */
     PyObject *weak_references;
-} OpDef;
+};
 
 extern PyTypeObject OpDef_Type;
+
+/* A new reference to what one of the op's members holds, or NULL. */
+static inline PyObject *OpDef_load(OpDef *op, PyObject **member) {
+    PyObject *value;
+    (void)op;
+    Py_BEGIN_CRITICAL_SECTION(op);
+    value = Py_XNewRef(*member);
+    Py_END_CRITICAL_SECTION();
+    return value;
+}
 
 int OpDef_ready(void);
 OpDef *OpDef_alloc(PyTypeObject *type);
 int OpDef_traverse(PyObject *self, visitproc visit, void *arg);
 int OpDef_clear(PyObject *self);
 void OpDef_dealloc(PyObject *self);
-/* Call after every change. It may run arbitrary code, so the op must be whole by then. */
+/* Call after every change, in its critical section. It may run arbitrary code, so the op must be whole by then. */
 void OpDef_drop_runner(OpDef *op);
+/* Changes one of the op's members, taking over the reference to `value`. */
+void OpDef_store(OpDef *op, PyObject **member, PyObject *value);
 Site OpDef_site(OpDef *op, const char *parameter);
 PyObject *OpDef_convert_scope(OpDef *op, PyObject *value);
 int OpDef_refuse_delete(void);

@@ -35,9 +35,11 @@ static PyObject *PyOpBase_forward(PyObject *self, PyObject *Py_UNUSED(arrays)) {
 
 static PyObject *PyOpBase_repr(PyObject *self) {
     const char *name = short_type_name(Py_TYPE(self));
-    PyObject *scope = ((OpDef *)self)->scope;
-    if (PyUnicode_GET_LENGTH(scope) == 0) return PyUnicode_FromFormat("<%s>", name);
-    return PyUnicode_FromFormat("<%s, scope %R>", name, scope);
+    PyObject *scope = OpDef_load((OpDef *)self, &((OpDef *)self)->scope);
+    PyObject *text = PyUnicode_GET_LENGTH(scope) ? PyUnicode_FromFormat("<%s, scope %R>", name, scope)
+                                                 : PyUnicode_FromFormat("<%s>", name);
+    Py_DECREF(scope);
+    return text;
 }
 
 /* Traced code holds a proxy for the op, which passes this call on like any other. */

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import dask.array as da
+from dask.array.core import Array
 
 from megaops import core
 from megaops._opdef import PyOpBase
@@ -16,6 +17,7 @@ from megaops.core.node import DType, supported_dtype
 from megaops.distributed.graphs import PartitionGraph, in_chunks
 from megaops.distributed.local_ops import local_op
 from megaops.distributed.partition import Partition, Piece, Stored, as_result, as_stored, cut_into_partitions
+from megaops.distributed.planning import as_expression, as_graph
 from megaops.distributed.propagate import propagate
 from megaops.distributed.specs import DistributedInputSpec
 from megaops.distributed.tasks import PartitionTask
@@ -99,8 +101,8 @@ class LazyCall:
         types: list[Any] = []
         for x, spec in zip(values, self._specs, strict=True):
             weak = type(x) if type(x) in WEAK_TYPES else None
-            x = x if isinstance(x, da.Array) else as_array(x)
-            chunks = x.chunks if isinstance(x, da.Array) else [(n,) for n in x.shape]
+            x = as_graph(x) if isinstance(x, da.Array) else as_array(x)
+            chunks = x.chunks if isinstance(x, Array) else [(n,) for n in x.shape]
             if isinstance(spec, DistributedInputSpec):
                 chunks = spec._chunks_for(x.shape)
             inputs.append(x)
@@ -108,13 +110,14 @@ class LazyCall:
         plan = self._plan_for(tuple(types))
         for message in plan.warnings:
             warnings.warn(message, stacklevel=2)
-        return _build(plan, inputs)
+        results = _build(plan, inputs)
+        return results if da.Array is Array else tuple(map(as_expression, results))
 
 
-def _build(plan: _Plan, inputs: Sequence[Any]) -> tuple[da.Array, ...]:
-    arrays: dict[Stored, da.Array] = {}
+def _build(plan: _Plan, inputs: Sequence[Any]) -> tuple[Array, ...]:
+    arrays: dict[Stored, Array] = {}
 
-    def fetch(wanted: Stored) -> da.Array:
+    def fetch(wanted: Stored) -> Array:
         if wanted not in arrays:
             value = wanted.value
             if value.step is not None:

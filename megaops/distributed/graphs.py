@@ -11,8 +11,9 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import dask.array as da
 import numpy as np
+from dask.array.blockwise import blockwise
+from dask.array.core import Array, from_array
 from dask.base import tokenize
 from dask.highlevelgraph import HighLevelGraph
 
@@ -26,14 +27,14 @@ FAN_IN = 8
 Key = tuple[Any, ...]
 
 
-def in_chunks(array: Any, chunks: tuple[tuple[int, ...], ...]) -> da.Array:
+def in_chunks(array: Any, chunks: tuple[tuple[int, ...], ...]) -> Array:
     """A NumPy or Dask array in these chunks, none of which is empty unless the array is."""
-    if not isinstance(array, da.Array):
-        return da.from_array(array, chunks)  # which copies it, and names it after its contents
+    if not isinstance(array, Array):
+        return from_array(array, chunks)  # which copies it, and names it after its contents
     if array.chunks == chunks or array.npartitions == 1 == math.prod(map(len, chunks)):
         return array
     if array.size == 0:
-        return da.from_array(np.empty(array.shape, array.dtype), chunks)
+        return from_array(np.empty(array.shape, array.dtype), chunks)
     for axis, lengths in enumerate(array.chunks):
         if not all(lengths):
             array = array.blocks[(*[slice(None)] * axis, np.flatnonzero(lengths).tolist())]
@@ -48,7 +49,7 @@ class PartitionGraph:
         partition: Partition,
         task: tasks.PartitionTask,
         pieces: Sequence[Piece],
-        arrays: Sequence[da.Array],
+        arrays: Sequence[Array],
     ) -> None:
         self._partition = partition
         self._token = tokenize(task, [array.name for array in arrays], [piece.dims for piece in pieces])
@@ -65,9 +66,7 @@ class PartitionGraph:
         everything = sorted(set().union(*indices))
         operands = itertools.chain.from_iterable(zip(arrays, map(tuple, indices), strict=True))
         meta = np.empty((0,) * len(everything), object)
-        blocks = da.blockwise(
-            task, tuple(everything), *operands, name=self._name, meta=meta, align_arrays=False
-        )
+        blocks = blockwise(task, tuple(everything), *operands, name=self._name, meta=meta, align_arrays=False)
         self._graph, self._padding = blocks.dask, (0,) * (len(everything) - rank)
 
     def _positions(self, dims: Sequence[int]) -> Iterator[dict[int | None, int]]:
@@ -105,7 +104,7 @@ class PartitionGraph:
             roots += keys
         return _extended(self._graph, self._name, name, layer), name, roots
 
-    def outputs(self) -> Iterator[tuple[Piece, da.Array]]:
+    def outputs(self) -> Iterator[tuple[Piece, Array]]:
         partition = self._partition
         by_dims: dict[tuple[int, ...], list[int]] = {}
         for output, piece in enumerate(partition.outputs):
@@ -126,7 +125,7 @@ class PartitionGraph:
                 }
                 chunks = chunks_of(node.shape, piece.patterns(partition.grid))
                 meta = np.empty((0,) * node.ndim, node.dtype)
-                yield piece, da.Array(_extended(graph, source, name, layer), name, chunks, meta=meta)
+                yield piece, Array(_extended(graph, source, name, layer), name, chunks, meta=meta)
 
 
 def _extended(graph: HighLevelGraph, source: str, name: str, layer: dict[Key, Any]) -> HighLevelGraph:

@@ -88,6 +88,7 @@ class Loop(_Control):
 
     __slots__ = ("_carried",)
     __module__ = "megaops.ops"
+    _is_loop = True
 
     def __init__(self, body: Any, carried: int = 0, *, scope: str = "") -> None:
         graph, carried = _graph_of(body, "the body"), operator.index(carried)

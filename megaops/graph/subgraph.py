@@ -20,6 +20,8 @@ from megaops.graph.arrays import WEAK_TYPES, as_array
 from megaops.graph.input_spec import InputSpec
 
 MAX_NESTING = 100
+# Of the loops that users write. Each level doubles the time to trace a body, or to carry tangents through it.
+MAX_LOOP_NESTING = 10
 MAX_STEPS = 5_000_000
 
 
@@ -98,6 +100,7 @@ class Subgraph:
         "has_grad",
         "input_count",
         "labels",
+        "loop_depth",
         "name",
         "outputs",
         "size",
@@ -123,6 +126,7 @@ class Subgraph:
         self._hash: int | None = None
         nested = [graph for step in self.steps for graph in inner_graphs(step.op)]
         self.depth: int = 1 + max((graph.depth for graph in nested), default=0)
+        self.loop_depth: int = max(_loop_depth_of(step.op) for step in self.steps) if nested else 0
         self.size: int = len(self.steps) + sum(graph.size for graph in nested)
         self.constant_bytes: int = sum(getattr(value, "nbytes", 0) for value in self.constants)
         self.constant_bytes += sum(graph.constant_bytes for graph in nested)
@@ -237,6 +241,7 @@ class ControlOp(OpDef):
 
     __slots__ = ("_graphs",)
     _graphs: tuple[Subgraph, ...]
+    _is_loop = False
 
     @property
     def _running_graphs(self) -> tuple[Subgraph, ...]:
@@ -246,6 +251,11 @@ class ControlOp(OpDef):
 
 def inner_graphs(op: OpDef) -> tuple[Subgraph, ...]:
     return (op._graph,) if isinstance(op, GraphHolder) else op._graphs if isinstance(op, ControlOp) else ()
+
+
+def _loop_depth_of(op: OpDef) -> int:
+    graphs = inner_graphs(op)
+    return max(graph.loop_depth for graph in graphs) + getattr(op, "_is_loop", False) if graphs else 0
 
 
 def all_steps_of(graph: Subgraph) -> Iterator[Step]:

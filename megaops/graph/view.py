@@ -14,7 +14,7 @@ import numpy as np
 
 from megaops._opdef import OpDef, StopGradient
 from megaops.graph.input_spec import InputSpec, expecting
-from megaops.graph.subgraph import Step, Subgraph, snapshot_op
+from megaops.graph.subgraph import MAX_LOOP_NESTING, Step, Subgraph, snapshot_op
 
 
 def labelled_graph(
@@ -36,6 +36,8 @@ def labelled_graph(
         given.append(chain[0])
     graph = Subgraph.from_variables(name, given, constants, [*checks, *steps], outputs, has_grad)
     defined = [*given, *constants, *(number for step in (*checks, *steps) for number in step.outputs)]
+    if graph.loop_depth > MAX_LOOP_NESTING:
+        raise ValueError(f"subgraph {name!r} nests loops more than {MAX_LOOP_NESTING} deep")
     graph.labels = tuple(labels.get(number, number) for number in defined)
     return graph
 

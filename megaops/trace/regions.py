@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from megaops.graph.slicing import extract, free_variables, needed_steps, without_repeats
-from megaops.graph.subgraph import Subgraph
+from megaops.graph.subgraph import MAX_LOOP_NESTING, Subgraph
 from megaops.lowering.effects import must_be_recorded
 from megaops.trace.refusals import refusal
 from megaops.trace.scopes import Scope, Variable
@@ -40,9 +40,15 @@ class Contents(NamedTuple):
 class Region(Scope):
     """It is open from when it is made until `leave`."""
 
-    def __init__(self, recorder: Recorder) -> None:
+    def __init__(self, recorder: Recorder, is_loop: bool = False) -> None:
         super().__init__(recorder, recorder.current_scope)
         self._recorder, self.outer = recorder, recorder.region
+        self.loop_depth: int = is_loop + (self.outer.loop_depth if self.outer else 0)
+        if self.loop_depth > MAX_LOOP_NESTING:
+            raise refusal(
+                f"compiled loops nest more than {MAX_LOOP_NESTING} deep; merge some with np.ndindex, or "
+                "write the inner ones on whole arrays"
+            )
         self.before: dict[Storage, Contents] = {}
         self.after: dict[Storage, Contents] = {}
         # Whether it ends by raising an error, and so gives no results.

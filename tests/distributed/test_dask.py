@@ -13,6 +13,8 @@ import dask
 import dask.array as da
 import numpy as np
 import pytest
+import scipy.ndimage
+import scipy.special
 import xarray
 from dask.base import tokenize
 from numpy.testing import assert_allclose, assert_array_equal
@@ -23,6 +25,7 @@ from megaops.distributed import DistributedInputSpec, ProcessMesh, Replicate, Sh
 from megaops.trace.trees import leaves
 from tests.support import ROOT
 from tests.support.sharded import check_random_program
+from tests.support.stress import run_script
 from tools import dask_counts
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -374,6 +377,22 @@ def test_writes_are_refused():
         model.update(never_computed())
 
 
+def halved_until_small(x):
+    while x.max() > 1:
+        x = x / 2
+    return x
+
+
+def test_loops_and_branches_that_need_no_values_and_compiled_library_calls():
+    def function(x, count):
+        for turn in range(count):
+            x = scipy.special.softmax(x, axis=1) + turn if turn % 2 else scipy.special.expit(x)
+        x = megaops.fori_loop(0, 3, lambda i, y: y * (i + 1), x)
+        return megaops.scan(lambda total, column: (total + column, column * total), x[:, 0], x.T)
+
+    check(to_static(function)(rows(), 40), function(X, 40))
+
+
 class Cube(ops.PyOpBase):
     def forward(self, x):
         return x**3
@@ -386,6 +405,13 @@ class Cube(ops.PyOpBase):
         (lambda x: x + ops.UniformRNG()(np.array([6])), "UniformRNG must run once"),
         (lambda x: ops.NMSKeep(0.5, 2)(x[None, :, :4]), "NMSKeep has a loop"),
         (lambda x: x + da.ones(6), "made during the trace"),
+        (lambda x: x if x.sum() > 0 else -x, "branch on the values of Dask arrays"),
+        (halved_until_small, "loop or branch on the values of Dask arrays"),
+        (lambda x: megaops.cond(x.sum() > 0, np.sin, np.cos, x), "branch on the values of Dask arrays"),
+        (lambda x: megaops.while_loop(lambda y: y.max() > 1, np.sqrt, x), "loop.* Dask arrays"),
+        (lambda x: megaops.vmap(np.sum)(x), "vmap cannot be used with Dask arrays"),
+        (lambda x: scipy.ndimage.gaussian_filter(x, 1), "gaussian_filter must run once"),
+        (lambda x: x + np.random.default_rng().normal(size=6), "must run once"),
     ],
 )
 def test_what_tasks_cannot_do_is_refused(function, message):
@@ -462,6 +488,23 @@ def test_distributed_specs_are_values():
 def test_bad_specs(make, error, message):
     with pytest.raises(error, match=message):
         make()
+
+
+def test_with_query_planning():
+    script = """
+        import dask
+        dask.config.set({"array.query-planning": True, "scheduler": "synchronous"})
+        import dask.array as da, numpy as np, megaops
+        from tests.support.sharded import check_random_program
+
+        for seed in range(40):
+            check_random_program(seed, smooth=seed % 4 == 0)
+        x, centre = np.arange(24.0).reshape(8, 3), megaops.to_static(lambda x: x - x.mean(0))
+        twice = centre(centre(da.from_array(x, 2).rechunk(3)[1:] * 2) + 1) + 1
+        np.testing.assert_allclose(twice.persist().compute(), 2 * (x[1:] - x[1:].mean(0)) + 1)
+        print(type(twice.expr).__name__)
+    """
+    assert run_script(script) == "Elemwise"
 
 
 def test_dask_is_optional():

@@ -1,9 +1,12 @@
 """Whatever is wrong with a file, loading says so with FormatError."""
 
+import contextlib
 import copy
 import io
 import json
 import pickle
+import random
+import signal
 import struct
 import tracemalloc
 import zipfile
@@ -14,12 +17,16 @@ from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
 from megaops import FormatError, ops
-from megaops.graph.subgraph import nested_graph
+from megaops.graph.subgraph import inner_graphs
 from megaops.lowering.verify import check_graph
 from tests.saved_samples import Model, edited, load_bytes, members_of, nested_op, saved, static_step, zipped
+from tests.support import ROOT
 
 MODEL = Model()
-FILES = OP, FUNCTION = saved(nested_op()), saved(static_step(MODEL))
+OP, FUNCTION = saved(nested_op()), saved(static_step(MODEL))
+SAMPLES = ROOT / "tests/data/version_1"
+LOOP, MAPPED_GRADIENT = ((SAMPLES / f"{name}.megaops").read_bytes() for name in ("loop", "mapped_gradient"))
+FILES = OP, FUNCTION, LOOP, MAPPED_GRADIENT
 repeatable = settings(max_examples=300, deadline=None, database=None)
 
 
@@ -166,7 +173,7 @@ def load_or_refuse(data):
         return None
     pending = [loaded if isinstance(loaded, ops.OpDef) else loaded._saved.op]
     while pending:
-        if (graph := nested_graph(pending.pop())) is not None:
+        for graph in inner_graphs(pending.pop()):
             check_graph(graph)
             pending += [step.op for step in graph.steps]
     return loaded
@@ -217,3 +224,36 @@ def test_damaged_documents(file, data):
     else:
         del node[key]
     load_or_refuse(zipped({**members, "megaops.json": json.dumps(document)}))
+
+
+class RanOn(BaseException):
+    """A damaged loop may be a sound one that never ends."""
+
+
+def stop(*_):
+    raise RanOn
+
+
+def with_a_number_changed(file, rng):
+    def edit(document):
+        node, key = rng.choice([(a, b) for a, b in places_in(document["definitions"]) if type(a[b]) is int])
+        node[key] = rng.choice([node[key] - 1, node[key] + 1, rng.randint(-2, 12)])
+
+    return edited(file, edit)
+
+
+@pytest.mark.parametrize(("file", "shape"), [(LOOP, 3), (MAPPED_GRADIENT, (2, 3))], ids=["loop", "gradient"])
+def test_damaged_loops_that_still_load_run_or_raise(file, shape, count=200):
+    rng, previous, run_count = random.Random(4), signal.signal(signal.SIGVTALRM, stop), 0
+    try:
+        for _ in range(count):
+            if (loaded := load_or_refuse(with_a_number_changed(file, rng))) is not None:
+                run_count += 1
+                with contextlib.suppress(ArithmeticError, IndexError, TypeError, ValueError, RanOn):
+                    signal.setitimer(signal.ITIMER_VIRTUAL, 2)
+                    loaded(np.full(shape, 0.25))
+                signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+    finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+        signal.signal(signal.SIGVTALRM, previous)
+    assert run_count > count // 20

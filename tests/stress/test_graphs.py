@@ -127,6 +127,40 @@ def test_at_and_past_the_limit_on_nesting():
         wrapped(op, 1)
 
 
+def in_loops(depth, x, count):
+    if not depth:
+        return np.sin(x)
+    for _ in range(count):
+        x = in_loops(depth - 1, x, count)
+    return x
+
+
+def looped(op):
+    body = ops.SubgraphBuilder("body")
+    body.input()
+    body.outputs([body.apply_const(True), *body.apply(op, [body.input()])])
+    outer = ops.SubgraphBuilder("loop")
+    operands = [outer.apply_const(1), outer.apply_const(True), outer.input()]
+    outer.outputs(outer.apply(ops.Loop(body.get(), 1), operands)[1:])
+    return outer.get()
+
+
+def test_at_and_past_the_limit_on_nested_loops():
+    once, op = np.array(1), ops.Elemwise("sin")
+    np.testing.assert_allclose(megaops.to_static(lambda x, n: in_loops(10, x, n))(X, once), np.sin(X))
+
+    def too_deep():
+        with pytest.warns(megaops.FallbackWarning, match="loops nest more than 10 deep"):
+            np.testing.assert_allclose(megaops.to_static(lambda x, n: in_loops(30, x, n))(X, once), np.sin(X))
+
+    assert lines_run(too_deep) < 200_000
+    for _ in range(10):
+        op = looped(op)
+    np.testing.assert_allclose(megaops.grad(lambda x: op(x).sum())(X), np.cos(X))
+    with pytest.raises(ValueError, match="nests loops more than 10 deep"):
+        looped(op)
+
+
 def test_past_the_limits_on_steps(monkeypatch):
     op = ops.Elemwise("negate")
     with pytest.raises(ValueError, match="the limit is 5000000"):

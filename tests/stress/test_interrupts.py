@@ -30,6 +30,12 @@ def many_small_kernels(x):
     return x
 
 
+def never_settles(x):
+    while x[0] < 2:
+        x = np.cos(x)
+    return x
+
+
 def noise(*shape):
     return np.random.default_rng(0).random(shape)
 
@@ -58,6 +64,7 @@ LONG_CALLS = {
         np.ones((1, 1, 3000, 3000), F4),
         np.ones((1, 1, 1500, 1500), F4),
     ),
+    "endless_loop": lambda: (never_settles, noise(3)),
     "many_small_kernels": lambda: (many_small_kernels, noise(1 << 19)),
 }
 

@@ -1,6 +1,5 @@
 """Calls, failures and new shapes leave memory and reference counts flat."""
 
-import contextlib
 import gc
 import operator
 import sys
@@ -8,50 +7,12 @@ import sys
 import numpy as np
 import pytest
 
-import megaops
-from megaops import InputSpec, _native, ops
-from tests.support.levels import LEVELS, compile_op
-from tests.support.stress import Halve, repeated, run_script
+from megaops import _native
+from tests.stress.subjects import FAILING, HALVE, SUBJECTS, selects, static, subject
+from tests.support.stress import repeated, run_script
+from tests.support.tiers import promoting_after
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*keeps being traced again")
-HALVE = Halve()
-
-
-class Refuse(ops.PyOpBase):
-    def forward(self, x):
-        raise KeyError("no")
-
-
-def static(function, level=2):
-    return megaops.to_static(function, gopt_level=level)
-
-
-def selects(x):
-    return ops.CondTake()(x, x > 0)[0].sum()
-
-
-SUBJECTS = {
-    "op": lambda: ops.Elemwise("tanh"),
-    "new_op_each_time": lambda: lambda x: ops.Elemwise("add")(x, 2.5),
-    "compiled_op": lambda: compile_op(ops.Elemwise("exp"), 1, 2),
-    "static": lambda: static(lambda x: {"y": np.exp(x), "total": x.sum()}),
-    "highest_level": lambda: static(lambda x: np.tanh(x * x + 1) * x - 2, max(LEVELS)),
-    "gradient": lambda: megaops.value_and_grad(lambda x: np.sin(x).sum()),
-    "python_op": lambda: HALVE,
-    "python_stage": lambda: static(lambda x: HALVE(x + 1) * x),
-    "data_stage": lambda: megaops.to_static(selects, [InputSpec([None], "float64")]),
-    "library_call": lambda: static(lambda x: np.unwrap(x + 1, period=2) * np.random.default_rng().random()),
-    "draw": lambda: ops.Dropout(drop_prob=0.5),
-    "converted": lambda: lambda x: ops.Elemwise("abs")(x.astype(">f8")),
-}
-FAILING = {
-    "bad_index": lambda: static(lambda x: x[(x * 0 + 1e9).astype(int)]),
-    "singular": lambda: static(lambda x: np.linalg.inv(x[:1, None] * 0)),
-    "python_raises": lambda: static(lambda x, op=Refuse(): op(x + 1)),  # noqa: B008
-    "bad_shapes": lambda: lambda x: ops.Elemwise("add")(x, x[:2]),
-    "bad_dtype": lambda: lambda x: ops.Elemwise("add")(x, "text"),
-    "untraceable": lambda: megaops.to_static(lambda x: {x.sum(): x}, fallback=False),
-}
 
 
 def blocks_gained(function, warm_up, arrays):
@@ -66,18 +27,10 @@ def blocks_gained(function, warm_up, arrays):
     return blocks_after(arrays) - before
 
 
-def failing(function):
-    def call(x):
-        with contextlib.suppress(IndexError, KeyError, TypeError, ValueError):
-            function(x)
-            pytest.fail("it did not fail")
-
-    return call
-
-
 @pytest.mark.parametrize("name", [*SUBJECTS, *FAILING])
+@promoting_after(100)
 def test_calls_leave_nothing_behind(name):
-    function = SUBJECTS[name]() if name in SUBJECTS else failing(FAILING[name]())
+    function = subject(name)
     x, count = np.linspace(-1, 1, 9), 400 if name in FAILING else 2000
     calls = [x] * count
     blocks_gained(function, calls[:50], [])

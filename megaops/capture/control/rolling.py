@@ -96,7 +96,7 @@ class Rolling:
         firsts = {place: self._first_leaves(place) for place in self._forms}
         self._first_variables = [variable_for(*pair) for pairs in firsts.values() for pair in pairs]
         remaining = iter(self._first_variables)
-        self.region = Region(recorder)
+        self.region = Region(recorder, is_loop=True)
         self.turn = self._input(placeholder((), INT64, int), recorder.constant(0))
         self._contents = []
         for storage in self._storages:
