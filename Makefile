@@ -5,11 +5,13 @@ VENV := .venv
 PY := $(VENV)/bin/python
 # Builds in one checkout share build/, so they take turns where flock exists.
 LOCK := $(if $(shell command -v flock),flock $(VENV)/build.lock)
-INSTALL := $(LOCK) $(PY) -m pip install --quiet --disable-pip-version-check
+PIP_INSTALL := -m pip install --quiet --disable-pip-version-check --no-compile
+INSTALL := $(LOCK) $(PY) $(PIP_INSTALL)
 # The same as build-system.requires in pyproject.toml. They stay installed, for incremental builds.
 BUILD_TOOLS := "setuptools>=77" "Cython>=3.2" "numpy>=2" "PyYAML>=6"
 
-.PHONY: build test lint sanitize sanitized-build sanitize-pool check-packages check-aarch64 demo bench clean
+.PHONY: build test lint sanitize sanitize-native sanitized-build sanitize-pool test-with
+.PHONY: check-packages check-aarch64 demo bench clean
 
 build: $(VENV)/installed-base
 	@$(LOCK) $(PY) setup.py --quiet build_ext --inplace
@@ -24,9 +26,12 @@ lint: build $(VENV)/installed-extras
 	$(PY) -m mypy
 	$(LOCK) $(PY) setup.py --quiet check_c
 
-# The sanitized build is made in a copy of the tree, which keeps its own objects between runs.
-SANITIZED := build/sanitized
+# Other builds are made in a copy of the tree, which keeps its own objects between runs.
 TREE := ext megaops tools tests examples docs setup.py pyproject.toml README.md LICENSE
+copy_tree = mkdir -p $(1) && (cd $(1) && rm -rf $(TREE)) && \
+	tar -cf - --exclude='*.so' --exclude=__pycache__ $(TREE) | tar -xf - -C $(1)
+
+SANITIZED := build/sanitized
 ASAN_FLAGS := -O1 -g1 -fno-omit-frame-pointer -fsanitize=address,undefined -fno-sanitize-recover=all
 # Instrumenting each inlined copy of the vector code would take twenty times as long to compile.
 ASAN_FLAGS += -Dalways_inline= -fno-sanitize-address-use-after-scope
@@ -52,16 +57,25 @@ SELECTION := -n 2 -k "not minilm and not fork"
 WATCHING_OBJECTS := native/test_hostile_calls.py custom/test_python_ops.py static/test_to_static.py
 WATCHING_OBJECTS += $(patsubst %,ops/test_%.py,opdef enums builder bad_input)
 
-sanitize: sanitize-pool sanitized-build
+# These spend most on native code, of the tests that are left.
+NATIVE_TESTS := lowering static conformance/test_conformance.py capture/test_draws.py capture/test_library_calls.py
+NATIVE_TESTS += $(patsubst %,native/test_%.py,control_code executor inner_loops maths)
+NATIVE_TESTS += $(patsubst %,compiler/test_%.py,level3 pitfalls products stencils tiering)
+NATIVE_TESTS += $(patsubst %,numpy_api/test_%.py,indexing linalg ordering routines scientific)
+NATIVE_TESTS += $(patsubst %,stress/test_%.py,inputs interrupts threads)
+NATIVE_TESTS += $(patsubst %,control/test_%.py,effects errors forks layers lists machine_code meaning ops)
+NATIVE_TESTS += $(patsubst %,control/test_%.py,random_nests recomputation small_linalg)
+
+# sanitize-native takes a third as long, and is the one that CI has time for.
+sanitize-native: SANITIZED_TESTS = $(NATIVE_TESTS:%=tests/%)
+sanitize sanitize-native: sanitize-pool sanitized-build
 	cd $(SANITIZED) && $(UNDER_ASAN) PYTHONMALLOC=malloc $(SANITIZED_PYTEST) $(SELECTION) \
 		$(WATCHING_OBJECTS:%=tests/%)
-	cd $(SANITIZED) && $(UNDER_ASAN) $(SANITIZED_PYTEST) $(SELECTION) \
+	cd $(SANITIZED) && $(UNDER_ASAN) $(SANITIZED_PYTEST) $(SELECTION) $(SANITIZED_TESTS) \
 		$(patsubst %,--ignore=tests/%,$(NOT_SANITIZED) $(WATCHING_OBJECTS))
 
 sanitized-build: $(VENV)/installed-extras
-	mkdir -p $(SANITIZED)
-	cd $(SANITIZED) && rm -rf $(TREE)
-	tar -cf - --exclude='*.so' --exclude=__pycache__ $(TREE) | tar -xf - -C $(SANITIZED)
+	$(call copy_tree,$(SANITIZED))
 	cd $(SANITIZED) && CFLAGS="$(ASAN_FLAGS)" "$(abspath $(PY))" setup.py --quiet build_ext --inplace
 	@$(PY) -m compileall -q $(SANITIZED)/megaops
 
@@ -72,20 +86,54 @@ sanitize-pool: $(VENV)/installed-extras
 	CFLAGS="-g1 -fsanitize=thread" TSAN_OPTIONS=halt_on_error=1:allocator_may_return_null=1 \
 		$(SANITIZED_PYTEST) tests/native/test_pool.py -k "test_scenario and not fork"
 
+# `make test-with PYTHON=python3.10 NUMPY=numpy==2.0.0` runs what depends on the interpreter and on NumPy.
+NUMPY ?= numpy
+TESTS ?= capture static stress/test_threads.py reports/test_debugging.py numpy_api/test_scalars.py \
+	$(patsubst %,control/test_%.py,meaning errors effects lists wrappers)
+OTHER = $(abspath build/with-$(shell $(PYTHON) -c "import sysconfig; print(sysconfig.get_config_var('SOABI'))"))
+# These tests spend their time in Python, so the build may as well be quick.
+QUICK_FLAGS := -O0 -Dalways_inline=
+OTHER_PACKAGES := llvmlite scipy pandas xarray "dask[array]" pytest pytest-xdist hypothesis mpmath threadpoolctl joblib
+
+test-with:
+	$(call copy_tree,$(OTHER))
+	$(PYTHON) -m venv $(OTHER)/venv
+	$(OTHER)/venv/bin/python $(PIP_INSTALL) $(BUILD_TOOLS) "$(NUMPY)" $(OTHER_PACKAGES)
+	cd $(OTHER) && CFLAGS="$(QUICK_FLAGS)" venv/bin/python setup.py --quiet build_ext --inplace
+	cd $(OTHER) && PYTHONPATH="$(OTHER)" venv/bin/python -m pytest -n 2 $(TESTS:%=tests/%)
+
 # These two are not part of CI.
 OLDEST_PYTHON ?= python3.10
-NEWEST_PYTHON ?= python3.13
+NEWEST_PYTHON ?= python3.15
 
 check-packages:
 	$(PYTHON) -m tools.check_packages $(OLDEST_PYTHON) $(NEWEST_PYTHON)
 
-# Needs aarch64-linux-gnu-gcc and qemu-aarch64.
-check-aarch64:
-	mkdir -p build
-	aarch64-linux-gnu-gcc -std=gnu11 -O3 -fwrapv -ffp-contract=off -fno-math-errno -fno-trapping-math -pthread \
-		-Wall -Wextra -Werror -static -Iext/runtime -DMO_ISA=baseline -o build/known_values-aarch64 \
-		tests/native/known_values.c ext/runtime/*.c ext/runtime/simd/*.c -lm
-	qemu-aarch64 build/known_values-aarch64
+# Runs tests on conda-forge's Python for Arm, under an emulator that is about ten times as slow.
+# It needs micromamba, and Debian's qemu-user, gcc-aarch64-linux-gnu and libc6-dev-arm64-cross.
+ARM := $(abspath build/aarch64)
+ARM_TESTS ?= $(NATIVE_TESTS)
+ARM_CC := aarch64-linux-gnu-gcc
+PY_VERSION = $(shell $(PY) -c "import sysconfig; print(sysconfig.get_python_version())")
+ARM_PACKAGES = $(ARM)/env/lib/python$(PY_VERSION)/site-packages
+
+check-aarch64: $(ARM)/env/bin/emulated
+	$(call copy_tree,$(ARM))
+	cd $(ARM) && CC=$(ARM_CC) LDSHARED="$(ARM_CC) -shared" SETUPTOOLS_EXT_SUFFIX=.so \
+		CFLAGS="-I$(ARM)/env/include/python$(PY_VERSION) -I$(ARM_PACKAGES)/numpy/_core/include" \
+		"$(abspath $(PY))" setup.py --quiet build_ext --inplace
+	cd $(ARM) && PYTHONPATH="$(ARM)" env/bin/emulated -m pytest -n 2 $(ARM_TESTS:%=tests/%)
+
+# The script passes for the interpreter, so that those which tests start are emulated too.
+$(ARM)/env/bin/emulated: | $(VENV)/installed-base
+	micromamba create --quiet --yes --no-pyc --platform linux-aarch64 -p $(ARM)/env -c conda-forge \
+		python=$(PY_VERSION) libstdcxx
+	$(PY) $(PIP_INSTALL) --only-binary :all: --target $(ARM_PACKAGES) \
+		$(patsubst %,--platform manylinux%_aarch64,2014 _2_27 _2_28) numpy PyYAML $(OTHER_PACKAGES)
+	$(PY) -m compileall -q -j 0 $(ARM)/env/lib/python$(PY_VERSION) >/dev/null || true
+	printf '#!/bin/sh\nexec qemu-aarch64 -cpu neoverse-n1 -L /usr/aarch64-linux-gnu -0 "%s" "%s" "$$@"\n' \
+		$@ $(ARM)/env/bin/python >$@
+	chmod +x $@
 
 demo: build
 	$(PY) examples/demo.py

@@ -1,4 +1,4 @@
-"""The switches for a user who doubts a result. Each holds in the thread or task that enters it."""
+"""The switches for a user who doubts a result. Each is a context variable, so it holds in one thread or task."""
 
 from __future__ import annotations
 

@@ -78,6 +78,11 @@ def implements(
     return register
 
 
+def from_later_numpy(name: str) -> list[Any]:
+    """The function, if this NumPy has it."""
+    return [getattr(np, name)] if hasattr(np, name) else []
+
+
 def _rewrapped(result: Any, operands: list[Traced]) -> Any:
     if type(result) is np.ndarray:
         try:

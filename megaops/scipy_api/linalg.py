@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from typing import Any
 
@@ -54,20 +55,26 @@ def cholesky(a: Any, lower: Any = False, overwrite_a: Any = False, check_finite:
     return apply(Cholesky(not lower), _finite(*operands_of(a), check_finite))
 
 
+@functools.cache
+def _scipys_own_factor() -> tuple[Any, Any]:
+    """Before SciPy 1.18 the other triangle stays as it was, and the flag is not an array."""
+    import scipy.linalg
+
+    return scipy.linalg.cho_factor(np.eye(2) + 1)
+
+
 @implements("linalg.cho_factor")
 def cho_factor(
     a: Any, lower: Any = False, overwrite_a: Any = False, check_finite: Any = True
 ) -> tuple[Any, Any]:
-    """The other triangle stays as it was, unless this SciPy clears it."""
     (a,) = operands_of(a)
     if a.ndim != 2:
         raise refusal("cho_factor is traced for one matrix")
-    import scipy.linalg
-
-    if not scipy.linalg.cho_factor(np.eye(2) + 1)[0][1, 0]:
-        return cholesky(a, lower, check_finite=check_finite), lower
-    is_factor = (np.greater_equal if lower else np.less_equal)(0, diagonal_numbers(*a.shape))
-    return np.where(is_factor, cholesky(a, lower, check_finite=check_finite), a), lower
+    factor, (sample, flag) = cholesky(a, lower, check_finite=check_finite), _scipys_own_factor()
+    if sample[1, 0]:
+        is_factor = (np.greater_equal if lower else np.less_equal)(0, diagonal_numbers(*a.shape))
+        factor = np.where(is_factor, factor, a)
+    return factor, lower if type(flag) is bool else lift(np.array(lower))
 
 
 def _by_factor(factor: Any, b: Any, lower: Any) -> Any:

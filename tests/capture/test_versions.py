@@ -19,7 +19,7 @@ X = np.array([[3.0, np.nan, -0.0, 1.0], [0.0, 1.0, 1.0, -2.0]])
 def outcome(function, *args):
     try:
         return function(*args)
-    except (TypeError, ValueError) as error:
+    except (AttributeError, TypeError, ValueError) as error:
         return type(error).__name__
 
 
@@ -163,6 +163,30 @@ def test_sequence_patterns(x):
 def test_descending_order(function, dtype):
     x = (X if dtype[0] in "fc" else np.array([[3, -128, 0, 1], [0, 1, 1, 127]])).astype(dtype)
     assert_same(compiled_outcome(function, x), outcome(function, x))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: (
+            np.array(np.minmax(x)),
+            *np.minmax(x, 0, keepdims=True),
+            *np.minmax(x, initial=1, where=x > 0),
+        ),
+        lambda x: np.minmax(x, 1, (x[:, 0] * 0, x[:, 0] * 0)),
+        lambda x: (*np.top_k(x, 2), *np.top_k(x, 1, axis=0, mode="smallest"), *np.top_k(x, 5, axis=None)),
+        lambda x: (*np.top_k(x, 0), *np.top_k(x, 4)),
+        lambda x: np.top_k(x, 5),
+        lambda x: np.top_k(x, -1),
+        lambda x: np.top_k(x, 1, mode="middle"),
+    ],
+)
+def test_extremes_of_numpy_2_6(function):
+    for x in (
+        np.array([[3, -1, np.nan, 2], [0, 5, 4, -7]]),
+        np.array([[3, -128, 6, 2], [0, 5, 127, 4]], "i1"),
+    ):
+        assert_same(compiled_outcome(function, x), outcome(function, x))
 
 
 @pytest.mark.parametrize("dtype", ["f8", "f4", "i1", "i8", "u8", "?"])

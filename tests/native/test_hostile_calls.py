@@ -404,7 +404,7 @@ def test_a_container_with_more_or_fewer_keys_than_it_says():
 
 def test_deep_nesting_is_not_followed_off_the_stack():
     key, value, template = (), (), (BuildCode.BUILD_CONSTANT, 0)
-    for _ in range(30_000):
+    for _ in range(300_000):
         key, value, template = (key,), (value,), (BuildCode.BUILD_TUPLE, None, (template,))
     assert entry_with((GuardCode.EXPECT_EQUAL, 2, -1, key, None)).run((), {}, value) is MISSING
     with pytest.raises(RecursionError):

@@ -1,5 +1,6 @@
 """`disabled`, `debug_nans`, `check` and `check_grad`."""
 
+import contextvars
 import threading
 
 import numpy as np
@@ -21,7 +22,7 @@ def test_disabled_runs_the_function_itself_on_this_thread():
     with megaops.disabled():
         assert static(X) is X and static.get_traced_count() == 0
         assert_same(megaops.grad(lambda x: other(x).sum())(X), np.full(3, 2.0))
-        thread = threading.Thread(target=other, args=[X])
+        thread = threading.Thread(target=contextvars.Context().run, args=[other, X])
         thread.start()
         thread.join()
     assert other.get_traced_count() == 1

@@ -20,7 +20,7 @@ def blocks_gained(function, warm_up, arrays):
         for x in arrays:
             function(x)
         gc.collect()
-        sys._clear_type_cache()
+        (getattr(sys, "_clear_internal_caches", None) or sys._clear_type_cache)()
         return sys.getallocatedblocks()
 
     before = blocks_after(warm_up)

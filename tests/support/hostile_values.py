@@ -45,6 +45,16 @@ class Liar(list):
         return 1
 
 
+class Vast:
+    """Claims more items than can be counted. With so many in earnest, `tuple` would fill the memory."""
+
+    def __len__(self):
+        return 10**30
+
+    def __getitem__(self, position):
+        return range(2000)[position]
+
+
 class Impostor:
     """Passes `isinstance` for a class whose layout it lacks."""
 
@@ -70,7 +80,7 @@ def hostile_values():
     return [
         *(None, True, object(), object, ..., len, np.add, np.matmul, float("nan"), 1j, b"add"),
         *(0, -1, 3, 1000, 2**31, 2**63 - 1, -(2**63), 2**64, 10**5000),
-        *("", "\0", "\ud800", "x" * 1000, (), (None,), (-1, 2**62), [[]], {}, {1: 2}, cycle, range(10**30)),
+        *("", "\0", "\ud800", "x" * 1000, (), (None,), (-1, 2**62), [[]], {}, {1: 2}, cycle, Vast()),
         *(np.empty(0), np.ones(3), np.empty(2, "V0"), np.array([None]), np.float16(1), np.datetime64(1, "s")),
         *(np.dtype("V0"), np.dtype(object), np.dtypes.StringDType(), np.ma.ones(3), Liar([1] * 500)),
         *(subclassed(int, 1), subclassed(str, "add"), subclassed(tuple, [1]), subclassed(np.float64, 1)),

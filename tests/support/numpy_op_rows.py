@@ -134,11 +134,14 @@ def factor_rows():
     def complex_floating(dtype):
         return np.promote_types(floating(dtype), "c8")
 
+    def upper_cholesky(a):
+        return np.linalg.cholesky(a, upper=True)
+
     return {
         "Cholesky": Row(
             [
                 Sample(ops.Cholesky(), [DEFINITE], np.linalg.cholesky, always("f4")),
-                Sample(ops.Cholesky(True), [np.triu(wide(DEFINITE))], linalg.cholesky, always("f8")),
+                Sample(ops.Cholesky(True), [np.triu(wide(DEFINITE))], upper_cholesky, always("f8")),
             ],
             [
                 Bad(ops.Cholesky(), [-DEFINITE], LinAlgError, "positive definite"),

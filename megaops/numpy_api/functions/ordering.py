@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import functools
+import operator
 from typing import Any
 
 import numpy as np
 
 from megaops._opdef import AddAxis, ArgExtreme, SearchSorted, Sort, Where
-from megaops.numpy_api.dispatch import implements
+from megaops.numpy_api.dispatch import from_later_numpy, implements
 from megaops.numpy_api.functions.arguments import as_axis, axes_of, flat_if_none
 from megaops.numpy_api.functions.common import along, deliver_whole, permuted, product_of, without_axes
 from megaops.numpy_api.functions.folding import reduce
@@ -108,6 +109,16 @@ implements(np.argpartition, method="argpartition")(functools.partial(_partitione
 @implements(method="partition", aliases=True)
 def partition_in_place(x: Traced, kth: Any, axis: Any = -1, *rest: Any, **options: Any) -> None:
     assign(x, lift(np.partition(x, kth, as_axis(axis, x.ndim), *rest, **options)))
+
+
+@implements(*from_later_numpy("top_k"))
+def top_k(a: Any, k: Any, /, *, axis: Any = -1, mode: Any = "largest", sorted: Any = True) -> Any:
+    if mode not in ("largest", "smallest"):
+        raise ValueError(f"mode must be 'largest' or 'smallest', not {mode!r}")
+    (x, axis), k = flat_if_none(a, axis), operator.index(k)
+    last = require(lift(k - 1), lift((k >= 0) & (k <= x.shape[axis])), ValueError, "k is out of bounds")
+    indices = along(_sorted(x, axis, True, mode == "largest", 0, np.maximum(last, 0)), axis, slice(k))
+    return np.take_along_axis(x, indices, axis), indices  # type: ignore[arg-type]
 
 
 @implements(np.searchsorted, method="searchsorted")

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from megaops._opdef import Concat, PythonArithmetic, Where
-from megaops.numpy_api.dispatch import implements
+from megaops.numpy_api.dispatch import from_later_numpy, implements
 from megaops.numpy_api.functions.arguments import ABSENT, flat_if_none
 from megaops.numpy_api.functions.common import deliver_whole, slab
 from megaops.numpy_api.functions.folding import accumulate, reduce
@@ -89,6 +89,14 @@ for _form, _ufunc, _names in (
     for _name in filter(functools.partial(hasattr, np), _names.split()):
         _method = _name if hasattr(np.ndarray, _name) else ""
         implements(getattr(np, _name), method=_method)(functools.partial(_form, _ufunc))  # type: ignore[arg-type]
+
+
+@implements(*from_later_numpy("minmax"))
+def minmax(a: Any, axis: Any = None, out: Any = None, *args: Any, **kwargs: Any) -> Any:
+    if out is not None and (type(out) is not tuple or len(out) != 2):
+        raise TypeError("out must be a tuple of two arrays")
+    x, pairs = lift(a), zip((np.minimum, np.maximum), out or (None, None), strict=True)
+    return tuple(_extreme(ufunc, x, axis, into, *args, **kwargs) for ufunc, into in pairs)
 
 
 @implements(np.ptp)
