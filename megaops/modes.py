@@ -1,4 +1,4 @@
-"""The switches for a user who doubts a result. Each is a context variable, so it holds in one thread or task."""
+"""The switches for a user who doubts a result. Each holds in the context that enters it."""
 
 from __future__ import annotations
 
