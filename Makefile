@@ -136,6 +136,7 @@ $(ARM)/env/bin/emulated: | $(VENV)/installed-base
 	chmod +x $@
 
 demo: build
+	$(INSTALL) scipy
 	$(PY) examples/demo.py
 
 bench: build $(VENV)/installed-bench

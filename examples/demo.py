@@ -1,60 +1,78 @@
-"""Compiles GELU at each level, from a subgraph and from NumPy code, checks it and prints timings."""
+"""Puts the decorator on three plain NumPy functions, checks them and a gradient, and prints timings."""
 
 from __future__ import annotations
 
 import importlib.util
-import statistics
+import time
 import timeit
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 import megaops
-from megaops import ops
 
 
-def numpy_gelu(x: np.ndarray) -> np.ndarray:
+def gelu(x: Any) -> Any:
     return 0.5 * x * (1.0 + np.tanh(0.7978845608 * (x + 0.044715 * x * x * x)))
 
 
-def build_gelu() -> ops.SubgraphBuilder:
-    builder = ops.SubgraphBuilder("gelu")
-    const = builder.apply_const
-
-    def apply(mode: str, *inputs: int) -> int:
-        return builder.apply(ops.Elemwise(mode), inputs)[0]
-
-    x = builder.input()
-    cubic = apply("mul", apply("mul", apply("mul", const(0.044715), x), x), x)
-    curve = apply("tanh", apply("mul", const(0.7978845608), apply("add", x, cubic)))
-    builder.outputs([apply("mul", apply("mul", const(0.5), x), apply("add", const(1.0), curve))])
-    return builder
+def relax(edges: Any, tolerance: float) -> Any:
+    """The steady temperature of a plate, by Jacobi's method."""
+    u = edges.copy()
+    while True:
+        new = (u[2:, 1:-1] + u[:-2, 1:-1] + u[1:-1, 2:] + u[1:-1, :-2]) / 4
+        change = np.abs(new - u[1:-1, 1:-1]).max()
+        u[1:-1, 1:-1] = new
+        if change < tolerance:
+            return u
 
 
-def milliseconds(function: Callable[[np.ndarray], object], x: np.ndarray) -> float:
-    return 1e3 * statistics.median(timeit.repeat(lambda: function(x), number=1, repeat=15))
+def garch_loss(parameters: Any, returns: Any) -> Any:
+    """How badly a GARCH(1, 1) model with Student's t errors fits a series."""
+    from scipy import stats
+
+    floor, reaction, memory, freedom = parameters
+    variance = np.full(len(returns), returns.var())
+    for t in range(1, len(returns)):
+        variance[t] = floor + reaction * returns[t - 1] ** 2 + memory * variance[t - 1]
+    return -stats.t.logpdf(returns, freedom, scale=np.sqrt(variance)).mean()
 
 
-def main(shape: tuple[int, int] = (2048, 1024)) -> None:
-    builder = build_gelu()
-    print(builder.get())
-    x = np.random.default_rng(0).standard_normal(shape, np.float32)
-    exact = numpy_gelu(x.astype(np.float64))
-    print(f"\n{shape[0]}x{shape[1]} float32, threads: {megaops.get_num_threads()}")
-    print(f"{'':20}{'ms':>9}{'speed-up':>10}{'largest error':>15}")
-    baseline = milliseconds(numpy_gelu, x)
-    print(f"{'NumPy':20}{baseline:9.2f}{1:9.1f}x{np.abs(numpy_gelu(x) - exact).max():15.1e}")
-    levels = range(4 if importlib.util.find_spec("llvmlite") else 3)
-    versions: dict[str, Callable[[np.ndarray], np.ndarray]] = {}
-    versions.update((f"builder, level {level}", builder.compile(level)) for level in levels)
-    versions.update(
-        (f"to_static, level {level}", megaops.to_static(numpy_gelu, gopt_level=level)) for level in levels
-    )
-    for name, gelu in versions.items():
-        y = gelu(x)
-        np.testing.assert_allclose(y, exact, rtol=1e-6, atol=1e-6)
-        elapsed = milliseconds(gelu, x)
-        print(f"{name:20}{elapsed:9.2f}{baseline / elapsed:9.1f}x{np.abs(y - exact).max():15.1e}")
+def finite_differences(parameters: Any, returns: Any) -> Any:
+    steps = 1e-6 * np.eye(len(parameters))
+    rises = [
+        garch_loss(parameters + step, returns) - garch_loss(parameters - step, returns) for step in steps
+    ]
+    return np.array(rises) / 2e-6
+
+
+def compare(name: str, plain: Callable[..., Any], ours: Callable[..., Any], *args: Any) -> None:
+    expected, start = plain(*args), time.perf_counter()
+    found = ours(*args)
+    first = time.perf_counter() - start
+    np.testing.assert_allclose(found, expected, rtol=1e-5, atol=1e-6)
+    before = min(timeit.repeat(lambda: plain(*args), number=1, repeat=3))
+    after = min(timeit.repeat(lambda: ours(*args), number=1, repeat=100))
+    print(f"{name:34}{before * 1e3:10.2f}{first * 1e3:12.0f}{after * 1e3:13.2f}{before / after:9.0f}x")
+
+
+def main(size: int = 1000) -> None:
+    rng = np.random.default_rng(0)
+    print(f"Milliseconds, on {megaops.get_num_threads()} threads. Each result is checked against NumPy's.\n")
+    print(f"{'':34}{'NumPy':>10}{'first call':>12}{'later calls':>13}{'speed-up':>10}")
+    compare("A formula", gelu, megaops.to_static(gelu), rng.standard_normal((size, size), np.float32))
+
+    edges = np.zeros((size // 20, size // 20))
+    edges[0] = 1
+    compare("A loop that runs until it settles", relax, megaops.to_static(relax), edges, 1e-5)
+
+    if importlib.util.find_spec("scipy") is None:
+        print("\nInstall SciPy to see a likelihood and its gradient too.")
+        return
+    args = np.array([0.1, 0.1, 0.8, 6.0]), rng.standard_t(6, 50 * size)
+    compare("A recurrence, and scipy.stats", garch_loss, megaops.to_static(garch_loss), *args)
+    compare("Its gradient (NumPy: differences)", finite_differences, megaops.grad(garch_loss), *args)
 
 
 if __name__ == "__main__":

@@ -1,9 +1,10 @@
-"""Installs the last commit as users would, with NumPy alone, and runs the main job outside the checkout.
+"""Installs the last commit as users would, and runs the main job outside the checkout.
 
     python -m tools.check_packages OLDEST_PYTHON NEWEST_PYTHON
 
 The oldest Python builds a wheel from the sdist, and runs it with the oldest NumPy. The newest installs from a
-git URL, with the newest NumPy. That takes a package index and two full builds.
+git URL, with the newest NumPy. Each runs with llvmlite and without, and the newest also beside Numba. That
+takes a package index and two full builds.
 """
 
 from __future__ import annotations
@@ -16,6 +17,7 @@ import shutil
 import subprocess
 import tempfile
 import zipfile
+from collections.abc import Sequence
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -24,13 +26,24 @@ MAX_WHEEL_BYTES = 5_000_000
 TYPES = {f"megaops/{name}" for name in ("py.typed", "_opdef.pyi", "_builder.pyi", "_native.pyi")}
 
 MAIN_JOB = """
-import importlib.metadata, sys
+import importlib.util, sys, warnings
 import numpy as np
 import megaops
 
-installed = {package.name for package in importlib.metadata.distributions()} - {"pip", "setuptools"}
-assert installed == {"megaops", "numpy"}, installed
+warnings.simplefilter("error")
+has_llvmlite = importlib.util.find_spec("llvmlite") is not None
+assert has_llvmlite == (sys.argv[1] == "with")
 assert megaops.__file__.startswith(sys.prefix), megaops.__file__
+
+@megaops.to_static
+def power(x, count):
+    y = 1.0
+    for _ in range(count):
+        y = y * x
+    return y
+
+np.testing.assert_allclose(megaops.value_and_grad(power)(1 + 1e-7, 10**7), [np.e, 1e7 * np.e], 1e-6)
+assert ("llvmlite.binding" in sys.modules) == has_llvmlite
 
 def loss(w, x):
     return np.sin(x @ w).sum()
@@ -44,12 +57,28 @@ np.testing.assert_allclose(borrowing(w), np.logaddexp(np.linalg.svdvals(w), np.s
 specs = [megaops.InputSpec((40, 30), "float64"), megaops.InputSpec((None, 40), "float64")]
 megaops.save(megaops.to_static(loss, input_spec=specs), "loss.megaops")
 np.testing.assert_allclose(megaops.load("loss.megaops")(w, x), loss(w, x))
-print("passed on Python", sys.version.split()[0], "with NumPy", np.__version__)
+print("passed on Python", sys.version.split()[0], "with NumPy", np.__version__, sys.argv[1], "llvmlite")
+"""
+
+NUMBA_JOB = """
+import numba, numpy as np, megaops
+
+def decay(x):
+    for i in range(1, len(x)):
+        x[i] += 0.5 * x[i - 1]
+    return x
+
+theirs, ours = numba.njit(decay), megaops.to_static(decay, gopt_level=3, fallback=False)
+both = megaops.to_static(lambda x: theirs(x * 2) + ours(x * 1), gopt_level=3, fallback=False)
+for x in np.random.default_rng(0).random((3, 100)):
+    for function, factor in ((ours, 1), (theirs, 1), (both, 3)):
+        np.testing.assert_allclose(function(x.copy()), factor * decay(x.copy()))
+print("passed beside Numba", numba.__version__)
 """
 
 
 def run(directory: Path, *command: str | Path) -> None:
-    print("$", shlex.join(map(str, command)).replace(shlex.quote(MAIN_JOB), "MAIN_JOB"), flush=True)
+    print("$", shlex.join(map(str, command)), flush=True)
     environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
     subprocess.run(command, cwd=directory, env=environment, check=True)
 
@@ -84,9 +113,17 @@ def check_contents(wheel: Path) -> None:
             raise SystemExit(f"the wheel lacks {sorted(missing)}")
 
 
-def run_main_job(directory: Path, python: Path) -> None:
+def run_job(directory: Path, job: str, *command: str | Path, arguments: Sequence[str] = ()) -> None:
+    """From a file, since a loop is rolled only if it has a source."""
+    (directory / "job.py").write_text(job)
+    run(directory, *command, "job.py", *arguments)
+
+
+def run_with_and_without_llvmlite(directory: Path, python: Path) -> None:
+    run_job(directory, MAIN_JOB, python, arguments=["with"])
+    pip(directory, python, "uninstall", "--yes", "llvmlite")
+    run_job(directory, MAIN_JOB, python, arguments=["without"])
     run(directory, python, directory / "source" / "examples" / "demo.py")
-    run(directory, python, "-c", MAIN_JOB)
 
 
 def run_without_avx(directory: Path, python: Path) -> None:
@@ -94,7 +131,7 @@ def run_without_avx(directory: Path, python: Path) -> None:
         print("NOT CHECKED: a processor without AVX, which takes x86-64 and qemu-x86_64")
         return
     # The oldest model on which NumPy's own wheels run.
-    run(directory, "qemu-x86_64", "-cpu", "Nehalem", python, "-c", MAIN_JOB)
+    run_job(directory, MAIN_JOB, "qemu-x86_64", "-cpu", "Nehalem", python, arguments=["with"])
 
 
 def check(directory: Path, oldest: str, newest: str) -> None:
@@ -102,12 +139,15 @@ def check(directory: Path, oldest: str, newest: str) -> None:
     check_contents(wheel)
     python = new_environment(directory, "oldest", oldest)
     pip(directory, python, "install", wheel, OLDEST_NUMPY)
-    run_main_job(directory, python)
     run_without_avx(directory, python)
+    run_with_and_without_llvmlite(directory, python)
 
     python = new_environment(directory, "newest", newest)
     pip(directory, python, "install", "--no-cache-dir", f"git+{ROOT.as_uri()}")
-    run_main_job(directory, python)
+    run_with_and_without_llvmlite(directory, python)
+    pip(directory, python, "install", "numba")
+    pip(directory, python, "check")
+    run_job(directory, NUMBA_JOB, python)
 
 
 def main() -> None:

@@ -83,12 +83,15 @@ def _len(value: Any, /) -> Any:
     return value._length() if is_logged(value) else len(value)
 
 
-def _called(function: Callable[..., Any]) -> Callable[..., Any]:
+def _called(name: str) -> Callable[..., Any]:
+    """A notebook has its own `open` and `input`, under other names."""
+    function = getattr(builtins, name)
+
     def call(*args: Any, **kwargs: Any) -> Any:
         recorder = active_recorder()
         if recorder is None:
             return function(*args, **kwargs)
-        return recorder.environment.call(function.__name__, function, args, kwargs)
+        return recorder.environment.call(name, function, args, kwargs)
 
     return call
 
@@ -160,7 +163,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "max": scalars.maximum,
     "sum": scalars.total,
     **{function.__name__: functools.partial(text.made_by, function) for function in (format, repr, ascii)},
-    **{function.__name__: _called(function) for function in (print, open, input)},
+    **{name: _called(name) for name in ("print", "open", "input")},
 }
 _STAND_INS = {name: _like(getattr(builtins, name), function) for name, function in _FUNCTIONS.items()}
 BUILTINS = {

@@ -1,5 +1,7 @@
 """The examples, and the benchmark's arithmetic. The MiniLM tests download the model."""
 
+import nbclient
+import nbformat
 import numpy as np
 import pytest
 from scipy.integrate import solve_ivp
@@ -7,6 +9,7 @@ from scipy.optimize import least_squares
 from scipy.stats import multivariate_normal
 
 from examples import demo, gaussian_process, gradient_hooks, implicit_gradient, minilm, predator_prey
+from tests.support import ROOT
 from tests.support.downloads import downloaded
 from tools.bench.minilm_references import numpy_encoder, onnx_encoder
 from tools.bench.report import speed_ups
@@ -53,13 +56,21 @@ def test_long_sentences_are_cut_to_the_models_limit(tokenizer):
     assert mask.sum(axis=1).tolist() == [minilm.MAX_TOKENS, 3]
 
 
-def test_demo_reports_each_level(capsys):
-    demo.main((8, 16))
-    rows = capsys.readouterr().out.splitlines()[-9:]
-    assert [row[:20].strip() for row in rows] == [
-        "NumPy",
-        *(f"{way}, level {level}" for way in ("builder", "to_static") for level in range(4)),
-    ]
+def test_the_demo_checks_and_reports_each_program(capsys):
+    demo.main(100)
+    rows = capsys.readouterr().out.splitlines()[3:]
+    assert len(rows) == 4 and all(row.endswith("x") for row in rows)
+
+
+def test_the_notebook_runs_in_a_kernel():
+    notebook = nbformat.read(ROOT / "examples/cannonball.ipynb", as_version=4)
+    is_best = "with megaops.disabled(): print(distance(best - 0.01) < distance(best) > distance(best + 0.01))"
+    notebook.cells.append(nbformat.v4.new_code_cell(is_best))
+    nbclient.execute(notebook)
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
+    assert not [output.text for output in outputs if "Warning" in output.get("text", "")]
+    assert any("image/png" in output.get("data", {}) for output in outputs)
+    assert outputs[-1].text == "True\n"
 
 
 @pytest.mark.parametrize("case", builder.CASES.values(), ids=builder.CASES)

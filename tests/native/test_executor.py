@@ -13,11 +13,10 @@ import scipy.special
 from numpy.testing import assert_allclose, assert_array_equal
 
 import megaops
-from examples.demo import build_gelu
 from megaops import ops
 from megaops.runners import runner_for
 from tests.support.levels import compile_op
-from tools.bench.suites.builder import build_softmax, numpy_softmax
+from tools.bench.suites.builder import build_gelu, build_softmax, numpy_softmax
 
 MEGABYTE = 1_000_000
 SUMS = {"whole": None, "rows": 1, "columns": 0}

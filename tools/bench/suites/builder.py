@@ -7,11 +7,25 @@ from collections.abc import Callable
 
 import numpy as np
 
-from examples.demo import build_gelu, numpy_gelu
+from examples.demo import gelu as numpy_gelu
 from megaops import ops
 from tools.bench.suites import Call, Case
 
 ENGINES = ("numpy", "megaops2")
+
+
+def build_gelu() -> ops.SubgraphBuilder:
+    builder = ops.SubgraphBuilder("gelu")
+    const = builder.apply_const
+
+    def apply(mode: str, *inputs: int) -> int:
+        return builder.apply(ops.Elemwise(mode), inputs)[0]
+
+    x = builder.input()
+    cubic = apply("mul", apply("mul", apply("mul", const(0.044715), x), x), x)
+    curve = apply("tanh", apply("mul", const(0.7978845608), apply("add", x, cubic)))
+    builder.outputs([apply("mul", apply("mul", const(0.5), x), apply("add", const(1.0), curve))])
+    return builder
 
 
 def numpy_softmax(x: np.ndarray) -> np.ndarray:
