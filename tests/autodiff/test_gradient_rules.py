@@ -13,18 +13,12 @@ from megaops import _opdef as ops
 from megaops.autodiff._generated_rules import RULES
 from megaops.autodiff.rules import find_rule
 from megaops.lowering import rule_for
-from tests.support.gradient_samples import ELEMENTWISE, NUMPY_UFUNCS, STRUCTURAL
+from tests.support.gradient_samples import ELEMENTWISE, NUMPY_UFUNCS, STRUCTURAL, name_of
 from tests.support.pitfalls import CASES
 from tools import op_schema
 from tools.backward_schema import load_schemas
 
 STEP = 1e-6
-
-
-def name_of(sample):
-    op = sample.op
-    variant = op.ufunc.__name__ if hasattr(op, "ufunc") else op.mode.name if hasattr(op, "mode") else ""
-    return f"{type(op).__name__}-{variant}".rstrip("-")
 
 
 def inner(xs, ys):

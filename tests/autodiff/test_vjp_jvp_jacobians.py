@@ -21,9 +21,9 @@ from megaops import (
     value_and_grad,
     vjp,
 )
-from megaops.compiler import pipeline
 from megaops.runners import runner_for
 from tests.support.finite_differences import assert_close, numeric_jacobian, uniform
+from tests.support.tiers import emitted_programs
 
 X, Y = uniform(3), uniform(3, seed=1)
 
@@ -296,16 +296,14 @@ def test_loops_that_update_elements_in_place(function):
 
 
 @pytest.mark.parametrize("function", [recurrence, running_product, by_rows])
-def test_a_loop_over_elements_does_not_sweep_the_whole_array_each_time(function, monkeypatch):
-    sweeps, emit = [], pipeline.emit
-
-    def counting(kernels, *rest):
-        sweeps.append(sum(np.prod(task.dims) > 1000 for kernel in kernels for task in kernel.tasks))
-        return emit(kernels, *rest)
-
-    monkeypatch.setattr(pipeline, "emit", counting)
-    for count in (8, 24):
-        grad(function)(uniform(20_000), count)
+def test_a_loop_over_elements_does_not_sweep_the_whole_array_each_time(function):
+    with emitted_programs() as emitted:
+        for count in (8, 24):
+            grad(function)(uniform(20_000), count)
+    sweeps = [
+        sum(np.prod(task.dims) > 1000 for kernel in kernels for task in kernel.tasks)
+        for _, kernels in emitted
+    ]
     assert len(sweeps) == 2 and sweeps[0] == sweeps[1]
 
 

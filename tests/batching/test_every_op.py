@@ -8,9 +8,8 @@ import pytest
 import megaops
 from megaops import ops
 from megaops.lowering.effects import has_effects
-from tests.autodiff.test_gradient_rules import name_of
 from tests.support.control import same
-from tests.support.gradient_samples import STRUCTURAL
+from tests.support.gradient_samples import STRUCTURAL, name_of
 
 SAMPLES = [x for x in STRUCTURAL if not has_effects(x.op) and type(x.op) is not ops.CondTake]
 

@@ -14,16 +14,12 @@ from scipy import linalg
 import megaops
 from megaops import InputSpec, TraceError, grad, ops, to_static, vmap
 from megaops.compiler.control import batches
-from megaops.reports.walk import subject_of
 from tests.control.test_ops import built
 from tests.saved_samples import reloaded
 from tests.support.control import count_of, looped, noise, same
 from tests.support.finite_differences import assert_close, numeric_jacobian
-
-
-def instructions(static, *args):
-    subject = subject_of(static, args, {})
-    return [x.name for x in megaops._native.Runner(subject.specialiser).program_for(subject.inputs).summary]
+from tests.support.levels import using_threads
+from tests.support.tiers import opcodes_of
 
 
 def network(w, x):
@@ -123,8 +119,8 @@ def test_saved_and_pickled(function):
 def test_a_batch_of_products_is_one_product():
     xs = noise(1, 500, 20)
     for function in (vmap(network, (None, 0)), grad(lambda w, xs: vmap(network, (None, 0))(w, xs).sum())):
-        assert instructions(function, W, xs).count("LAUNCH") == 1
-        assert "NEXT" not in instructions(function, W, xs)
+        assert opcodes_of(function, W, xs).count("LAUNCH") == 1
+        assert "NEXT" not in opcodes_of(function, W, xs)
     large, xs = noise(0, 300, 300), noise(1, 2000, 300)
     function(large, xs)
     tracemalloc.start()
@@ -135,19 +131,18 @@ def test_a_batch_of_products_is_one_product():
 
 @pytest.mark.parametrize("function", [recurrent, pendulum])
 def test_a_loop_that_all_take_alike_stays_one_loop(function):
-    found = instructions(vmap(function, (None, 0)), W, noise(1, 64, *PROGRAMS[function]))
+    found = opcodes_of(vmap(function, (None, 0)), W, noise(1, 64, *PROGRAMS[function]))
     assert found.count("NEXT") == 1 and "FORK" not in found
 
 
 def test_own_paths_are_shared_among_threads_and_give_the_same_bits():
     mapped, xs = vmap(settling, (None, 0)), noise(1, 300, 20)
     summed = grad(lambda w: mapped(w, xs).sum())
-    assert "FORK" in instructions(mapped, W, xs) and count_of(ops.Map, mapped) >= 2
-    before, results = megaops.get_num_threads(), []
+    assert "FORK" in opcodes_of(mapped, W, xs) and count_of(ops.Map, mapped) >= 2
+    results = []
     for threads in (1, 2, 5):
-        megaops.set_num_threads(threads)
-        results.append((mapped(W, xs).tobytes(), summed(W).tobytes()))
-    megaops.set_num_threads(before)
+        with using_threads(threads):
+            results.append((mapped(W, xs).tobytes(), summed(W).tobytes()))
     assert len({*results}) == 1
 
 
@@ -160,7 +155,7 @@ def test_large_temporaries_are_made_a_chunk_at_a_time(size, monkeypatch):
     monkeypatch.setattr(batches, "_CHUNK_BYTES", 10_000)
     xs, mapped = noise(size, size, 20), vmap(lambda w, x: function(w, x), (None, 0))
     same(mapped(W, xs), looped(function, (None, 0), W, xs))
-    assert "FORK" in instructions(mapped, W, xs)
+    assert "FORK" in opcodes_of(mapped, W, xs)
     same(
         grad(lambda w: mapped(w, xs).sum())(W), sum(grad(lambda w, x: function(w, x).sum())(W, x) for x in xs)
     )

@@ -2,17 +2,15 @@
 
 import pickle
 from pathlib import Path
-from unittest import mock
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import megaops
-from megaops.compiler import pipeline
 from megaops.compiler.cpu.tasks import FIRST_ARRAY
 from tests.support.stress import lines_run
-from tests.support.tiers import compiled
+from tests.support.tiers import compiled, emitted_programs
 
 KILOBYTE = 1024
 
@@ -24,21 +22,16 @@ def arrays(dtype, *shapes):
 
 def compile_and_check(function, args, level=2):
     """The program's summary and tasks, once it has been seen to do what NumPy does."""
-    copies, emit, emitted = [arg.copy() for arg in args], pipeline.emit, []
-
-    def spy(kernels, *rest, **options):
-        emitted.append((emit(kernels, *rest, **options), kernels))
-        return emitted[-1][0]
-
-    with mock.patch.object(pipeline, "emit", spy):
+    copies = [arg.copy() for arg in args]
+    with emitted_programs() as emitted:
         result = megaops.to_static(function, gopt_level=level)(*args)
     expected = function(*copies)
     if expected is not None:
         assert_allclose(result, expected, rtol=1e-5, atol=1e-6)
     for arg, copy in zip(args, copies, strict=True):
         assert_array_equal(arg, copy)
-    ((program, kernels),) = emitted
-    return program.summary, [task for kernel in kernels for task in kernel.tasks]
+    ((summary, kernels),) = emitted
+    return summary, [task for kernel in kernels for task in kernel.tasks]
 
 
 def softmax(x):

@@ -4,20 +4,18 @@ import ctypes
 import threading
 import tracemalloc
 from pathlib import Path
-from unittest import mock
 
 import numpy as np
 import pytest
 
 import megaops
 from megaops import to_static
-from megaops.compiler import pipeline
 from megaops.compiler.cpu.llvm import writer
 from megaops.numpy_api import dispatch
 from tests.support.control import agrees, noise, same
 from tests.support.levels import ISAS, using_isa
 from tests.support.stress import lines_run, run_script
-from tests.support.tiers import always_sharing
+from tests.support.tiers import always_sharing, emitted_programs
 from tools.bench.sweep import __main__ as sweep
 from tools.bench.sweep import idioms
 from tools.bench.sweep.arguments import FORMS
@@ -124,9 +122,10 @@ def test_constants_that_are_nearly_the_same_stay_apart():
 
 def test_two_products_read_their_matrix_once():
     args = noise(0, 900, 1000), noise(1, 1000), noise(2, 900)
-    with mock.patch.object(pipeline, "emit", side_effect=pipeline.emit) as emit:
+    with emitted_programs() as emitted:
         agrees(lambda a, x, y: (a @ x, y @ a), [args])
-    passes = [kernel for kernel in emit.call_args.args[0] if any(x.work >= 900_000 for x in kernel.tasks)]
+    _, kernels = emitted[-1]
+    passes = [kernel for kernel in kernels if any(x.work >= 900_000 for x in kernel.tasks)]
     assert len(passes) == 1 and passes[0].tile_count > 8
 
 

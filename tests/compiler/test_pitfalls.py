@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import megaops
 from megaops import ops
+from tests.support.layouts import unaligned
 from tests.support.levels import compile_op
 from tests.support.pitfalls import CASES, Case, cycle, ramp, rows_with_nan
 
@@ -26,12 +27,6 @@ def all_pairs(values, dtype):
 
 def extremes(dtype):
     return [np.iinfo(dtype).min, -7, -1, 0, 1, 3, np.iinfo(dtype).max]
-
-
-def misaligned(x):
-    copy = np.zeros(x.nbytes + 1, np.uint8)[1:].view(x.dtype).reshape(x.shape)
-    copy[...] = x
-    return copy
 
 
 def transpose_in_place(x):
@@ -139,7 +134,7 @@ NEIGHBOURS = {
         lambda x, i: x[i].sum(axis=1) + x.max(),
         (ramp(4, 6).astype(">f8")[::-1, ::2], cycle([3, -4, 1], ">i4")),
     ),
-    "misaligned_argument": Case(lambda x: (x * x).sum(axis=0) + x[1], (misaligned(ramp(5, 35)),)),
+    "misaligned_argument": Case(lambda x: (x * x).sum(axis=0) + x[1], (unaligned(ramp(5, 35)),)),
     "broadcast_view_reshaped_and_multiplied": Case(
         lambda x: x.reshape(7, 4) @ x, (np.broadcast_to(ramp(7), (4, 7)),)
     ),

@@ -8,6 +8,8 @@ import pytest
 
 import megaops
 from megaops.compiler.cpu import products
+from tests.support.against_numpy import whole_numbers
+from tests.support.layouts import read_only
 from tests.support.levels import ISAS, using_isa
 
 # Every count of leftover rows and columns, several parts of k, and several blocks of m and n.
@@ -32,16 +34,6 @@ LAYOUTS = {
 }
 
 
-def whole_numbers(dtype, *shape):
-    return np.random.default_rng(shape).integers(-4, 5, shape).astype(dtype)
-
-
-def frozen(array):
-    array = array.copy()
-    array.flags.writeable = False
-    return array
-
-
 @pytest.mark.parametrize("isa", ISAS)
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize(("left", "right"), [("C", "C"), ("Fortran", "Fortran"), ("strided", "reversed")])
@@ -60,7 +52,7 @@ def test_constant_weights_with_an_epilogue(isa, dtype):
         for m, k, n in SHAPES:
             x, weights, bias = (
                 whole_numbers(dtype, m, k),
-                frozen(whole_numbers(dtype, n, k)),
+                read_only(whole_numbers(dtype, n, k)),
                 np.arange(n, dtype=dtype),
             )
 

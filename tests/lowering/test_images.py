@@ -1,7 +1,5 @@
 """Convolution and pooling over random parameters. Small whole numbers make every sum exact."""
 
-from unittest import mock
-
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -9,12 +7,12 @@ from numpy.testing import assert_allclose, assert_array_equal
 import megaops
 from megaops import ops
 from megaops._opdef import ConvolutionBackwardFilter
-from megaops.compiler import pipeline
 from tests.native.harness import fenced
 from tests.support import image_references as references
 from tests.support import torch_records
 from tests.support.image_references import pairs
 from tests.support.levels import ISAS, compile_op, using_isa
+from tests.support.tiers import emitted_programs
 
 # Groups, and the inputs and outputs of each: gathered and in place, several parts and panels, and depthwise.
 CHANNELS = [
@@ -159,17 +157,11 @@ def test_ties_for_a_maximum_share_its_gradient_but_not_with_padding():
     assert_array_equal(megaops.grad(lambda x: op(x).sum())(x).ravel(), [1, 0.5, 0.5, 0, 1])
 
 
-def compiled(function, *args):
-    emit, emitted = pipeline.emit, []
-
-    def spy(kernels, *rest, **options):
-        emitted.append((emit(kernels, *rest, **options), kernels))
-        return emitted[-1][0]
-
-    with mock.patch.object(pipeline, "emit", spy):
+def summary_and_kernels(function, *args):
+    with emitted_programs() as emitted:
         megaops.to_static(function)(*args)
-    ((program, kernels),) = emitted
-    return program.summary, kernels
+    (only,) = emitted
+    return only
 
 
 @pytest.mark.parametrize("layout", ["NCHW", "NHWC"])
@@ -187,7 +179,7 @@ def test_working_memory_does_not_grow_with_the_batch(layout, w_shape, stride, di
     }[direction]
     for batch in (32, 128):
         shapes = (batch, w_shape[0] * w_shape[2], 32, 32), w_shape, (batch, 32, 32 // stride, 32 // stride)
-        summary, _ = compiled(
+        summary, _ = summary_and_kernels(
             function, *(references.in_format(op, np.ones(s, "float32")).copy() for s in shapes)
         )
         # An image of 32 channels is 128 KiB.
@@ -204,7 +196,7 @@ def test_one_image_is_shared_by_threads_and_stays_channels_last(size, channels):
             x = np.maximum(ops.Convolution(pad_h=1, pad_w=1)(x, w) + bias, 0)
         return x
 
-    _, kernels = compiled(layers, np.ones((1, channels, size, size), "float32"))
+    _, kernels = summary_and_kernels(layers, np.ones((1, channels, size, size), "float32"))
     for kernel in kernels[1:3]:
         assert kernel.tile_count >= 4 and [task.routine is None for task in kernel.tasks] == [False, True]
 

@@ -9,7 +9,7 @@ import megaops
 from megaops import ops
 from tests.support.finite_differences import assert_close, numeric_jacobian
 from tests.support.layouts import LAYOUTS
-from tests.support.levels import assert_fresh, compile_op
+from tests.support.levels import assert_fresh, compile_op, using_threads
 from tests.support.random_samples import DRAWS, X
 
 N = 20_000
@@ -53,17 +53,14 @@ def test_draws_are_not_merged_dropped_or_reordered(level):
 
 
 def test_draws_do_not_depend_on_the_thread_count(level):
-    x, before, found = np.ones((600, 500), "f4"), megaops.get_num_threads(), []
-    try:
-        for threads in (1, 3):
-            megaops.set_num_threads(threads)
+    x, found = np.ones((600, 500), "f4"), []
+    for threads in (1, 3):
+        with using_threads(threads):
             ops.set_global_rng_seed(1)
             noisy = megaops.to_static(
                 lambda x: ops.Dropout(0.5)(x + ops.GaussianRNG()(x.shape))[0], None, level
             )
             found.append(noisy(x))
-    finally:
-        megaops.set_num_threads(before)
     rng = np.random.default_rng(1)
     expected = (x + rng.standard_normal(x.shape, "f4")) * 2 * (rng.random(x.shape, "f4") >= 0.5)
     assert_array_equal(found, [expected, expected])

@@ -9,7 +9,6 @@ import numpy as np
 
 from megaops import _native
 
-ISAS = _native.available_isas()
 LIBC = ctypes.CDLL(None)
 ROOM = 1 << 20
 

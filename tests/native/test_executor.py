@@ -15,7 +15,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import megaops
 from megaops import ops
 from megaops.runners import runner_for
-from tests.support.levels import compile_op
+from tests.support.levels import compile_op, using_threads
 from tools.bench.suites.builder import build_gelu, build_softmax, numpy_softmax
 
 MEGABYTE = 1_000_000
@@ -36,10 +36,8 @@ def sum_op(axis):
 
 @pytest.fixture(autouse=True)
 def two_threads():
-    before = megaops.get_num_threads()
-    megaops.set_num_threads(2)
-    yield
-    megaops.set_num_threads(before)
+    with using_threads(2):
+        yield
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,6 @@ import pytest
 
 from megaops import _native
 from tests.native.harness import (
-    ISAS,
     Copy,
     Fold,
     assert_same_bits,
@@ -19,6 +18,7 @@ from tests.native.harness import (
     find_loop,
     samples,
 )
+from tests.support.levels import ISAS
 
 pytestmark = [pytest.mark.parametrize("isa", ISAS), pytest.mark.filterwarnings("ignore::RuntimeWarning")]
 

@@ -11,8 +11,8 @@ import scipy.special
 import megaops
 from megaops import _native
 from megaops.compiler.cpu.inner_loops import elementwise_loop, own_loop
-from tests.native.harness import ISAS, assert_same_bits, call, check_layouts, edge_values, find_loop
-from tests.support.levels import using_isa
+from tests.native.harness import assert_same_bits, call, check_layouts, edge_values, find_loop
+from tests.support.levels import ISAS, using_isa
 from tests.support.tiers import always_sharing
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -198,18 +198,15 @@ def test_sine_and_cosine_stay_within_one(isa, dtype):
 
 
 def test_workers_follow_the_callers_rounding():
-    library, upward = (
-        ctypes.CDLL(ctypes.util.find_library("m")),
-        {"x86_64": 0x800}.get(platform.machine(), 0x400000),
-    )
+    upward = {"x86_64": 0x800}.get(platform.machine(), 0x400000)
     x, add = np.ones(1 << 22), megaops.to_static(lambda x: x + 1e-30)
     with always_sharing():
         assert (add(x) == 1).all()
-        assert library.fesetround(upward) == 0
+        assert LIBM.fesetround(upward) == 0
         try:
             rounded_up = add(x)
         finally:
-            library.fesetround(0)
+            LIBM.fesetround(0)
         assert (rounded_up > 1).all() and (add(x) == 1).all()
 
 

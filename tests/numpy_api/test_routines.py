@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from megaops import InputSpec, to_static
-from tests.support.against_numpy import assert_same
+from tests.support.against_numpy import assert_same, whole_numbers
 from tests.support.levels import ISAS, using_isa
 
 LENGTHS = (1, 2, 7, 12, 13, 31, 32, 33, 64, 255, 256, 257, 1000, 9000)
@@ -100,11 +100,6 @@ def test_bits(isa, order):
     for n in LENGTHS[:-2]:
         x = np.random.default_rng(n).integers(0, 256, (3, n), "u1")
         assert_same(to_static(function)(x), function(x))
-
-
-def whole_numbers(dtype, *shape):
-    """Their sums are exact in any order."""
-    return np.random.default_rng(shape).integers(-4, 5, shape).astype(dtype)
 
 
 @pytest.mark.parametrize("dtype", ["f4", "f8"])

@@ -20,6 +20,11 @@ def arguments_for(function, samples):
     return [samples[name] for name in inspect.signature(function).parameters]
 
 
+def whole_numbers(dtype, *shape):
+    """Their sums are exact in any order."""
+    return np.random.default_rng(shape).integers(-4, 5, shape).astype(dtype)
+
+
 def assert_same(actual, expected):
     if isinstance(expected, (tuple, list)):
         assert type(actual) is type(expected) and len(actual) == len(expected)

@@ -5,10 +5,10 @@ import copy
 
 import numpy as np
 
-from megaops import _native, explain, get_gradient_memory, ops, set_gradient_memory, to_static
+from megaops import explain, get_gradient_memory, ops, set_gradient_memory, to_static
 from megaops.graph.subgraph import all_steps_of
-from megaops.reports.walk import subject_of
 from tests.support.static import assert_same
+from tests.support.tiers import compiled
 
 
 def noise(seed, *shape):
@@ -64,11 +64,10 @@ def native(function, *calls):
 
 def work_of(function, *args):
     """How many instructions a call runs, with a launch counted by its elements."""
-    subject = subject_of(function, args, {})
-    control = (runner := _native.Runner(subject.specialiser)).program_for(subject.inputs)
+    runner, inputs, control = compiled(function, *args)
     costs = [x.operands[0].work if x.name == "LAUNCH" else 1 for x in control.summary]
     control.profile = np.zeros(len(costs) + 1, np.int64), np.zeros(len(costs) + 1)
-    runner.run(subject.inputs)
+    runner.run(inputs)
     return control.profile[0][:-1] @ costs
 
 

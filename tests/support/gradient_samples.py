@@ -21,6 +21,12 @@ def sample(op, *inputs):
     return Sample(op, inputs)
 
 
+def name_of(sample):
+    op = sample.op
+    variant = op.ufunc.__name__ if hasattr(op, "ufunc") else op.mode.name if hasattr(op, "mode") else ""
+    return f"{type(op).__name__}-{variant}".rstrip("-")
+
+
 def real(*shape, low=-2.0, high=2.0):
     return np.asarray(RNG.uniform(low, high, shape))
 

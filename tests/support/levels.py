@@ -1,10 +1,10 @@
-"""What the tests of ops share: the levels, the instruction sets, and ways to run an op on them."""
+"""What the tests of ops share: the levels, instruction sets and threads, and ways to run an op on them."""
 
 import contextlib
 
 import numpy as np
 
-from megaops import _native, ops
+from megaops import _native, get_num_threads, ops, set_num_threads
 
 LEVELS = (0, 1, 2, 3)
 ISAS = tuple(_native.available_isas())
@@ -18,6 +18,16 @@ def using_isa(name):
         yield
     finally:
         _native.set_isa(before)
+
+
+@contextlib.contextmanager
+def using_threads(count):
+    before = get_num_threads()
+    set_num_threads(count)
+    try:
+        yield
+    finally:
+        set_num_threads(before)
 
 
 def compile_op(op, input_count, level, constants=None):

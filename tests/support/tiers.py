@@ -1,13 +1,18 @@
-"""Brings about, in a short run, what only a long one would: machine code, and turns on several threads."""
+"""Brings about, in a short run, what only a long one would: machine code, and turns on several threads.
+
+Also shows what a function is compiled to.
+"""
 
 import contextlib
 from unittest import mock
 
 import numpy as np
 
-from megaops import _native, get_num_threads, set_num_threads
+from megaops import _native
+from megaops.compiler import pipeline
 from megaops.compiler.control import forks, promotion, schedule
 from megaops.reports.walk import subject_of
+from tests.support.levels import using_threads
 
 
 def promoting_after(steps):
@@ -17,14 +22,10 @@ def promoting_after(steps):
 
 
 @contextlib.contextmanager
-def always_sharing(threads=3):
-    before = get_num_threads()
-    set_num_threads(threads)
-    try:
-        with mock.patch.object(forks, "_LEAST_STEPS", 0), mock.patch.object(schedule, "_UNTIMED", 1.0):
+def always_sharing():
+    with mock.patch.object(forks, "_LEAST_STEPS", 0), mock.patch.object(schedule, "_UNTIMED", 1.0):
+        with using_threads(3):
             yield
-    finally:
-        set_num_threads(before)
 
 
 def compiled(function, *args):
@@ -32,6 +33,20 @@ def compiled(function, *args):
     subject = subject_of(function, args, {})
     runner = _native.Runner(subject.specialiser)
     return runner, subject.inputs, runner.program_for(subject.inputs)
+
+
+@contextlib.contextmanager
+def emitted_programs():
+    """Collects the summary and the kernels of each program that is compiled meanwhile."""
+    emit, emitted = pipeline.emit, []
+
+    def spy(kernels, *rest, **options):
+        program = emit(kernels, *rest, **options)
+        emitted.append((program.summary, kernels))
+        return program
+
+    with mock.patch.object(pipeline, "emit", spy):
+        yield emitted
 
 
 def opcodes_of(function, *args):

@@ -2,7 +2,6 @@
 
 import tracemalloc
 from pathlib import Path
-from unittest import mock
 
 import numpy as np
 import pytest
@@ -11,7 +10,7 @@ from numpy.testing import assert_array_equal
 import megaops
 from megaops import ops
 from megaops.autodiff import _generated_rules, rules
-from megaops.compiler import pipeline
+from tests.support.tiers import emitted_programs
 from tools.backward_schema import load_schemas
 from tools.generate_gradients import main, render_module
 
@@ -150,16 +149,12 @@ def test_inplace_gradients_share_one_buffer(level):
             y[row + 6] += 1.0
         return np.sum(y * x[0])
 
-    x, emit, programs = np.ones((256, 256)), pipeline.emit, []
-
-    def spy(*args, **options):
-        programs.append(emit(*args, **options))
-        return programs[-1]
-
     def gradient(x):
         return megaops.vjp(function, x)[1](1.0)[0]
 
-    with mock.patch.object(pipeline, "emit", spy):
+    x = np.ones((256, 256))
+    with emitted_programs() as emitted:
         found = megaops.to_static(gradient, gopt_level=level)(x)
     assert_array_equal(found[:, 0], [18 + 18 + 2 * 244] + [0] * 5 + [1] * 250)
-    assert programs[-1].summary.arena_bytes < 2.5 * x.nbytes
+    summary, _ = emitted[-1]
+    assert summary.arena_bytes < 2.5 * x.nbytes
