@@ -23,10 +23,9 @@ from megaops.primitive import (
     sig_rw,
     vm_impl_registry,
 )
-from tests.support.levels import LEVELS, compile_op
+from tests.support.levels import compile_op
 
 X = np.array([0.5, -1.0, 2.0])
-levels = pytest.mark.parametrize("level", LEVELS)
 
 
 class Power(PrimitiveWithInfer):
@@ -68,7 +67,6 @@ def test_attributes():
         op.add_prim_attr("infer", 1)
 
 
-@levels
 def test_changes_reach_every_cached_program(level):
     op = Power(2)
     built = compile_op(op, 1, level)
@@ -268,7 +266,6 @@ def test_written_inputs(vm_impl):
             grad(through_the_write)(X)
 
 
-@levels
 def test_hook_backward(level):
     seen = []
     watch, double = HookBackward(seen.append), HookBackward(lambda grads: 2 * grads[0], "double")
@@ -318,7 +315,6 @@ def test_insert_gradient_of_is_traced():
     assert np.diag(megaops.hessian(masked)(X)).tolist() == [2, 0, 2]
 
 
-@levels
 def test_backward_hook(level):
     seen = []
 

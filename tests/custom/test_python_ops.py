@@ -13,11 +13,10 @@ import pytest
 
 import megaops
 from megaops import InputSpec, TraceError, grad, ops, py_func, to_static
-from tests.support.levels import LEVELS, assert_fresh, compile_op
+from tests.support.levels import assert_fresh, compile_op
 
 X = np.array([0.5, -1.0, 2.0])
 LIKE_X = InputSpec([3], "float64")
-levels = pytest.mark.parametrize("level", LEVELS)
 
 
 class Cube(ops.PyOpBase):
@@ -73,7 +72,6 @@ def test_is_a_c_subtype_that_compares_by_identity():
     np.testing.assert_array_equal(loaded(X), 3 * X)
 
 
-@levels
 def test_runs_every_way_and_differentiates_to_any_order(level):
     for run in ways_to_run(Cube(), level):
         np.testing.assert_array_equal(run(X), X**3)
@@ -102,7 +100,6 @@ def test_a_frozen_dataclass_can_be_an_op():
     np.testing.assert_array_equal(to_static(lambda x: Shift(2.0)(x) + Shift(1.0)(x))(X), 2 * X + 3)
 
 
-@levels
 def test_several_outputs_and_lengths_that_the_result_settles(level):
     class Positive(ops.PyOpBase):
         def infer(self, x):
@@ -131,7 +128,6 @@ def test_python_numbers_are_weak_beside_arrays():
     assert py_func(lambda k: k.copy(), 2.0, InputSpec([], "f8")) == 2
 
 
-@levels
 def test_effects_run_once_per_call_and_in_order(level):
     log, source = [], iter(range(1000))
 
@@ -244,7 +240,6 @@ def test_a_callback_cannot_hold_a_traced_value():
         to_static(lambda x: Scale(x + 1)(x), fallback=False)(X)
 
 
-@levels
 def test_kept_arrays_are_never_overwritten(level):
     kept = []
 
@@ -260,7 +255,6 @@ def test_kept_arrays_are_never_overwritten(level):
     assert all((a == a[0]).all() and (b == 2 * a).all() and not a.flags.writeable for a, b in kept)
 
 
-@levels
 def test_returned_arrays_are_neither_written_nor_trusted_to_stay(level):
     buffer = np.zeros(3)
 
@@ -436,7 +430,6 @@ def test_backward_cannot_read_what_forward_stores():
         grad(lambda x: op(x).sum())(X)
 
 
-@levels
 def test_backward_func_gets_inputs_outputs_and_gradients(level):
     calls, received = [], []
     specs = [InputSpec([None], "f8"), InputSpec([None], "f8")]
@@ -504,7 +497,6 @@ def test_the_rest_stays_fused():
     )
 
 
-@levels
 def test_a_network_of_py_funcs_trains_as_the_native_one_does(level):
     rng = np.random.default_rng(0)
     x, labels = rng.normal(size=(32, 5)), rng.integers(0, 3, 32)

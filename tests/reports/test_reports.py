@@ -10,7 +10,6 @@ import pytest
 
 import megaops
 from megaops import InputSpec, explain, ops, profile, py_func, to_static
-from tests.support.levels import LEVELS
 
 X = np.random.default_rng(0).normal(size=(512, 256))
 HOSTILE = '"] <b>&amp;</b> \\N {a|b}\n\x00 \ud800 é'
@@ -97,7 +96,6 @@ def test_changes_nothing():
     assert model.count == 0 and (x == X).all()
 
 
-@pytest.mark.parametrize("level", LEVELS)
 def test_times_add_up_by_kernel_and_by_line(level):
     report = profile(to_static(centred, gopt_level=level), X)
     assert all(kernel.seconds > 0 for kernel in report.kernels)

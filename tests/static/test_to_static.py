@@ -18,7 +18,6 @@ import pytest
 
 import megaops
 from megaops import InputSpec, ops, to_static
-from tests.support.levels import LEVELS
 from tests.support.static import agrees, assert_same, check, ramp, refused
 
 Pair = collections.namedtuple("Pair", "a b")
@@ -289,7 +288,6 @@ def test_code_and_bad_uses():
         doubled(np.array(["a"]))
 
 
-@pytest.mark.parametrize("level", LEVELS)
 @pytest.mark.parametrize("others", [0, 40])
 @pytest.mark.parametrize(
     "cut", [lambda y: y[y > 2], lambda y: megaops.py_func(np.negative, y, InputSpec(y.shape, y.dtype))]
