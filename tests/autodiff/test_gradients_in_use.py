@@ -1,4 +1,4 @@
-"""Gradients of whole programs: with SciPy's solvers, in the examples and the manual, and at random."""
+"""Gradients of whole programs: with SciPy's solvers, in the examples and the benchmark, and at random."""
 
 import numpy as np
 import pytest

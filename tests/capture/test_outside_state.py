@@ -24,8 +24,6 @@ from tests.support.static import agrees, assert_same, check, ramp, refused
 
 SCALE = 2.0
 TABLE = ramp(4)
-LOG = []
-RNG = np.random.default_rng(0)
 LOGGER = logging.getLogger(__name__)
 
 
@@ -404,7 +402,7 @@ def swallow(x):
 )
 def test_refusals_give_the_users_line(function, match, line):
     refused(function, ramp(3), match=match, line=line)
-    assert (SCALE, TABLE[0], LOG, Layer.bias, second_module.gain) == (2.0, 1.0, [], 1.0, 2.0)
+    assert (SCALE, TABLE[0], Layer.bias, second_module.gain) == (2.0, 1.0, 1.0, 2.0)
 
 
 def test_a_generator_seeded_inside_is_a_constant():

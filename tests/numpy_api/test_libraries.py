@@ -230,7 +230,7 @@ def test_matches_its_library(expression):
 SMOOTH = [
     expression
     for expression in CASES + EIGENVALUES
-    if "n" not in function_of(expression)[1] and not any(word in expression for word in ("np.interp(g",))
+    if "n" not in function_of(expression)[1] and "np.interp(g" not in expression
 ]
 
 

@@ -193,7 +193,7 @@ def evolved(rates, y, diagonals):
     return np.sum(np.interp(y, np.arange(-9.0, 9), np.sin(np.arange(18))))
 
 
-def test_in_loops_maps_and_files(tmp_path):
+def test_in_loops_maps_and_pickles():
     args = noise(0, 4, 4) / 9, noise(1, 4), np.array([[0.1] * 4, [1.2] * 4, [-0.2] * 4])
     static = compiles_whole(lambda *args: [evolved(*args)], *args)
     check_grad(evolved, *args, argnums=(0, 1, 2))

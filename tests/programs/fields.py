@@ -22,12 +22,12 @@ from scipy import integrate, interpolate, ndimage, optimize, signal, special, st
 from scipy.spatial import Delaunay, distance
 from scipy.spatial.transform import Rotation
 
-COMPILED = []
+PROGRAMS = []
 logger = logging.getLogger(__name__)
 
 
 def program(make):
-    COMPILED.append(make)
+    PROGRAMS.append(make)
     return make
 
 

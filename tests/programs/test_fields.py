@@ -2,10 +2,10 @@
 
 import pytest
 
-from tests.programs.fields import COMPILED
+from tests.programs.fields import PROGRAMS
 from tests.support.static import same_story
 
 
-@pytest.mark.parametrize("make", COMPILED)
+@pytest.mark.parametrize("make", PROGRAMS)
 def test_it_compiles(make):
     assert same_story(make, calls=8).get_traced_count() <= 5
