@@ -11,6 +11,7 @@ from tests.support.against_numpy import (
     assert_fails_alike,
     cases,
 )
+from tests.support.static import called_in
 
 SAMPLES = {
     "t": np.arange(24.0).reshape(2, 3, 4) - 7,
@@ -211,7 +212,8 @@ def test_errors(function):
     ]
 )
 def test_what_is_left_to_numpy(function):
-    assert_agrees(function, arguments_for(function, SAMPLES))
+    assert_agrees(function, args := arguments_for(function, SAMPLES))
+    assert called_in(megaops.to_static(function), *args)
 
 
 def test_an_empty_ellipsis_parts_index_arrays():

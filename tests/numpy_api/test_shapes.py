@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 
+import megaops
 from tests.support.against_numpy import (
     arguments_for,
     assert_agrees,
@@ -11,7 +12,7 @@ from tests.support.against_numpy import (
     assert_fails_alike,
     cases,
 )
-from tests.support.static import falls_back
+from tests.support.static import called_in, falls_back
 
 SAMPLES = {
     "t": np.arange(24.0).reshape(2, 3, 4) - 7,
@@ -172,6 +173,10 @@ def test_read_only_views_follow_their_base(function):
         lambda m: (np.delete(m, 1, 0), np.delete(m, [0, -1]), np.delete(m, np.s_[::2], 1)),
         lambda m, v: (np.insert(m, 1, v, 0), np.insert(m, 2, v[:3], 1), np.insert(v, [3, 0, 3], m[0, :3])),
         lambda m, v, f: (np.insert(m, [1], v[:3, None], 1), np.insert(m, 5, f), np.insert(v, 1, [7, 8])),
+        lambda t: t.tolist(),
+        lambda t: np.pad(t, 1, "mean"),
+        lambda t: np.pad(t, 1, "reflect", reflect_type="odd"),
+        lambda v, u: np.repeat(v, u),
     ]
 )
 def test_values(function):
@@ -250,15 +255,12 @@ def test_errors(function):
     [
         lambda t: t.ravel("K"),
         lambda t: t.view(np.int64),
-        lambda t: t.tolist(),
-        lambda t: np.pad(t, 1, "mean"),
-        lambda t: np.pad(t, 1, "reflect", reflect_type="odd"),
         lambda t: sliding_window_view(t, 2, 0, writeable=True),
-        lambda v, u: np.repeat(v, u),
     ]
 )
 def test_what_is_left_to_numpy(function):
-    assert_agrees(function, arguments_for(function, SAMPLES))
+    assert_agrees(function, args := arguments_for(function, SAMPLES))
+    assert called_in(megaops.to_static(function), *args)
 
 
 @cases(
