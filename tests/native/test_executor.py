@@ -15,7 +15,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import megaops
 from megaops import ops
 from megaops.runners import runner_for
-from tests.support.levels import compile_op, using_threads
+from tests.support.levels import LEVELS, compile_op, using_threads
 from tools.bench.suites.builder import build_gelu, build_softmax, numpy_softmax
 
 MEGABYTE = 1_000_000
@@ -79,8 +79,9 @@ def test_results_do_not_depend_on_the_thread_count(shape, level):
 @pytest.mark.parametrize("axis", SUMS.values(), ids=SUMS)
 @pytest.mark.parametrize("shape", [(4, 500_001), (500_001, 4), (1500, 1501)], ids=str)
 @pytest.mark.parametrize("values", ["uniform", "tenths"])
-def test_float32_sums_are_as_accurate_as_pairwise_ones(values, shape, axis, level):
-    op, ours, numpys = compile_op(sum_op(axis), 1, level), [], []
+def test_float32_sums_are_as_accurate_as_pairwise_ones(values, shape, axis):
+    sums = {level: compile_op(sum_op(axis), 1, level) for level in LEVELS}
+    ours, numpys = {level: [] for level in LEVELS}, []
     # At any one size either may be exact by luck, so the worst errors over several are compared.
     for scale in (1, 0.9, 0.7, 0.6, 0.3):
         x = np.random.default_rng(0).random([round(n * scale) for n in shape], np.float32)
@@ -89,11 +90,13 @@ def test_float32_sums_are_as_accurate_as_pairwise_ones(values, shape, axis, leve
         exact = x.sum(axis, np.float64)
         # NumPy sums pairwise only along a contiguous axis.
         pairwise = x.T.copy().sum(1) if axis == 0 else x.sum(axis)
-        result = op(x)
-        assert result.dtype == np.float32
-        ours.append(np.abs(result / exact - 1).max())
         numpys.append(np.abs(pairwise / exact - 1).max())
-    assert np.max(ours) <= np.max(numpys) + np.finfo(np.float32).eps
+        for level, op in sums.items():
+            result = op(x)
+            assert result.dtype == np.float32
+            ours[level].append(np.abs(result / exact - 1).max())
+    for level, errors in ours.items():
+        assert np.max(errors) <= np.max(numpys) + np.finfo(np.float32).eps, f"level {level}"
 
 
 @pytest.mark.parametrize("dtype", ["int8", "int32", "int64", "uint8", "uint64"])

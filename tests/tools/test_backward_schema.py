@@ -1,7 +1,9 @@
 """The gradient schema's checks, the code generated from it, and its promises about memory."""
 
+import functools
 import tracemalloc
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -11,6 +13,7 @@ import megaops
 from megaops import ops
 from megaops.autodiff import _generated_rules, rules
 from tests.support.tiers import emitted_programs
+from tools import op_schema
 from tools.backward_schema import load_schemas
 from tools.generate_gradients import main, render_module
 
@@ -62,6 +65,12 @@ REFUSALS = [
     ("Ufunc(abs):\n  zero: it is flat", "write absolute"),
     ("Ufunc(add):\n  composite: {x: g}", "has 2 inputs and 1 outputs"),
 ]
+
+
+@pytest.fixture(autouse=True, scope="module")
+def reading_the_ops_once():
+    with mock.patch.object(op_schema, "load_schema", functools.cache(op_schema.load_schema)):
+        yield
 
 
 def write(folder, *texts):
