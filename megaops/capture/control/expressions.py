@@ -98,7 +98,7 @@ class Expressions(ast.NodeTransformer):
 
     def _reads(self, *sides: ast.AST | None) -> ast.expr:
         names = {node.id for side in sides if side for node in ast.walk(side) if isinstance(node, ast.Name)}
-        return ast.Constant(tuple(sorted(name for name in names if not name.startswith(PREFIX))))  # type: ignore[arg-type]
+        return ast.Constant(tuple(sorted(names)))  # type: ignore[arg-type]
 
     def _chain(self, node: ast.BoolOp, values: list[ast.expr], is_condition: bool) -> ast.expr:
         if _assigns(*values[1:]):

@@ -9,6 +9,7 @@ import collections
 import functools
 import gc
 import types
+import weakref
 import zlib
 from collections.abc import Hashable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -17,6 +18,7 @@ import numpy as np
 
 from megaops._native import MISSING
 from megaops.capture.calls.foreign import ForeignHandler
+from megaops.capture.calls.rules import package_of
 from megaops.capture.control.forms import (
     EMPTY,
     UNBOUND,
@@ -29,7 +31,7 @@ from megaops.capture.control.forms import (
 )
 from megaops.capture.control.lists import GrowingList
 from megaops.capture.control.sites import Loops
-from megaops.capture.copied_containers import is_copied
+from megaops.capture.copied_containers import Copied, is_copied
 from megaops.capture.functions import Globals
 from megaops.capture.handlers import OutsideHandler
 from megaops.capture.logged_containers import LOGGED_TYPES, LoggedList, is_logged
@@ -64,6 +66,9 @@ _WRAPPERS = (
     slice,
     types.MethodType,
     types.BuiltinMethodType,
+    types.MethodWrapperType,
+    types.MappingProxyType,
+    *map(type, ({}.keys(), {}.values(), {}.items())),
     functools.partial,
     classmethod,
     staticmethod,
@@ -126,7 +131,7 @@ class Places:
     def _hold(self, holder: Holder, items: Iterable[tuple[Any, Any]] | None = None) -> list[Any]:
         before = dict(holder.items() if items is None else items)
         self._holders[id(holder.target)] = holder, before
-        return [*before.values()]
+        return [*before, *before.values()] if isinstance(holder, Entries) else [*before.values()]
 
     def _note_outside_state(self, is_late: bool) -> None:
         """What is first reached inside the region was then as the function found it."""
@@ -174,19 +179,25 @@ class Places:
         if kind is GrowingList:
             self._hold(_Stacks(value))
             return [value.first]
-        if kind is types.FunctionType:
-            is_traced = type(value.__globals__) is Globals
-            if not is_traced:
-                return []
-            return [*(value.__closure__ or ()), *(value.__defaults__ or ()), vars(value)]
+        if kind is types.FunctionType and type(value.__globals__) is Globals:
+            defaults = [*(value.__defaults__ or ()), *(value.__kwdefaults__ or {}).values()]
+            return [*(value.__closure__ or ()), *defaults, vars(value)]
         if issubclass(kind, type):
             # Changes to a class from outside go through its stand-in.
             is_local = "<locals>" in value.__qualname__ and self._captures.is_users(value)
             return [*self._hold(Attributes(value)), *value.__bases__] if is_local else []
+        if kind is types.FunctionType or (callable(value) and package_of(kind) == "megaops"):
+            inner = getattr(value, "__dict__", {}).get("__wrapped__")  # as in `grad(f)`
+            return [inner] if _leads_to_traced_code(inner) else []
         if kind is types.CellType:
             return self._hold(Attributes(value))
+        if kind is weakref.ref:
+            return [value()]
         if issubclass(kind, _WRAPPERS):
             return gc.get_referents(value)
+        factory = value.default_factory if issubclass(kind, collections.defaultdict) else None
+        if issubclass(kind, Copied):
+            return [factory, *self._hold(holders_of(value)[0])]
         if issubclass(kind, (np.ndarray, bytearray)):
             self._checksums.append((value, _checksum(value)))
         elif hasattr(kind, "__next__"):
@@ -194,7 +205,7 @@ class Places:
                 "an iterator cannot be used inside a compiled loop or branch; index a list or an array"
             )
         elif kind.__module__ in ("builtins", "collections", "types") or self._captures.is_users(kind):
-            return [kind, *(part for holder in holders_of(value) for part in self._hold(holder))]
+            return [kind, factory, *(part for holder in holders_of(value) for part in self._hold(holder))]
         return []
 
     def among_copies(self, values: Iterable[Any]) -> Places:
@@ -341,6 +352,16 @@ class Places:
             or self._captures.source_of(value) is not None
             or getattr(value, "__closure__", 0) is None
         )
+
+
+def _leads_to_traced_code(value: Any) -> bool:
+    """A wrapper from outside holds a real function instead, whose changes will go through stand-ins."""
+    if is_proxy(value):
+        return True
+    if any(type(getattr(x, "__globals__", None)) is Globals for x in (value, type(value).__call__)):
+        return True
+    inner = value.func if type(value) is functools.partial else getattr(value, "__wrapped__", None)
+    return inner is not None and _leads_to_traced_code(inner)
 
 
 def _checksum(array: Any) -> int:
