@@ -69,15 +69,18 @@ class JumpRemover:
         self.flags: dict[ast.stmt, tuple[str, tuple[str, ...]]] = {}
 
     def function(self, body: list[ast.stmt]) -> list[ast.stmt]:
-        start = at(body[0], *assign([RETURNED], ast.Constant(False)), *assign([VALUE], hook("UNWANTED")))
+        start = at(body[0], *self._cleared())
         return [*start, *self._block(body), *at(body[-1], ast.Return(load(VALUE)))]
 
     def _all_flags(self) -> list[str]:
         return [RETURNED, *(flag for flags in self._loops for flag in flags)]
 
+    def _cleared(self) -> list[ast.stmt]:
+        """Says that no jump is under way."""
+        return [*assign(self._all_flags(), ast.Constant(False)), *assign([VALUE], hook("UNWANTED"))]
+
     def _unless(self, flag: str, place: ast.stmt, body: list[ast.stmt]) -> list[ast.stmt]:
-        cleared = [*assign(self._all_flags(), ast.Constant(False)), *assign([VALUE], hook("UNWANTED"))]
-        return at(place, ast.If(ast.UnaryOp(ast.Not(), load(flag)), [*cleared, *body], []))
+        return at(place, ast.If(ast.UnaryOp(ast.Not(), load(flag)), [*self._cleared(), *body], []))
 
     def _block(self, body: list[ast.stmt]) -> list[ast.stmt]:
         result: list[ast.stmt] = []
@@ -99,8 +102,12 @@ class JumpRemover:
         leaves_early = isinstance(node, ast.Try) and any(map(may_jump, node.body))
         for block in blocks_of(node):
             block[:] = self._block(block)
-        if leaves_early and isinstance(node, ast.Try) and node.orelse:
-            node.orelse = self._unless(self._over(), node.orelse[0], node.orelse)
+        if leaves_early and isinstance(node, ast.Try):
+            # An error from a `finally` or an `__exit__` on the way out cancels the jump.
+            for handler in node.handlers:
+                handler.body[:0] = at(handler, *self._cleared())
+            if node.orelse:
+                node.orelse = self._unless(self._over(), node.orelse[0], node.orelse)
         return [node]
 
     def _jump(self, node: ast.Break | ast.Continue | ast.Return) -> list[ast.stmt]:
