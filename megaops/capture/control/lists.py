@@ -121,7 +121,7 @@ class GrowingList(Stacked):
         return all(measured(n, region) is not None for n in lengths)
 
     def extend(self, items: Any) -> None:
-        for item in items:
+        for item in [*items] if items is self else items:
             self.append(item)
 
     def __iadd__(self, items: Any) -> GrowingList:
