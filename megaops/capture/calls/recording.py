@@ -479,13 +479,11 @@ class LibraryCalls:
             self.sharing.watch(first.given[position])
         if not results.arrays:
             return
-        modules = [
-            vars(sys.modules[name])
-            for name in [getattr(real_of(arguments.receiver), "__module__", None)]
-            if name in sys.modules and not traits.is_pure
-        ]
         inside = Reach([*first.objects, *(h.value for h in results.handlers)], self._captures.is_users).arrays
-        inside += [value for module in modules for value in module.values() if type(value) is np.ndarray]
+        module = getattr(real_of(arguments.receiver), "__module__", "")
+        if module in sys.modules and not traits.is_pure:
+            variables = vars(sys.modules[module]).copy()  # another thread may add to them
+            inside += [value for value in variables.values() if type(value) is np.ndarray]
         for number, (real, x) in enumerate(results.arrays):
             if shares_with(real, inside):
                 self.sharing.add(x, real, holders, op.label)

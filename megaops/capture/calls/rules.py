@@ -147,23 +147,24 @@ def makes_warnings_errors(label: str, args: Sequence[Any], kwargs: dict[str, Any
     )
 
 
+def _classes_of(module: str, *names: str) -> tuple[type, ...]:
+    """Those that it has so far. It may not be imported, or another thread may be importing it."""
+    members = getattr(sys.modules.get(module), "__dict__", {})
+    return tuple(members[name] for name in names if name in members)
+
+
 def is_sink(label: str, receiver: Any, method: str) -> bool:
     """Whether a call only reports, so that tracing need not make it to go on."""
     if label in ("print", "warnings.warn", "pprint.pprint", "pprint.pp"):
         return True
     package, _, name = label.partition(".")
-    logging = sys.modules.get("logging")
-    is_logger = logging is not None and isinstance(receiver, (logging.Logger, logging.LoggerAdapter))
+    is_logger = isinstance(receiver, _classes_of("logging", "Logger", "LoggerAdapter"))
     return method in _LOG_LEVELS if is_logger else package == "logging" and name in _LOG_LEVELS
 
 
 def is_generator(value: Any) -> bool:
-    kinds = []
-    if (module := sys.modules.get("random")) is not None:
-        kinds += [module.Random]
-    if hasattr(module := sys.modules.get("numpy.random"), "seed"):
-        kinds += [module.Generator, module.RandomState, module.BitGenerator]  # type: ignore[union-attr]
-    return issubclass(type(value), tuple(kinds))
+    numpys = _classes_of("numpy.random", "Generator", "RandomState", "BitGenerator")
+    return issubclass(type(value), numpys + _classes_of("random", "Random"))
 
 
 def is_random(label: str, receiver: Any) -> bool:
