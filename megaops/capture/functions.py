@@ -121,10 +121,9 @@ class FunctionCopies:
         if not (tests or unpacks_arrays or is_asked_for or formats_with_percent(code) or has_loop(code)):
             return code
         with locks.loading:
-            from megaops.capture.hooks import Hooks
             from megaops.capture.rewrite import rewritten
 
-        if (changed := rewritten(code, Hooks)) is not None:
+        if (changed := rewritten(code)) is not None:
             return changed
         if unpacks_arrays:
             place = code.co_filename, code.co_firstlineno

@@ -4,7 +4,7 @@
     case True:              case hooks.TRUE:
     case Point():           case a_variable_with_the_real_class():
     case [a, b]:            case [a, b] | hooks.Traced(_rows=[a, b]):
-    f"loss {x:.2f}"         hooks.join("loss ", (x, None, ".2f"))
+    f"loss {x:.2f}"         hooks.join("loss ", hooks.field(x, None, ".2f"))
     "%f" % x                hooks.percent("%f", x)
     text.format(x)          hooks.format_method(text)(x)
 
@@ -21,6 +21,7 @@ from typing import Any
 from megaops.capture.bytecode import USERS_BLOCKS
 from megaops.capture.control.statements import ControlConverter
 from megaops.capture.control.syntax import HOOKS, hook
+from megaops.capture.hooks import Hooks
 from megaops.capture.source import codes_in, recompiled
 from megaops.capture.values import ARRAYS_MATCH_SEQUENCES
 
@@ -95,11 +96,11 @@ class _Rewriter(ast.NodeTransformer):
         return node
 
 
-def _with_hooks(code: types.CodeType, hooks: object) -> types.CodeType:
+def _with_hooks(code: types.CodeType) -> types.CodeType:
     def replaced(value: Any) -> Any:
         if type(value) is types.CodeType:
-            return _with_hooks(value, hooks)
-        return hooks if type(value) is str and value == HOOKS else value
+            return _with_hooks(value)
+        return Hooks if type(value) is str and value == HOOKS else value
 
     return code.replace(co_consts=tuple(map(replaced, code.co_consts)))
 
@@ -117,7 +118,7 @@ def _protected_lines(tree: ast.AST, kinds: tuple[type, ...]) -> frozenset[int]:
 
 
 @functools.lru_cache(maxsize=1024)
-def _rewritten_code(code: types.CodeType, file: str, hooks: object) -> types.CodeType | None:
+def _rewritten_code(code: types.CodeType, file: str) -> types.CodeType | None:
     """Code compares by value, and its file does not count."""
     lines: list[frozenset[int]] = []
 
@@ -130,11 +131,11 @@ def _rewritten_code(code: types.CodeType, file: str, hooks: object) -> types.Cod
     )
     if changed is None or changed.co_freevars != code.co_freevars:
         return None
-    changed = _with_hooks(changed, hooks)
+    changed = _with_hooks(changed)
     USERS_BLOCKS.update(dict.fromkeys(codes_in(changed), (lines[0], lines[1])))
     return changed
 
 
-def rewritten(code: types.CodeType, hooks: object) -> types.CodeType | None:
+def rewritten(code: types.CodeType) -> types.CodeType | None:
     """None if it has no source."""
-    return _rewritten_code(code, code.co_filename, hooks)
+    return _rewritten_code(code, code.co_filename)

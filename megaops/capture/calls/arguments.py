@@ -34,9 +34,6 @@ class CallArguments(Templates):
         self.needs_frame = False
         self.template = self.built(tuple, (receiver, self.args, dict(kwargs)))
 
-    def position_of(self, x: Any) -> int | None:
-        return self._positions.get(id(x))
-
     def traced(self, x: Traced) -> Template:
         position = self._positions.setdefault(id(x), len(self.operands))
         if position == len(self.operands):

@@ -25,9 +25,7 @@ _PYTHONS_PARAMETERS = {"gauss": ("mu", "sigma"), "normalvariate": ("mu", "sigma"
 Draw = Callable[[Sequence[Any], dict[str, Any]], Any]
 
 
-def reparameterised(
-    label: str, receiver: Any, args: Sequence[Any], kwargs: dict[str, Any], draw: Draw
-) -> Any:
+def reparameterised(label: str, args: Sequence[Any], kwargs: dict[str, Any], draw: Draw) -> Any:
     """The result, or None if it is no such draw, or its parameters have no gradient to get."""
     name, is_pythons = label.rpartition(".")[2], label.startswith("random.")
     names = (_PYTHONS_PARAMETERS if is_pythons else _PARAMETERS).get(name)

@@ -142,7 +142,7 @@ class LibraryCalls:
             return self._record_sink(label, receiver, args, kwargs, method)
         if rules.is_random(label, real):
             draw = functools.partial(self.record, label, receiver, method=method)
-            if (result := reparameterised(label, real, args, kwargs, draw)) is not None:
+            if (result := reparameterised(label, args, kwargs, draw)) is not None:
                 return result
 
         def make() -> Any:
@@ -333,13 +333,13 @@ class LibraryCalls:
         )
         given = (arguments.receiver, *arguments.args)
 
-        may_draw = (
+        may_change_folded = (
             may_fold
             and outcome.traits.is_pure
             and recorder.region is None
             and self._embedded.isdisjoint(folded)
         )
-        if is_new and folded and first.changed_objects and not may_draw:
+        if is_new and folded and first.changed_objects and not may_change_folded:
             if outcome.undo is not None:
                 outcome.undo()
             raise Switch(folds_objects=False)
