@@ -1,6 +1,6 @@
 """Rewrites the expressions that choose: `and`, `or`, `not`, `a if c else b` and `a < b < c`.
 
-The last but one becomes
+`a if c else b` becomes
 
     (r := hooks.choose(c)).join(r.first(a if r.takes(True) else None), b if r.takes(False) else None)
 """
@@ -24,14 +24,16 @@ def _assigns(*nodes: ast.AST) -> bool:
     return not all(name.startswith(PREFIX) for name in found)
 
 
-def as_turns(node: ast.expr) -> ast.expr:
+def with_turns_hooked(node: ast.expr) -> ast.expr:
     """What a `for` goes over. `range` and the like may be given lengths that are not known."""
     if (
         not isinstance(node, ast.Call)
         or getattr(node.func, "id", getattr(node.func, "attr", "")) not in _SEQUENCES
     ):
         return node
-    return at(node, ast.Call(call_hook("turns_of", node.func), [*map(as_turns, node.args)], node.keywords))[0]
+    return at(
+        node, ast.Call(call_hook("turns_of", node.func), [*map(with_turns_hooked, node.args)], node.keywords)
+    )[0]
 
 
 class CheckedReads(ast.NodeTransformer):

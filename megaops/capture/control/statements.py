@@ -1,10 +1,10 @@
 """Rewrites a function so that each `if`, `for` and `while` asks a driver what to run.
 
-    r = hooks.branch(site, test)            r = hooks.loop(site, iterable)
+    r = hooks.branch(site, test)            r = hooks.loop_over(site, iterable)
     if r.takes(True): BODY                  while r.next(not stop):
     if r.switch(): x, y = r.values              if r.sets_names: x, y = r.values
-    if r.takes(False): ORELSE                   target = r.item
-    if r.join(): x, y = r.values                BODY
+    if r.takes(False): ORELSE                   target = r.item()
+    if r.finish(): x, y = r.values              BODY
                                             if r.sets_names: x, y = r.values
 
 Each body is in a `try` too, since an error in a side that is only traced is not the call's error yet.
@@ -19,7 +19,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from megaops.capture.control.comprehensions import expand_comprehensions
-from megaops.capture.control.expressions import CheckedReads, Expressions, as_turns
+from megaops.capture.control.expressions import CheckedReads, Expressions, with_turns_hooked
 from megaops.capture.control.jumps import RETURNED, JumpRemover, may_jump, move_rest_into_branches
 from megaops.capture.control.liveness import (
     Liveness,
@@ -96,7 +96,7 @@ class _Function:
             if isinstance(node, ast.While):
                 node.test = at(node, ast.BoolOp(ast.And(), [self._goes_on(node), node.test]))[0]
             elif isinstance(node, ast.For):
-                node.iter = as_turns(node.iter)
+                node.iter = with_turns_hooked(node.iter)
         module = reads.visit(expressions.visit(ast.Module(body, [])))
         function.body = self._block(module.body)
 

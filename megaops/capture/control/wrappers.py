@@ -41,7 +41,7 @@ def _loop(
     first: Any,
     *reached: Any,
 ) -> Any:
-    """`reached` is what `step` may change."""
+    """`reached` is what `step` may change. The driver reads it from this frame, by the name in `_SITE`."""
     carry = map_leaves(lambda x: x.copy() if isinstance(x, np.ndarray) else x, first)
     driver = Driver(_SITE, (*(users_line() or ("", 0)), -1), turns, None, insists=True)
     while driver.next(goes_on(carry)):
