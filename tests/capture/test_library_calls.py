@@ -7,10 +7,12 @@ import json
 import logging
 import pickle
 import queue
+import sys
 import textwrap
 import time
 import traceback
 import tracemalloc
+import types
 import warnings
 
 import numpy as np
@@ -386,3 +388,12 @@ def test_explaining_writes_no_file(tmp_path):
     with pytest.raises(megaops.TraceError, match="call the function first"):
         megaops.explain(static, X)
     assert not (tmp_path / "x").exists()
+
+
+@pytest.mark.parametrize("name", ["random", "logging"])
+def test_a_module_that_another_thread_is_still_importing(name, monkeypatch):
+    static = to_static(lambda x: x * json.loads("2"), fallback=False)
+    with monkeypatch.context() as patch:
+        patch.setitem(sys.modules, name, types.ModuleType(name))
+        found = static(X)
+    assert_same(found, X * 2)

@@ -265,3 +265,14 @@ def test_a_saved_function_returns_its_list(function, tmp_path):
     static = native(function, (first,))
     megaops.save(static, tmp_path / "f.megaops")
     same(megaops.load(tmp_path / "f.megaops")(second), function(second))
+
+
+def test_a_list_that_is_extended_by_itself():
+    def function(x):
+        items = [x[0]]
+        items += items
+        for v in x:
+            items.append(v)
+        return np.array(items)
+
+    native(function, (noise(0),))

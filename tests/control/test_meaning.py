@@ -1,9 +1,13 @@
 """Loops and branches keep Python's meaning. The right result is the undecorated function's."""
 
+import collections
+import contextlib
 import dataclasses
 import itertools
 import linecache
 import math
+import types
+import weakref
 
 import numpy as np
 import pytest
@@ -822,3 +826,154 @@ def test_many_exchanges_in_a_row_stay_quick_to_trace():
         return function(*args) if args[3][0] > -9 else args[:3]
 
     agrees(twice_over, [(noise(0), noise(1), noise(2), noise(seed, 24)) for seed in range(3)])
+
+
+class Counted:
+    def __init__(self):
+        self.count = 0
+
+    def add(self, value=1):
+        self.count += 1
+        return value
+
+
+def with_a_keyword_default(tally):
+    return lambda *, own=tally: own.add()
+
+
+def with_a_view(tally):
+    values = {"a": tally}.values()
+    return lambda: [own.add() for own in values]
+
+
+def with_a_key(tally):
+    weights = {tally: 1}
+    return lambda: [own.add() for own in weights]
+
+
+def with_a_mapping_proxy(tally):
+    table = types.MappingProxyType({"a": tally})
+    return lambda: table["a"].add()
+
+
+def with_a_factory(tally):
+    table = collections.defaultdict(tally.add)
+    return lambda: table.default_factory()
+
+
+def with_a_weak_reference(tally):
+    reference = weakref.ref(tally)
+    return lambda: reference().add()
+
+
+def with_a_context(tally):
+    @contextlib.contextmanager
+    def counting():
+        yield tally.add()
+
+    return lambda: counting().__enter__()
+
+
+def with_a_static_function(tally):
+    return to_static(lambda: tally.add())
+
+
+def with_a_gradient(tally):
+    slope = megaops.grad(lambda x: tally.add(x * x))
+    return lambda: slope(1.0)
+
+
+@pytest.mark.parametrize(
+    "hide",
+    [
+        with_a_keyword_default,
+        with_a_view,
+        with_a_key,
+        with_a_mapping_proxy,
+        with_a_factory,
+        with_a_weak_reference,
+        with_a_context,
+        with_a_static_function,
+        with_a_gradient,
+    ],
+)
+def test_a_change_that_the_body_makes_by_way_of_something_else(hide):
+    def function(x):
+        add = hide(tally := Counted())
+        for v in x:
+            if v > 0:
+                add()
+        return tally.count
+
+    rolled(function, (noise(0),), (noise(1),))
+
+
+def test_a_change_by_a_special_method_that_was_bound_before():
+    def function(x):
+        found = [0]
+        put = found.__setitem__
+        if x.sum() > 0:
+            put(0, 1)
+        return found[0]
+
+    agrees(function, [(np.ones(3),), (-np.ones(3),)])
+
+
+@pytest.mark.parametrize("kind", [collections.OrderedDict, collections.Counter])
+def test_a_change_to_a_copy_of_an_argument(kind):
+    def function(x, counts):
+        counts = counts.copy()
+        for v in x:
+            if v > 0:
+                counts["rises"] += 1
+        return counts["rises"]
+
+    rolled(function, (noise(0), kind(rises=0)), (noise(1), kind(rises=0)))
+
+
+def test_a_choice_changes_what_a_comprehension_goes_over():
+    def function(x):
+        tallies = [Counted(), Counted()]
+        total = sum(tally.add() if x[n] > 0 else 0 for n, tally in enumerate(tallies))
+        return total, tallies[0].count, tallies[1].count
+
+    agrees(function, [(np.array([1.0, -1.0]),), (np.array([-1.0, 1.0]),)])
+
+
+def attribute_read_first(x):
+    tally = Counted()
+    return tally.count + sum(tally.add(v) for v in x)
+
+
+def variables_read_first(x):
+    count = 0
+
+    def counted(v):
+        nonlocal count
+        count += 1
+        return v
+
+    first = count + sum([counted(v) for v in x])
+    count += sum([counted(1) for _ in x])
+    return first, count
+
+
+@pytest.mark.parametrize("function", [attribute_read_first, variables_read_first])
+def test_what_is_read_before_a_comprehension_is_not_changed_by_it(function):
+    rolled(function, (noise(0),), (noise(1),))
+
+
+def test_an_error_that_is_caught_cancels_a_return():
+    def function(x):
+        for _ in range(2):
+            x = x + 1
+        try:
+            try:
+                return x
+            finally:
+                {}["missing"]
+        except KeyError:
+            pass
+        return -x
+
+    agrees(function, [(noise(0),)])
