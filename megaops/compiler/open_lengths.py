@@ -109,9 +109,10 @@ class Changes:
         kind = self._kind_of(signature)
         if self.is_hopeless or any(n > LENGTHS[1] for _, _, shape, _ in signature for n in shape):
             return None
-        if kind not in self._samples and len(self._samples) == _MAX_KINDS:
-            del self._samples[next(iter(self._samples))]
         samples = self._samples.setdefault(kind, [])
+        # Other threads may be adding and dropping kinds too.
+        for oldest in list(self._samples)[:-_MAX_KINDS]:
+            self._samples.pop(oldest, None)
         if len(samples) > _EXACT_SIGNATURES + _MOST_WIDENINGS:
             return None
         samples.append(signature)

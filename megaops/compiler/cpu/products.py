@@ -34,6 +34,7 @@ _PANEL_BYTES = {"baseline": 32, "avx2": 64, "avx512": 128}
 
 # By the id of a constant's array, for as long as that lives: every specialisation shares one packed copy.
 _packed: dict[int, dict[Any, Array]] = {}
+_MAX_VERSIONS = 16
 
 
 def _pack(matrices: Array, width: int) -> Array:
@@ -70,7 +71,8 @@ def _packed_constant(b: Node, pack: Callable[..., Array], *how: Any) -> Node | N
         _packed[id(array)] = {}
         weakref.finalize(array, _packed.pop, id(array), None).atexit = False
     versions = _packed[id(array)]
-    if key not in versions:
+    # Another thread may clear them at any time.
+    if (packed := versions.get(key)) is None:
         seen = array
         if b.kind == VIEW:
             offset, strides = apply_to_strides(b.index_map, contiguous_strides(base.shape), b.ndim)
@@ -78,10 +80,10 @@ def _packed_constant(b: Node, pack: Callable[..., Array], *how: Any) -> Node | N
             seen = np.ndarray(
                 b.shape, array.dtype, np.ascontiguousarray(array), offset * array.itemsize, byte_strides
             )
-        if len(versions) == 16:
+        if len(versions) >= _MAX_VERSIONS:
             versions.clear()
-        versions[key] = pack(seen, *how)
-    return core.const(versions[key])
+        packed = versions[key] = pack(seen, *how)
+    return core.const(packed)
 
 
 def _with_packed_filter(isa: str, node: Node) -> Node | None:
