@@ -53,6 +53,8 @@ class Block:
         self.values.update(pair for pair in zip(graph.inputs, inputs, strict=True) if self.readers[pair[0]])
         # The buffers that the step in hand has taken.
         self.held: set[int] = set()
+        # Why the graph cannot run on these inputs, if its code only raises.
+        self.failure = ""
 
     def constant(self, node: Node) -> Value:
         if is_small(node.shape):

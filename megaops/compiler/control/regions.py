@@ -163,6 +163,7 @@ def inner_block(
             with code.attempt():
                 outputs = compile_block(inner)
         except (ValueError, IndexError) as error:
+            inner.failure = str(error)
             emit_raise(inner, type(error), error.args, None)
         code.origin = origin
         yield inner, outputs
@@ -207,7 +208,7 @@ def compile_branch(block: Block, step: FlatStep, compile_block: CompileBlock) ->
                 code.emit("JUMP", end)
             code.place(label)
         if homes is None:
-            raise ValueError("neither side can run on operands of these shapes")
+            raise ValueError(f"neither side can run on operands of these shapes: {side.failure}")
         return [home.value(block) for home in homes]
 
     return _until_types_settle(block, step, None, emit)
@@ -303,7 +304,7 @@ def _compile_turns(
                     if goes_on != 1:
                         code.emit("JUMP_UNLESS", early, flag)
         if len(stacked) < len(stacks):
-            raise ValueError("the body cannot run on operands of these shapes")
+            raise ValueError(f"the body cannot run on operands of these shapes: {inner.failure}")
         code.emit("NEXT", top, counter, last)
         if goes_on != 1:
             code.emit("JUMP", end)
