@@ -2,11 +2,14 @@
 
 import gc
 import itertools
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 import megaops
+from megaops import core
 from megaops.compiler.cpu import products
 from tests.support.against_numpy import whole_numbers
 from tests.support.layouts import read_only
@@ -98,3 +101,18 @@ def test_weights_are_packed_once_for_all_lengths_and_freed_with_the_op():
     del op, builder
     gc.collect()
     assert new not in products._packed
+
+
+def test_packed_copies_stay_few_after_threads_have_added_some_at_once():
+    weights, count = core.const(np.ones((4, 4))), products._MAX_VERSIONS + 1
+    barrier = threading.Barrier(count, timeout=60)
+
+    def pack(array, width):
+        if width < count:
+            barrier.wait()
+        return array.copy()
+
+    with ThreadPoolExecutor(count) as pool:
+        list(pool.map(lambda width: products._packed_constant(weights, pack, width), range(count)))
+    products._packed_constant(weights, pack, count)
+    assert len(products._packed[id(weights.array)]) <= products._MAX_VERSIONS

@@ -33,6 +33,7 @@ def halving(step, turn, x, limit):
 
 LOOP = ops.Loop(built("halving", 3, halving), carried=1)
 BRANCH = ops.Branch(*(built(mode, 1, lambda step, x, mode=mode: step(mode, x)) for mode in ("sin", "cos")))
+TURNING = built("turning", 2, lambda step, turn, x: [*step("lt", 0.0, 1.0), *step(ops.Dimshuffle([1, 0]), x)])
 
 
 @pytest.mark.parametrize("size", [3, 100])
@@ -70,6 +71,8 @@ def test_they_are_values():
         (lambda: LOOP(1.5, True, noise(0), 1.0), TypeError, "one integer"),
         (lambda: LOOP(1, True, np.arange(3), 1.0), TypeError, "one dtype"),
         (lambda: BRANCH(np.ones(2), noise(0)), ValueError, "one element"),
+        (lambda: ops.Loop(TURNING)(2, True, np.ones(3)), ValueError, "Dimshuffle.*distinct axes"),
+        (lambda: ops.Branch(TURNING, TURNING)(True, 0, np.ones(3)), ValueError, "Dimshuffle.*distinct axes"),
     ],
 )
 def test_bad_input(use, error, message):
