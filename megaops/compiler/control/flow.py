@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from megaops import _native
-from megaops.compiler.cpu.inner_loops import Loop
+from megaops.compiler.cpu.inner_loops import InnerLoop
 from megaops.core.routines import Routine
 
 HEADERS = ("LOOP", "STRIPS")
@@ -53,7 +53,7 @@ class OpenRoutine(NamedTuple):
     """
 
     routine: Routine
-    loop: Loop
+    loop: InnerLoop
     parameters: Sequence[int]
     batch_rank: int
     dims: Sequence[int]

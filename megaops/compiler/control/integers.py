@@ -50,9 +50,9 @@ class Integers(Code):
         for register, factor in x.terms:
             ends = [factor * end for end in self._ranges.get(register, (LEAST, MOST))]
             low, high = low + min(ends), high + max(ends)
-        return self._narrowed(x, low, high) if self._last_turns else (low, high)
+        return self._bounded_by_turns(x, low, high) if self._last_turns else (low, high)
 
-    def _narrowed(self, x: Affine, low: int, high: int) -> tuple[int, int]:
+    def _bounded_by_turns(self, x: Affine, low: int, high: int) -> tuple[int, int]:
         """A triangular loop's counter is bounded by the other terms of an index."""
         for register, factor in reversed(x.terms):
             if (last := self._last_turns.get(register)) is not None:

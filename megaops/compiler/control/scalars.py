@@ -10,7 +10,7 @@ import numpy as np
 from megaops.compiler.control.affine import Affine, Int
 from megaops.compiler.control.code import ZERO
 from megaops.compiler.control.integers import LEAST, MOST, Integers
-from megaops.compiler.cpu.inner_loops import Loop, elementwise_loop, is_numpys
+from megaops.compiler.cpu.inner_loops import InnerLoop, elementwise_loop, is_numpys
 from megaops.core.node import BOOL, FLOAT32, FLOAT64, INT64, UINT64, DType, Function
 
 COMPLEX128 = np.dtype(np.complex128)
@@ -30,7 +30,7 @@ Scalar: TypeAlias = Any
 
 
 class ScalarCall(NamedTuple):
-    loop: Loop
+    loop: InnerLoop
     registers: Sequence[int]
     itemsizes: Sequence[int]
     # It owns the loop. With the dtypes of its inputs, it tells machine code what to write in place of the

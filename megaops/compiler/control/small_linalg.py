@@ -17,7 +17,7 @@ from megaops import _native
 from megaops.compiler.control.affine import Int
 from megaops.compiler.control.code import ZERO
 from megaops.compiler.control.scalars import ScalarCall, Scalars
-from megaops.compiler.cpu.inner_loops import Loop, borrow
+from megaops.compiler.cpu.inner_loops import InnerLoop, borrow
 from megaops.core.evaluate import Array
 from megaops.core.node import BOOL, FLOAT64, Fault, Function
 
@@ -149,7 +149,7 @@ def factorise(code: Scalars, ufunc: np.ufunc, fault: Fault | None, *args: Array)
         loop = borrow(ufunc, (FLOAT64,) * ufunc.nargs)
         words = [*map(code.word, (loop.address, loop.data, len(args[0]), args[-1].shape[1], ufunc.nargs))]
         firsts = [*words, failed, *(x.flat[0] for x in (*given, *results))]
-        call = ScalarCall(Loop(_native.find_routine("small_lapack")), firsts, [8] * len(firsts))
+        call = ScalarCall(InnerLoop(_native.find_routine("small_lapack")), firsts, [8] * len(firsts))
         reads, writes = ([register for x in side for register in x.flat] for side in (given, results))
         code.emit("CALL", call, reads=reads, writes=[failed, *writes])
         if fault is not None:

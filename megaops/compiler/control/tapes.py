@@ -21,7 +21,7 @@ from megaops.compiler.control.code import ZERO
 from megaops.compiler.control.integers import LONGEST
 from megaops.compiler.control.scalars import ScalarCall
 from megaops.compiler.control.values import Memory, Pending, Small, Value, is_large, is_small
-from megaops.compiler.cpu.inner_loops import Loop
+from megaops.compiler.cpu.inner_loops import InnerLoop
 from megaops.core import Node
 from megaops.core.node import BOOL, INT64, DType, Fault
 from megaops.lowering.registry import Context, rule
@@ -290,7 +290,7 @@ class _Writer:
             size = sum(elements.size_of(x.shape) * x.dtype.itemsize for x in state)
             given = [*map(code.register, (limit - now, size)), stack.turn_bytes, self.block.unit.tape_bytes]
             call = ScalarCall(
-                Loop(_native.find_routine("plan_stretch")), [*given, planned := code.fresh()], [8] * 5
+                InnerLoop(_native.find_routine("plan_stretch")), [*given, planned := code.fresh()], [8] * 5
             )
             code.emit("CALL", call, reads=given, writes=[planned])
             length = code.within(planned, -LONGEST, LONGEST)

@@ -19,7 +19,7 @@ LOOP, COPY, FOLD, BORROWED_FOLD, DOT, CHECK = range(6)
 _PIECE_WORK = 1 << 25
 
 
-class Loop(NamedTuple):
+class InnerLoop(NamedTuple):
     address: int
     data: int = 0
     # NumPy's own loops never raise here, as the core checks their inputs; other libraries' may.
@@ -44,39 +44,41 @@ def is_thread_safe(function: np.ufunc | None) -> bool:
     return function is None or is_numpys(function) or getattr(special, function.__name__, None) is function
 
 
-def borrow(function: np.ufunc, dtypes: tuple[DType, ...]) -> Loop:
+def borrow(function: np.ufunc, dtypes: tuple[DType, ...]) -> InnerLoop:
     found = _native.find_ufunc_loop(function, dtypes)
     if found is None:
         raise TypeError(f"{function.__name__} has no native loop for ({', '.join(map(str, dtypes))})")
-    return Loop(*found, may_raise=not is_numpys(function), is_borrowed=True)
+    return InnerLoop(*found, may_raise=not is_numpys(function), is_borrowed=True)
 
 
 @functools.lru_cache(maxsize=4096)
-def elementwise_loop(function: Function, dtypes: tuple[DType, ...], isa: str) -> Loop:
+def elementwise_loop(function: Function, dtypes: tuple[DType, ...], isa: str) -> InnerLoop:
     codes = [dtype.str[1:] for dtype in dtypes]
     if function.ufunc is None:
         suffix = f"{codes[0]}.{function.results[0].str[1:]}" if function.name == "cast" else codes[-1]
-        return Loop(_native.find_loop(f"{function.name}.{suffix}", isa))
+        return InnerLoop(_native.find_loop(f"{function.name}.{suffix}", isa))
     if is_numpys(function.ufunc) and len(set(codes)) == 1:
         address = _native.find_loop(f"{function.name}.{codes[0]}", isa)
         if address:
-            return Loop(address)
+            return InnerLoop(address)
     return borrow(function.ufunc, dtypes + function.results)
 
 
 @functools.lru_cache(maxsize=1024)
-def fold_loop(function: np.ufunc, element: DType, total: DType, isa: str) -> tuple[int, Loop]:
+def fold_loop(function: np.ufunc, element: DType, total: DType, isa: str) -> tuple[int, InnerLoop]:
     """The opcode and the loop."""
     address = _native.find_fold(f"{function.__name__}.{element.str[1:]}.{total.str[1:]}", isa)
-    return (FOLD, Loop(address)) if address else (BORROWED_FOLD, borrow(function, (element, element, total)))
+    if address:
+        return FOLD, InnerLoop(address)
+    return BORROWED_FOLD, borrow(function, (element, element, total))
 
 
-def routine_loop(routine: Routine, dtypes: tuple[DType, ...], isa: str) -> tuple[Loop, tuple[int, ...]]:
+def routine_loop(routine: Routine, dtypes: tuple[DType, ...], isa: str) -> tuple[InnerLoop, tuple[int, ...]]:
     """The loop for operands of these dtypes, and its parameters."""
     if not isinstance(routine.function, str):
         # It may raise, as LAPACK's loops do if they get no workspace.
         piece = 1 + int(_PIECE_WORK / max(routine.cost * size_of(routine.lengths), 1))
         return borrow(routine.function, dtypes), (piece,)
-    inner = borrow(routine.combine, routine.dtypes * 3) if routine.combine else Loop(0)
-    loop = Loop(_native.find_routine(routine.function, isa), may_raise=inner.may_raise)
+    inner = borrow(routine.combine, routine.dtypes * 3) if routine.combine else InnerLoop(0)
+    loop = InnerLoop(_native.find_routine(routine.function, isa), may_raise=inner.may_raise)
     return loop, (*routine.parameters, *inner[:2])

@@ -52,7 +52,7 @@ class StepWriter:
         self.require(is_valid, position, *((x, y) if name == "WRAP" else ("0", "0")))
         return result
 
-    def wrapped(self, index: str, length: str, position: int) -> str:
+    def wrap_index(self, index: str, length: str, position: int) -> str:
         """One that counts from the start costs a comparison, and the load need not wait for that."""
         frame, found = self.frame, self.frame.new_variable("i64")
         frame.text.append(f"store i64 {index}, ptr {found}")
@@ -77,7 +77,7 @@ class StepWriter:
         elif name == "WRAP" or name.endswith("_EXACT"):
             x, y = self.get(operands[1]), self.get(operands[2])
             is_single = name == "WRAP" and frame.lanes == 1
-            result = self.wrapped(x, y, position) if is_single else self.checked(name, x, y, position)
+            result = self.wrap_index(x, y, position) if is_single else self.checked(name, x, y, position)
             self.set(operands[0], Typed(result, "i8"))
         elif types := types_of(name):
             self.set(
