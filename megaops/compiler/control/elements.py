@@ -112,6 +112,12 @@ class Elements:
         ]
         return self.view(value, shape, index_map)
 
+    def moved(self, value: Value, source: int, destination: int) -> Value:
+        """As `np.moveaxis`."""
+        axes = [*range(len(value.shape))]
+        axes.insert(destination % len(axes), axes.pop(source))
+        return self.rearranged(value, axes)
+
     def stretch(self, value: Value, axis: int, start: Int, length: Int) -> Value:
         index_map = [(start if other == axis else 0, ((other, 1),)) for other in range(len(value.shape))]
         return self.view(value, (*value.shape[:axis], length, *value.shape[axis + 1 :]), index_map)
@@ -246,10 +252,7 @@ class Elements:
         if not votes or votes[-1] == max(votes):
             return self.copied(value)
         inner = long_axes[votes.index(max(votes))]
-        order = [*(axis for axis in range(len(value.shape)) if axis != inner), inner]
-        return self.rearranged(
-            self.copied(self.rearranged(value, order)), [*map(order.index, range(len(order)))]
-        )
+        return self.moved(self.copied(self.moved(value, inner, -1)), -1, inner)
 
     def _apart_from(self, target: Memory, value: Value) -> Value:
         """The same, but such that writing one element of the target changes no other of this."""

@@ -133,7 +133,7 @@ def arg_extreme(elements: Elements, x: Value, axis: int, largest: bool) -> Value
 
 def scan(elements: Elements, ufunc: np.ufunc, x: Value, axis: int) -> Value:
     code, result = elements.code, elements.copied(x)
-    lines = elements.rearranged(result, [*(other for other in range(len(x.shape)) if other != axis), axis])
+    lines = elements.moved(result, axis, -1)
     count = code.maximum(x.shape[axis] - 1, 0)
     pairs = [elements.stretch(lines, len(x.shape) - 1, start, count) for start in (0, 1)]
     with elements.each(pairs, len(x.shape)) as (before, place):

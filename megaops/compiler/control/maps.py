@@ -86,7 +86,7 @@ class _Mapper:
         if axis is None:
             return x
         x = x if type(x) is Memory else self.block.copied(x)
-        return self.block.elements.rearranged(x, [axis, *(n for n in range(len(x.shape)) if n != axis)])
+        return self.block.elements.moved(x, axis, 0)
 
     def _graph(self, is_chunk: bool) -> FlatGraph:
         """It takes the inputs and the totals, and gives what the op does."""

@@ -32,15 +32,6 @@ _SORTING_COST = 40
 _COUNTING = Routine("count_true", (), (_LONG,), ((0,), ()), (INT64,), contiguous=((0, 0),))
 
 
-def _rows(block: Block, x: Value, axis: int) -> Value:
-    return block.elements.rearranged(x, [*(other for other in range(len(x.shape)) if other != axis), axis])
-
-
-def _from_rows(block: Block, rows: Value, axis: int) -> Value:
-    last = len(rows.shape) - 1
-    return block.elements.rearranged(rows, [*range(axis), last, *range(axis, last)])
-
-
 def _flat(block: Block, x: Value) -> Value:
     (merged,), rank = block.elements.merged([x], len(x.shape))
     if rank == 1:
@@ -79,12 +70,11 @@ def _take_where(block: Block, op: Any, result: Node, x: Value, mask: Value) -> l
 @handles(_opdef.Sort)
 def _sort(block: Block, op: Any, result: Node, x: Value, *places: Value) -> Value:
     elements, axis = block.elements, op.axis % len(x.shape)
-    rows, routine = _rows(block, x, axis), ordering.sorting((_LONG,), x.dtype, op.indices, bool(places))
+    rows, routine = elements.moved(x, axis, -1), ordering.sorting((_LONG,), x.dtype, op.indices, bool(places))
     bounds = [Small.of([block.code.register(elements.integers(place)[0])], (), INT64) for place in places]
     work = elements.size_of(x.shape) * _SORTING_COST
-    return _from_rows(
-        block, call_routine(block, routine, [rows, *bounds], rows.shape[:-1], rows.shape[-1:], work)[0], axis
-    )
+    (found,) = call_routine(block, routine, [rows, *bounds], rows.shape[:-1], rows.shape[-1:], work)
+    return elements.moved(found, -1, axis)
 
 
 @handles(_opdef.ArgExtreme)
@@ -93,7 +83,7 @@ def _arg_extreme(block: Block, op: Any, result: Node, x: Value) -> Value:
     if x.dtype.kind != "c" and (block.is_repeated or is_fixed([x.shape[axis]])):
         return folds.arg_extreme(elements, x, axis, op.largest)
     folds.require_extreme(elements, x, axis, op.largest)
-    rows, routine = _rows(block, x, axis), ordering.finding_extremes((_LONG,), x.dtype, op.largest)
+    rows, routine = elements.moved(x, axis, -1), ordering.finding_extremes((_LONG,), x.dtype, op.largest)
     (found,) = call_routine(
         block, routine, [rows], rows.shape[:-1], rows.shape[-1:], elements.size_of(x.shape) * 2
     )
@@ -140,7 +130,7 @@ def _bits(block: Block, op: Any, result: Node, x: Value) -> Value:
 @handles(_opdef.Fourier)
 def _fourier(block: Block, op: Any, result: Node, x: Value, count: Value, factor: Value) -> Value:
     code, elements, mode, axis = block.code, block.elements, op.mode.name, op.axis % len(x.shape)
-    (points,), rows = elements.integers(count), in_memory(block, _rows(block, x, axis))
+    (points,), rows = elements.integers(count), in_memory(block, elements.moved(x, axis, -1))
     code.check(
         code.less(0, points),
         Fault(ValueError, "Invalid number of FFT data points ({value}) specified."),
@@ -158,15 +148,14 @@ def _fourier(block: Block, op: Any, result: Node, x: Value, count: Value, factor
     for odd, routine in enumerate(routines[: 1 + (mode == "RFFT")]):
         with code.only_if(code.register(code.equal(code.remainder(points, 2), odd) if mode == "RFFT" else 1)):
             call_routine(block, routine, inputs, batch, lengths, work, results)
-    return _from_rows(block, results[0], axis)
+    return elements.moved(results[0], -1, axis)
 
 
 def _as_matrices(block: Block, x: Value, is_transposed: bool, as_matrix: list[int | None]) -> Value:
     """`as_matrix` has the axes that a vector gets."""
-    rank, elements = len(x.shape), block.elements
-    if rank == 1:
-        return elements.rearranged(x, as_matrix)
-    return elements.rearranged(x, [*range(rank - 2), rank - 1, rank - 2]) if is_transposed else x
+    if len(x.shape) == 1:
+        return block.elements.rearranged(x, as_matrix)
+    return block.elements.moved(x, -2, -1) if is_transposed else x
 
 
 def _for_blas(block: Block, x: Value) -> Value:

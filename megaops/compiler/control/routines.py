@@ -30,10 +30,9 @@ def _as_operand(block: Block, routine: Routine, position: int, x: Value) -> Memo
     """Contiguous along the axis on which the routine counts."""
     if (wanted := dict(routine.contiguous or ()).get(position)) is None:
         return in_memory(block, x)
-    own, axes = routine.axes[position], [*range(len(x.shape))]
-    axes.append(axes.pop(own.index(wanted) - len(own)))
-    stored = in_memory(block, block.elements.rearranged(x, axes), is_contiguous=True)
-    return block.elements.rearranged(stored, [*map(axes.index, range(len(axes)))])
+    elements, own = block.elements, routine.axes[position]
+    axis = own.index(wanted) - len(own)
+    return elements.moved(in_memory(block, elements.moved(x, axis, -1), is_contiguous=True), -1, axis)
 
 
 def results_for(block: Block, routine: Routine, batch: Shape, lengths: Shape) -> list[Memory]:
