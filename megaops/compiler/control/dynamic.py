@@ -230,7 +230,7 @@ def _split(block: Block, op: Any, result: Node, x: Value, *lengths: Value) -> li
 
 
 def _zeros(block: Block, shape: Shape, dtype: DType) -> Memory:
-    return block.elements.copied(Formula(lambda _: block.code.constant(0, dtype), (), shape, dtype, None))
+    return block.elements.copied(block.elements.full(shape, 0, dtype))
 
 
 def _add_into(block: Block, places: Value, x: Value) -> None:

@@ -26,7 +26,7 @@ from megaops.compiler.control.values import (
     parts_of,
 )
 from megaops.core import Shape
-from megaops.core.node import DType, Fault
+from megaops.core.node import INT64, DType, Fault
 
 _MISMATCH = Fault(
     ValueError, "operands could not be broadcast together: an axis has {value} and {limit} elements"
@@ -273,6 +273,13 @@ class Elements:
         return Small.of(
             [self.code.constant(x, array.dtype) for x in array.flat], array.shape, array.dtype, weak
         )
+
+    def full(self, shape: Shape, value: Any, dtype: DType) -> Formula:
+        scalar = self.code.constant(value, dtype)
+        return Formula(lambda _: scalar, (), shape, dtype, None)
+
+    def python_int(self, n: Int) -> Small:
+        return Small.of([self.code.register(n)], (), INT64, int)
 
     def known(self, value: Value) -> Any:
         """The array, if it is a constant."""

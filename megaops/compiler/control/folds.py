@@ -10,7 +10,7 @@ import numpy as np
 from megaops.compiler.control.code import ZERO
 from megaops.compiler.control.elements import Elements
 from megaops.compiler.control.scalars import COMPLEX128, Scalar, registers_of
-from megaops.compiler.control.values import Formula, Memory, Positions, Small, Value, parts_of
+from megaops.compiler.control.values import Memory, Positions, Small, Value, parts_of
 from megaops.core.node import FLOAT32, FLOAT64, INT64, DType, Fault
 
 
@@ -63,8 +63,7 @@ def _fold_by_rows(elements: Elements, ufunc: np.ufunc, x: Value, axes: Sequence[
     if ufunc.identity is None:
         start = elements.view(x, shape, [(0, ((n, 1),)) for n in range(last + 1)])
     else:
-        identity = code.constant(np.array(ufunc.identity).astype(x.dtype), x.dtype)
-        start = Formula(lambda _: identity, (), shape, x.dtype, None)
+        start = elements.full(shape, np.array(ufunc.identity).astype(x.dtype), x.dtype)
     totals = elements.copied(start)
     places = elements.view(totals, x.shape, [(0, () if n in axes else ((n, 1),)) for n in range(last + 1)])
     order = [*(axis for axis in range(last) if axis not in axes), *axes, last]

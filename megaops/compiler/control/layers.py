@@ -17,7 +17,7 @@ from megaops.compiler.control.affine import Int
 from megaops.compiler.control.block import Block
 from megaops.compiler.control.dynamic import handles, not_negative, on_each_element, require_equal
 from megaops.compiler.control.routines import call_routine, in_memory
-from megaops.compiler.control.values import Formula, Memory, Positions, Value
+from megaops.compiler.control.values import Memory, Positions, Value
 from megaops.compiler.cpu.products import choose_product
 from megaops.core import Node
 from megaops.core.convolution import Slide, convolve, is_depthwise, phases
@@ -47,8 +47,7 @@ def _softmax(block: Block, op: Any, result: Node, x: Value) -> Value:
 
 
 def _fill(block: Block, target: Memory, value: Any) -> None:
-    scalar = block.code.constant(value, target.dtype)
-    block.elements.fill(target, Formula(lambda _: scalar, (), target.shape, target.dtype, None))
+    block.elements.fill(target, block.elements.full(target.shape, value, target.dtype))
 
 
 @handles(_opdef.Padding)

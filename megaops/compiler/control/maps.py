@@ -16,7 +16,7 @@ from megaops.compiler.control.block import Block
 from megaops.compiler.control.code import ZERO, Label
 from megaops.compiler.control.integers import LONGEST
 from megaops.compiler.control.regions import RAGGED, CompileBlock, body_of, inner_block, operands_of
-from megaops.compiler.control.values import Formula, Memory, Value, is_large
+from megaops.compiler.control.values import Memory, Value, is_large
 from megaops.core import Shape
 from megaops.core.node import FLOAT64, DType, Fault
 from megaops.graph.control import Map
@@ -133,8 +133,7 @@ class _Mapper:
         if is_large(target.shape):
             block.assign(target, block.segment.add([core.full(target.shape, 0, target.dtype)])[0])
         else:
-            zero = block.code.constant(0, target.dtype)
-            block.elements.fill(target, Formula(lambda _: zero, (), target.shape, target.dtype, None))
+            block.elements.fill(target, block.elements.full(target.shape, 0, target.dtype))
 
     def _added_up(self, total: Value, partial: Memory) -> Value:
         graph, column = _with_step(FlatGraph([0, 1], {}, [], []), self.step, Fold(np.add, [0]), 1)

@@ -252,7 +252,7 @@ def compile_loop(block: Block, step: FlatStep, compile_block: CompileBlock) -> l
     for run in runs:
         turns, *results = _compile_turns(block, step, run, starts, carried, shared, spare, compile_block)
         carried, spare = results, set().union(*map(buffers_of, results))
-    return [turns if runs[0].size == 1 else Small.of([code.register(count)], (), INT64, int), *results]
+    return [turns if runs[0].size == 1 else block.elements.python_int(count), *results]
 
 
 def _compile_turns(
@@ -285,9 +285,8 @@ def _compile_turns(
         code.emit("JUMP_UNLESS", end, starts)
         top = code.begin_loop()
         with code.scope():
-            numbers = [code.register(turn * run.size + run.first + n) for n in range(run.size)]
             inputs = [
-                *(Small.of([n], (), INT64, int) for n in numbers),
+                *(elements.python_int(turn * run.size + run.first + n) for n in range(run.size)),
                 *(home.value(block) for home in homes),
                 *shared,
             ]
@@ -318,11 +317,7 @@ def _compile_turns(
             elements.whole(buffer, (turns, *row), y.dtype)
             for buffer, y, row in zip(stacks, stacked, rows, strict=True)
         ]
-        return [
-            Small.of([code.register(turns)], (), INT64, int),
-            *(home.value(block) for home in homes),
-            *wholes,
-        ]
+        return [elements.python_int(turns), *(home.value(block) for home in homes), *wholes]
 
     return _until_types_settle(block, step, [*map(_pattern_of, carried)], emit)
 

@@ -55,7 +55,7 @@ from megaops.compiler.cpu.inner_loops import is_thread_safe
 from megaops.compiler.options import Signature
 from megaops.core import Dim, Length, Node
 from megaops.core.dims import contiguous_strides
-from megaops.core.node import FLOAT64, INT64, Fault, append_new
+from megaops.core.node import FLOAT64, Fault, append_new
 from megaops.graph.control import Branch, Loop, Map
 from megaops.graph.inline import FlatGraph, FlatStep, flatten
 from megaops.graph.slicing import VIEWS
@@ -119,11 +119,7 @@ def _on_python_ints(block: Block, step: FlatStep) -> list[Value] | None:
         ufunc, numbers = np.subtract, [0, *numbers]
     if ufunc not in _EXACT:
         return None
-    return [
-        Small.of(
-            [code.register(code.exactly(_EXACT[ufunc], numbers[0], numbers[1], _OVERFLOW))], (), INT64, int
-        )
-    ]
+    return [block.elements.python_int(code.exactly(_EXACT[ufunc], numbers[0], numbers[1], _OVERFLOW))]
 
 
 def _small_cofactors(block: Block, step: FlatStep) -> list[Value] | None:

@@ -309,9 +309,8 @@ class _Writer:
         return []
 
     def resume(self) -> list[Value]:
-        turns = self._pop_header()
-        self.code.within(turns, 0, self.stack.last_turn + 1)
-        return [Small.of([turns], (), INT64, int)]
+        turns = self.code.within(self._pop_header(), 0, self.stack.last_turn + 1)
+        return [self.block.elements.python_int(turns)]
 
     def find(self, turn: Value) -> list[Value]:
         code, (now,) = self.code, self.block.elements.integers(turn)
@@ -328,7 +327,7 @@ class _Writer:
         self._pop_header()
         self._set(self.stack.boundary, start)
         self._set(self.stack.used_before, -1)
-        return [Small.of([self.code.register(start)], (), INT64, int), *state]
+        return [self.block.elements.python_int(start), *state]
 
     def finish(self, turns: Value) -> list[Value]:
         with self.code.only_if(turns.scalars[()]):
@@ -337,7 +336,7 @@ class _Writer:
 
     def as_turn(self, turn: Value) -> list[Value]:
         now = self._now(turn.scalars[()], 0, self.stack.last_turn)
-        return [Small.of([self.code.register(now)], (), INT64, int)]
+        return [self.block.elements.python_int(now)]
 
 
 def compile_tape_op(block: Block, op: TapeOp, inputs: Sequence[int]) -> list[Value]:
