@@ -123,15 +123,20 @@ def rule(
     return add
 
 
-def rule_for(op: OpDef) -> Rule:
+def _registered_for(op: OpDef) -> Rule | None:
     for base in type(op).__mro__:
         if base in _rules:
             return _rules[base]
-    with locks.loading:
-        import megaops.compounds  # noqa: F401
-    if type(op) in _rules:
-        return _rules[type(op)]
-    raise TypeError(f"{type(op).__name__} is abstract and cannot be applied")
+    return None
+
+
+def rule_for(op: OpDef) -> Rule:
+    if (found := _registered_for(op)) is None:
+        with locks.loading:
+            import megaops.compounds  # noqa: F401
+        if (found := _registered_for(op)) is None:
+            raise TypeError(f"{type(op).__name__} is abstract and cannot be applied")
+    return found
 
 
 def lower_op(op: OpDef, context: Context, inputs: Iterable[Node]) -> Sequence[Node]:
