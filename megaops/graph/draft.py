@@ -41,6 +41,14 @@ class Draft:
     def arithmetic(self, ufunc: np.ufunc, *inputs: int) -> int:
         return self.add(PythonArithmetic(ufunc), inputs, 1)[0]
 
+    def length(self, x: int, axis: int) -> int:
+        """As a vector of one element."""
+        if GetVarShape(axis) != GetVarShape():
+            return self.add(GetVarShape(axis), [x], 1)[0]
+        # To GetVarShape, this axis means all of them.
+        one = Subtensor([(0, True, True, False, False)], [(axis, axis + 1, 1, 0)])
+        return self.add(one, self.add(GetVarShape(), [x], 1), 1)[0]
+
     def splice(self, graph: Subgraph, inputs: Sequence[int]) -> list[int]:
         """Gives each of its variables."""
         variables = [*inputs, *map(self.constant, graph.constants)]
@@ -76,7 +84,7 @@ def as_loop(op: Map, line: Line = None) -> Subgraph:
     draft = Draft(itertools.count(), {}, line)
     operands, totals = draft.fresh(len(op.in_axes)), draft.fresh(op.summed)
     pairs, always = [*zip(operands, op.in_axes, strict=True)], draft.constant(np.array(True))
-    count, *others = (draft.add(GetVarShape(axis), [x], 1)[0] for x, axis in pairs if axis is not None)
+    count, *others = (draft.length(x, axis) for x, axis in pairs if axis is not None)
     for length in others:
         is_same = draft.add(Ufunc(np.equal), [count, length], 1)
         (count,) = draft.add(Require(False, "the batch sizes differ"), [count, *is_same], 1)
