@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from megaops.onnx.arrays import aligned, cast, elementwise, scalar, where
+from megaops.onnx.arrays import aligned, cast, elementwise, scalar, where, widened
 from megaops.onnx.operators.table import one_of, operator
 from megaops.onnx.tensors import dtype_of
 from megaops.onnx.values import traced
@@ -90,7 +90,7 @@ for _kind, _table in (
 
 @operator("Mean")
 def mean(*inputs: Any) -> Any:
-    return functools.reduce(np.add, inputs) / len(inputs)
+    return (functools.reduce(np.add, map(widened, inputs)) / len(inputs)).astype(inputs[0].dtype)
 
 
 @operator("Mod")

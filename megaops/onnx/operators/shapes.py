@@ -50,15 +50,15 @@ def filled(shape: Any, *, value: Any = None) -> Any:
 @operator("Range")
 def counting(start: Any, limit: Any, delta: Any, *, stash_type: int = 1) -> Any:
     dtype = start.dtype
-    start, limit, delta = (
-        scalar(x).astype(np.float32 if dtype == np.float16 else dtype) for x in (start, limit, delta)
-    )
+    # The distance between the ends may not fit in their own dtype.
+    wide = np.promote_types(dtype, np.float32) if dtype.kind == "f" else np.int64
+    start, limit, delta = (scalar(x).astype(wide) for x in (start, limit, delta))
     count = (
         np.ceil((limit - start) / delta).astype(np.int64)
         if dtype.kind == "f"
         else -((start - limit) // delta)
     )
-    return (start + arange(count).astype(start.dtype) * delta).astype(dtype)
+    return (start + arange(count).astype(wide) * delta).astype(dtype)
 
 
 @operator("EyeLike")
