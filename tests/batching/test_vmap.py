@@ -391,6 +391,12 @@ def test_the_op(level):
     same(ops.Map(PRODUCT, [1, None], summed=1)(xs, W, np.ones(20)), (xs.T @ W, 1 + np.sin(xs).sum(1)))
 
 
+def test_the_op_with_effects_along_the_axis_that_means_all_to_megengine():
+    op = ops.Map(built("dropping", 1, lambda step, x: step(ops.Dropout(0.0), x)[:1]), in_axes=7)
+    xs = noise(0, 2, 1, 1, 1, 1, 1, 1, 3)
+    same(to_static(lambda xs: op(xs), fallback=False)(xs), np.moveaxis(xs, 7, 0))
+
+
 def test_the_op_is_a_value():
     op = ops.Map(PRODUCT, [0, None])
     assert op == reloaded(op) == pickle.loads(pickle.dumps(op)) != ops.Map(PRODUCT)

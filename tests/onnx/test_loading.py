@@ -153,6 +153,7 @@ def on_signal(node, dtype, x, *others):
         ("ReduceMax(x)", np.float32([])),
         ("ReduceLogSumExp(x)", np.float32([])),
         ("LogSoftmax(x)", np.float32([])),
+        ("Mean(x, x)", np.float16([60_000, 1])),
         ("Softmax(x)", np.zeros(70_000, "f2")),
         ("AveragePool<kernel_shape=[1000]>(x)", np.full(1000, 100, "f2")),
         ("LpPool<kernel_shape=[4]>(x)", np.full(4, 200, "f2")),
@@ -160,6 +161,14 @@ def on_signal(node, dtype, x, *others):
 )
 def test_edges_of_the_range(node, x):
     assert_allclose(*on_signal(node, {"f": "float", "e": "float16"}[x.dtype.char], x), 1e-3, strict=True)
+
+
+@pytest.mark.parametrize(("dtype", "end"), [("int16", 30_000), ("int32", 2_000_000_000)])
+def test_a_range_that_is_wider_than_its_dtype_can_say(dtype, end):
+    op = load(parsed(f"model ({dtype} a, {dtype} b, {dtype} c) => ({dtype}[n] y) {{ y = Range(a, b, c) }}"))
+    for bounds in (-end, end, end // 2), (end, -end, -end // 2):
+        found = op(*(np.array(n, dtype) for n in bounds))
+        assert_array_equal(found, np.array(range(*bounds), dtype), strict=True)
 
 
 def test_nearest_resizing_picks_the_right_pixel():

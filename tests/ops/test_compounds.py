@@ -1,6 +1,8 @@
 """Of the compound ops, what MegEngine cannot run or gets wrong, and bad input."""
 
 import pickle
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -81,6 +83,11 @@ def test_suppression_of_several_lines_and_of_none():
     kept, counts = ops.NMSKeep(0.5, 3)(np.stack([boxes, boxes[::-1]]))
     assert (kept.tolist(), counts.tolist()) == ([[0, 2, 2], [0, 1, 1]], [2, 2])
     assert ops.NMSKeep(0.5, 2)(boxes[None, :0])[1] == 0 and ops.NMSKeep(0.5, 0)(boxes[None])[1] == 0
+
+
+def test_a_subclass_can_be_the_first_compound_that_is_used():
+    code = "from megaops import ops; assert type('Own', (ops.FillLike,), {})(2.0)([0.0]) == 2"
+    subprocess.run([sys.executable, "-c", code], check=True)
 
 
 def test_half_precision_stays():
