@@ -9,7 +9,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from megaops import core
-from megaops._opdef import Copy, Elemwise, ElemwiseMultiType, Identity, TypeCvt, Ufunc
+from megaops._opdef import (
+    ComplexPart,
+    Copy,
+    Elemwise,
+    ElemwiseMultiType,
+    Identity,
+    Require,
+    RequireInRange,
+    TypeCvt,
+    Ufunc,
+    Where,
+)
 from megaops.core import Node, ufunc, where
 from megaops.core.node import BOOL, DType
 from megaops.lowering import formulas
@@ -216,3 +227,31 @@ def convert(op: TypeCvt, context: Context, x: Node) -> Node:
 def identity(op: Identity | Copy, context: Context, x: Node) -> Node:
     # Values never change inside a program, and each of its outputs gets memory of its own.
     return core.strong(x)
+
+
+@rule(Where, inputs=3)
+def choose(op: Where, context: Context, condition: Node, x: Node, y: Node) -> Node:
+    return where(condition, x, y)
+
+
+@rule(ComplexPart)
+def complex_part(op: ComplexPart, context: Context, x: Node) -> Node:
+    if x.dtype.kind != "c":
+        raise TypeError(f"takes a complex array, not {x.dtype}")
+    return core.own_function("imag" if op.imaginary else "real", core.strong(x), np.finfo(x.dtype).dtype)
+
+
+def _required(x: Node, ok: Node, error: type[Exception], message: str) -> Node:
+    # A fault's message is a template for str.format.
+    template = message.replace("{", "{{").replace("}", "}}") or "a required condition does not hold"
+    return core.checked(core.strong(x), core.cast(ok, bool), error, template)
+
+
+@rule(Require, inputs=2)
+def require(op: Require, context: Context, x: Node, ok: Node) -> Node:
+    return _required(x, ok, ZeroDivisionError if op.division else ValueError, op.message)
+
+
+@rule(RequireInRange, inputs=2)
+def require_in_range(op: RequireInRange, context: Context, x: Node, ok: Node) -> Node:
+    return _required(x, ok, OverflowError, op.message)

@@ -1,4 +1,4 @@
-"""Reductions and running totals with any ufunc, and the small ops that NumPy's statistics need besides."""
+"""Reductions and running totals with any ufunc."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import functools
 import numpy as np
 
 from megaops import core
-from megaops._opdef import ComplexPart, Cumsum, Fold, Require, RequireInRange, Scan
+from megaops._opdef import Cumsum, Fold, Scan
 from megaops.core import Node
 from megaops.core.dims import is_concrete
 from megaops.core.node import DType
@@ -62,26 +62,3 @@ def cumsum(op: Cumsum, context: Context, x: Node) -> Node:
     if op.exclusive:
         sums = core.concat([core.full(core.along(x, axis, slice(1)).shape, 0, sums.dtype), sums], axis)
     return core.cast(core.flip(sums, axis) if op.reverse else sums, dtype)
-
-
-@rule(ComplexPart)
-def complex_part(op: ComplexPart, context: Context, x: Node) -> Node:
-    if x.dtype.kind != "c":
-        raise TypeError(f"takes a complex array, not {x.dtype}")
-    return core.own_function("imag" if op.imaginary else "real", core.strong(x), np.finfo(x.dtype).dtype)
-
-
-def _required(x: Node, ok: Node, error: type[Exception], message: str) -> Node:
-    # A fault's message is a template for str.format.
-    template = message.replace("{", "{{").replace("}", "}}") or "a required condition does not hold"
-    return core.checked(core.strong(x), core.cast(ok, bool), error, template)
-
-
-@rule(Require, inputs=2)
-def require(op: Require, context: Context, x: Node, ok: Node) -> Node:
-    return _required(x, ok, ZeroDivisionError if op.division else ValueError, op.message)
-
-
-@rule(RequireInRange, inputs=2)
-def require_in_range(op: RequireInRange, context: Context, x: Node, ok: Node) -> Node:
-    return _required(x, ok, OverflowError, op.message)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from megaops import core
-from megaops._opdef import CustomGradient, IsUsed
+from megaops._opdef import CustomGradient, IsUsed, StopGradient
 from megaops.core import Node
 from megaops.core.node import BOOL, FLOAT32
 from megaops.lowering.registry import Context, rule
@@ -24,3 +24,8 @@ def is_used(op: IsUsed, context: Context, x: Node) -> Node:
         raise TypeError(f"takes a float or complex array, not {x.dtype}")
     real = core.own_function("real", core.strong(x), np.finfo(x.dtype).dtype) if x.dtype.kind == "c" else x
     return core.own_function("is_used", core.cast(real, np.promote_types(real.dtype, FLOAT32)), BOOL)
+
+
+@rule(StopGradient)
+def stop_gradient(op: StopGradient, context: Context, x: Node) -> Node:
+    return x

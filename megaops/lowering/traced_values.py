@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from megaops import core
-from megaops._opdef import Expect, PythonArithmetic, StopGradient, Where
+from megaops._opdef import Expect, PythonArithmetic
 from megaops.core import Dim, Node
 from megaops.core.node import FLOAT64, INT64, UINT64
 from megaops.lowering.promotion import kind_rank
@@ -114,13 +114,3 @@ def python_arithmetic(op: PythonArithmetic, context: Context, *operands: Node) -
             fits = core.ufunc(np.absolute, estimate) < 9e18
             result = core.checked(result, fits, OverflowError, _TOO_LARGE)
     return _weakened(result)
-
-
-@rule(StopGradient)
-def stop_gradient(op: StopGradient, context: Context, x: Node) -> Node:
-    return x
-
-
-@rule(Where, inputs=3)
-def where(op: Where, context: Context, condition: Node, x: Node, y: Node) -> Node:
-    return core.where(condition, x, y)
