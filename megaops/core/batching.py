@@ -11,21 +11,9 @@ from megaops.core.index_map import IndexMap
 from megaops.core.node import CONCAT, MAP, REDUCE, RESHAPE, RESULT, ROUTINE, UPDATE, VIEW, Node, cast, strong
 from megaops.core.reduction import reduce
 from megaops.core.routines import matmul
-from megaops.core.views import (
-    broadcast_to,
-    concat,
-    reshape,
-    transpose,
-    update_region,
-    view,
-)
+from megaops.core.views import broadcast_to, concat, moved, reshape, update_region, view
 
 _SUMS = (np.add, np.subtract, np.negative, np.positive)
-
-
-def moved(x: Node, source: int, destination: int) -> Node:
-    axes = [axis for axis in range(x.ndim) if axis != source]
-    return transpose(x, [*axes[:destination], source, *axes[destination:]])
 
 
 def _rebuilt(node: Node, args: Sequence[Node]) -> Node:

@@ -10,9 +10,9 @@ from numpy.linalg import LinAlgError, _umath_linalg
 
 from megaops.core.dims import Dim, Length, Shape, broadcast_shapes, is_concrete, may_equal, size_of, unify
 from megaops.core.node import FLOAT64, DType, Fault, Node, arange, cast, checked, placeholder, ufunc, where
-from megaops.core.reduction import reduce
+from megaops.core.reduction import all_true
 from megaops.core.routines import Routine, call
-from megaops.core.views import along, broadcast_to, expand_dims, eye, full, reshape
+from megaops.core.views import along, broadcast_to, expand_dims, eye, full
 
 # These are NumPy's words, which callers may look for.
 SINGULAR = Fault(LinAlgError, "Singular matrix")
@@ -116,8 +116,7 @@ def solve(a: Node, b: Node) -> Node:
     (x,) = _run("solve", [a, b], (order, b.shape[-1]), [((0, 1), a.dtype)], SINGULAR, [_SQUARE, (0, 1)])
     if b.shape[-1] == 0 and 0 not in x.shape[:-1] and is_concrete(x.shape) and _factorises_for_no_columns():
         # With nothing to solve for, a singular matrix is still an error. The check keeps the loop alive.
-        ran = reduce(np.logical_and, cast(inverse(a), bool) | True, range(a.ndim))
-        return checked(x, reshape(ran, ()), *SINGULAR)
+        return checked(x, all_true(cast(inverse(a), bool) | True), *SINGULAR)
     return x
 
 

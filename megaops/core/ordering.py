@@ -26,7 +26,7 @@ from megaops.core.node import (
     strong,
 )
 from megaops.core.routines import Division, Routine, call
-from megaops.core.views import along, expand_dims, flip, full, reshape, transpose
+from megaops.core.views import along, expand_dims, flip, full, moved, reshape, transpose
 
 _OUT_OF_MEMORY = Fault(MemoryError, "cannot allocate the memory to sort {value} elements")
 # The scans that have a loop of their own, numbered as in ordering.c. Any other borrows the ufunc's.
@@ -39,14 +39,6 @@ _WIDE = 4
 _HEAP_DTYPES = (FLOAT32, FLOAT64, INT64, UINT64)
 # A heap is used when it holds at most one in this many of a row's elements.
 _HEAP_SHARE = 4
-
-
-def _moved_last(x: Node, axis: int) -> Node:
-    return transpose(x, [*range(axis), *range(axis + 1, x.ndim), axis])
-
-
-def _moved_back(x: Node, axis: int) -> Node:
-    return transpose(x, [*range(axis), x.ndim - 1, *range(axis, x.ndim - 1)])
 
 
 def check_combines(function: np.ufunc, dtype: DType) -> None:
@@ -119,7 +111,7 @@ def arg_extreme(x: Node, axis: int, largest: bool) -> Node:
         return placeholder(shape, INT64)
     if 0 in shape or length == 1:
         return full(shape, 0, INT64)
-    rows = _moved_last(x, axis)
+    rows = moved(x, axis, x.ndim - 1)
     return expand_dims(call(finding_extremes(rows.shape, x.dtype, largest), rows)[0], [axis])
 
 
@@ -157,8 +149,9 @@ def sort(x: Node, axis: int, indices: bool = False, places: Sequence[Node] = ())
         return placeholder(x.shape, INT64 if indices else x.dtype)
     if 0 in x.shape or x.shape[axis] == 1:
         return full(x.shape, 0, INT64) if indices else x
-    rows, bounds = _moved_last(x, axis), [reshape(cast(place, INT64), ()) for place in places]
-    return _moved_back(call(sorting(rows.shape, x.dtype, indices, bool(places)), rows, *bounds)[0], axis)
+    rows, bounds = moved(x, axis, x.ndim - 1), [reshape(cast(place, INT64), ()) for place in places]
+    (result,) = call(sorting(rows.shape, x.dtype, indices, bool(places)), rows, *bounds)
+    return moved(result, x.ndim - 1, axis)
 
 
 def top_k(x: Node, count: Length, largest: bool) -> Node:

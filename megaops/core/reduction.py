@@ -8,7 +8,7 @@ import numpy as np
 
 from megaops.core.dims import Dim, size_of
 from megaops.core.node import FLOAT32, FLOAT64, REDUCE, Node, cast, placeholder, strong
-from megaops.core.views import full
+from megaops.core.views import full, reshape
 
 # Up to this many terms, a running float32 total is about as good as a pairwise one.
 _SHORT_SUM = 16
@@ -41,3 +41,8 @@ def reduce(function: np.ufunc, x: Node, axes: Iterable[int]) -> Node:
         if x.dtype == np.complex64:
             return cast(reduce(function, cast(x, np.complex128), axes), x.dtype)
     return Node(REDUCE, (x,), function, shape, x.dtype)
+
+
+def all_true(x: Node) -> Node:
+    """As `np.all`."""
+    return reshape(reduce(np.logical_and, cast(x, bool), range(x.ndim)), ())

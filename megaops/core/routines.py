@@ -30,7 +30,7 @@ from megaops.core.node import (
     strong,
     ufunc,
 )
-from megaops.core.reduction import reduce
+from megaops.core.reduction import all_true
 from megaops.core.views import broadcast_to, expand_dims, full, reshape, transpose, view
 
 
@@ -145,8 +145,7 @@ def _with_bounds_checked(result: Node, x: Node, axes: Sequence[int], indices: Se
         return result
     lengths = tuple(x.shape[axis] for axis in axes)
     flags = gather(full(lengths, True, BOOL), range(len(axes)), indices, 0)
-    ok = reshape(reduce(np.logical_and, flags, range(flags.ndim)), ())
-    return checked(result, ok, IndexError, "an index is out of bounds")
+    return checked(result, all_true(flags), IndexError, "an index is out of bounds")
 
 
 def gathering(shape: Shape, lengths: Shape, dtype: DType) -> Routine:

@@ -7,11 +7,11 @@ import functools
 
 import numpy as np
 
-from megaops.core.batching import moved
 from megaops.core.dims import is_concrete, may_equal
 from megaops.core.lapack import NO_EIGENVALUES, SINGULAR, check_rows, order_of
 from megaops.core.node import Node, placeholder
 from megaops.core.routines import Routine, call
+from megaops.core.views import moved
 
 # For each row of a matrix, as in symmetric_eigen.c.
 _EIGEN_WORK_BYTES = 66 * 16 + 24 * 8 + 12 * 4

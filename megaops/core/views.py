@@ -73,6 +73,11 @@ def transpose(x: Node, axes: Sequence[int]) -> Node:
     return view(x, tuple(x.shape[axis] for axis in axes), index_map)
 
 
+def moved(x: Node, source: int, destination: int) -> Node:
+    axes = [axis for axis in range(x.ndim) if axis != source]
+    return transpose(x, [*axes[:destination], source, *axes[destination:]])
+
+
 def broadcast_to(x: Node, shape: Shape) -> Node:
     if x.shape == shape:
         return strong(x)
@@ -124,13 +129,8 @@ def _region(shape: Shape, items: Sequence[Length | slice]) -> tuple[Shape, Index
                 start, step, length = picked.start if picked else 0, picked.step, len(picked)
             else:
                 whole = item.start in (None, 0) and item.stop is None and item.step in (None, 1)
-                start, step, length = (
-                    0,
-                    0,
-                    n
-                    if whole or item == slice(None, None, -1)
-                    else _count(n, item.start, item.stop, item.step),
-                )
+                whole = whole or item == slice(None, None, -1)
+                start, step, length = 0, 0, n if whole else _count(n, item.start, item.stop, item.step)
             index_map.append(_along(len(lengths), length, start, step))
             lengths.append(length)
         elif not is_concrete((n, item)):

@@ -9,10 +9,10 @@ import numpy as np
 from megaops import core
 from megaops._opdef import Fourier
 from megaops.core import Node, Shape
-from megaops.core.batching import moved
 from megaops.core.dims import is_concrete
 from megaops.core.node import DType
 from megaops.core.routines import Division, Routine, call
+from megaops.core.views import moved
 from megaops.lowering.registry import Context, rule
 
 # Each call of the loop makes its plan again, and takes rows in vectors.

@@ -24,11 +24,11 @@ from megaops._opdef import (
     TriangularSolve,
 )
 from megaops.core import Dim, Node, lapack, scipy_lapack, triangular
-from megaops.core.batching import moved
 from megaops.core.dims import is_concrete
 from megaops.core.index_map import broadcast_map
 from megaops.core.node import FLOAT64, INT64
-from megaops.core.views import view
+from megaops.core.reduction import all_true
+from megaops.core.views import moved, view
 from megaops.lowering.promotion import promote_to_float
 from megaops.lowering.registry import Context, rule
 
@@ -147,10 +147,8 @@ def triangular_solve(op: TriangularSolve, context: Context, a: Node, b: Node) ->
     x = triangular.solve_triangular(a, b, op.upper, op.unit)
     if op.checked and not op.unit and is_concrete(a.shape) and 0 not in a.shape:
         rows = broadcast_map(a.shape[:-1], a.ndim - 1)
-        is_regular = core.cast(view(a, a.shape[:-1], (*rows, rows[-1])), bool)
-        x = core.checked(
-            x, core.reshape(core.reduce(np.logical_and, is_regular, range(a.ndim - 1)), ()), *lapack.SINGULAR
-        )
+        diagonal = view(a, a.shape[:-1], (*rows, rows[-1]))
+        x = core.checked(x, all_true(diagonal), *lapack.SINGULAR)
     return core.cast(x, dtype)
 
 
@@ -178,13 +176,12 @@ def _cofactors_by_svd(x: Node) -> Node:
 def _cofactors(context: Context, x: Node) -> Node:
     """det * inv.T, or where that cannot be trusted the SVD, which runs only if a matrix needs it."""
     scale, last = _per_matrix(lapack.determinant(x)), x.ndim - 1
-    inverse = core.transpose(lapack.inverse(x, raises=False), [*range(last - 1), last, last - 1])
+    inverse = moved(lapack.inverse(x, raises=False), last, last - 1)
     # How much rounding the elements can change the determinant, however rows and columns are scaled.
     condition = core.reduce(np.add, core.ufunc(np.abs, x * inverse), (last - 1, last))
     size = core.ufunc(np.abs, scale)
     regular = (condition < _WORST_CONDITION) & (size >= np.finfo(FLOAT64).tiny) & (size < np.inf)
-    all_regular = core.reduce(np.logical_and, regular, range(x.ndim))
-    suffices = context.integer(core.cast(core.reshape(all_regular, ()), INT64))
+    suffices = context.integer(core.cast(all_true(regular), INT64))
     if isinstance(suffices, Dim):
         return core.placeholder(x.shape, x.dtype)
     result = scale * inverse

@@ -7,13 +7,12 @@ import numpy as np
 from megaops import core
 from megaops._opdef import Arange, Bits, Correlate, Nonzero, OverlapAdd, UfuncAt, Windows
 from megaops.core import Dim, Node, Shape
-from megaops.core.batching import moved
 from megaops.core.dims import is_concrete
 from megaops.core.index_map import broadcast_map
 from megaops.core.node import BOOL, FLOAT32, FLOAT64, INT64, DType
 from megaops.core.ordering import check_combines, checked_exponents
 from megaops.core.routines import Division, Routine, call
-from megaops.core.views import view
+from megaops.core.views import moved, view
 from megaops.lowering.indexing import checked_index, count_bounds, select, write
 from megaops.lowering.promotion import kind_rank
 from megaops.lowering.registry import Context, rule
@@ -37,10 +36,10 @@ def true_positions(context: Context, x: Node) -> Node:
     """As `np.flatnonzero`. The program ends a stage to learn how many there are."""
     mask = core.reshape(core.cast(x, BOOL), (core.size_of(x.shape),))
     count = context.integer(core.reduce(np.add, core.cast(mask, INT64), (0,)))
-    if isinstance(count, Dim):
+    if count == 0:
+        return core.full((0,), 0, INT64)
+    if not is_concrete((count, *mask.shape)):
         return core.placeholder((count,), INT64)
-    if not count or not is_concrete(mask.shape):
-        return core.placeholder((count,), INT64) if count else core.full((0,), 0, INT64)
     return call(listing_true(mask.shape[0], count), mask)[0]
 
 

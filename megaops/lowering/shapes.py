@@ -103,4 +103,4 @@ def split(op: Split, context: Context, x: Node, *sizes: Node) -> list[Node]:
     if not is_concrete((total, *lengths)):
         return [core.placeholder((*x.shape[:axis], n, *x.shape[axis + 1 :]), x.dtype) for n in lengths]
     cuts = itertools.pairwise(itertools.accumulate(lengths, initial=0))
-    return [core.index(x, [*[slice(None)] * axis, slice(start, stop)]) for start, stop in cuts]
+    return [core.along(x, axis, slice(start, stop)) for start, stop in cuts]
