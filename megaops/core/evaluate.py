@@ -24,6 +24,7 @@ _ON_OPEN_LENGTHS = frozenset({np.add, np.subtract, np.multiply, np.floor_divide}
 
 
 def positions_of(node: Node, shape: tuple[int, ...]) -> tuple[Any, ...]:
+    """The index arrays that pick a view's or an update's region, which has this shape, from its base."""
     grid = np.indices(shape, sparse=True)
     zero = np.zeros(shape, np.intp)
     return tuple(

@@ -11,7 +11,7 @@ from megaops._opdef import OpDef
 from megaops.graph.subgraph import ControlOp, GraphHolder, Subgraph
 from megaops.graph.subgraph_op import SubgraphOp
 
-# Those that are made of nothing but their arguments.
+# The exceptions that a graph can raise: those that are made of nothing but their arguments.
 ERRORS: dict[str, type[Exception]] = {
     kind.__name__: kind
     for kind in (

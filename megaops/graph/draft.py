@@ -50,7 +50,7 @@ class Draft:
         return self.add(one, self.add(GetVarShape(), [x], 1), 1)[0]
 
     def splice(self, graph: Subgraph, inputs: Sequence[int]) -> list[int]:
-        """Gives each of its variables."""
+        """Adds the graph's steps, and gives the number here of each of its variables."""
         variables = [*inputs, *map(self.constant, graph.constants)]
         for step in graph.steps:
             outputs = self.fresh(len(step.outputs))

@@ -88,7 +88,7 @@ def without_optional(
 def without_repeats(
     steps: Sequence[SomeStep], results: Sequence[int], kinds: tuple[type, ...] = VIEWS
 ) -> tuple[list[SomeStep], list[int]]:
-    """Of equal steps with ops of these kinds, only the first is kept."""
+    """Of equal steps with ops of these kinds, only the first is kept. Also gives the results' new numbers."""
     same: dict[int, int] = {}
     seen: dict[Any, SomeStep] = {}
     kept = []

@@ -112,7 +112,7 @@ def branch(op: Branch, context: Context, condition: Node, *operands: Node) -> li
 
 
 def batch_axes(op: Map, ranks: Sequence[int]) -> list[int | None]:
-    """None is negative."""
+    """Its `in_axes`, with the negative ones counted from the start."""
     for position, (axis, rank) in enumerate(zip(op.in_axes, ranks, strict=False)):
         if axis is not None and not -rank <= axis < rank:
             raise ValueError(f"input {position} has rank {rank}, so it cannot be mapped along axis {axis}")

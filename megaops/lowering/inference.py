@@ -38,7 +38,7 @@ def type_only(node: Node) -> Node:
 
 
 def infer_outputs(op: OpDef, context: Context, inputs: Sequence[Node]) -> list[Node]:
-    """It takes the word of a Python op for how many there are."""
+    """The types of the op's outputs. A Python op gives as many as its `infer` does."""
     if (graph := nested_graph(op)) is not None:
         return [*map(type_only, lower_graph(inline(op, len(inputs), len(graph.outputs)), context, inputs))]
     context.output_count = None

@@ -32,7 +32,7 @@ class Context:
     def __init__(self) -> None:
         self._known: dict[Node, Array | None] = {}
         self._unknowns: dict[Hashable, tuple[Length, ...]] = {}
-        # How many outputs the step in hand has, if it is in a graph.
+        # How many outputs the step in hand has, or None for an op that is in no graph.
         self.output_count: int | None = 0
 
     def known(self, x: Node) -> Array | None:

@@ -9,8 +9,8 @@
 # `internal: true`, which keeps it out of megaops.ops.__all__.
 #
 # A parameter has `type` and `doc`, and is required unless it has a `default`. Its type is an enum, int,
-# uint64, float, bool, str, dtype, comp_node, ufunc, "list[int]", "list[list[int]]", or "list[tuple[...]]" of ints and
-# bools.
+# uint64, float, bool, str, dtype, comp_node, ufunc, "list[int]", "list[list[int]]", or "list[tuple[...]]" of
+# ints and bools.
 # int and "list[int]" may have `min` and `max`. Parameters are positional too, so add them at the end.
 #
 # Saved files hold ops, parameters and members by name, internal ones too, so none is ever renamed or removed.
@@ -612,7 +612,7 @@ ops:
   Cofactors:
     internal: true
     doc: Computes the derivative of the determinant, which singular matrices have too.
-    inputs: A stack of real square matrices.
+    inputs: A stack of square matrices.
     outputs: The cofactor of each element.
 
   Eigh:
