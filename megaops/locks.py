@@ -26,15 +26,8 @@ class ProcessLock:
         return self._by_forks.setdefault(_forks, threading.RLock())
 
 
-def _lock_that_delays_forks() -> threading.RLock:
-    """For work that holds a lock of someone else's. All are made here, so that none is made during a fork."""
-    lock = threading.RLock()
-    os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
-    return lock
-
-
-# Held over an import on first use, and over the use of LLVM. A child would hang on a module that was half
-# imported, and threads that enter a cycle of imports at different points would see such modules too.
-loading = _lock_that_delays_forks()
-# Held while NumPy's global generator is kept from other threads. A fork takes this one first.
-holding_numpy_random = _lock_that_delays_forks()
+# Held over an import on first use, and over the use of LLVM, and a fork waits for it. A child would hang on a
+# module that was half imported, and threads that enter a cycle of imports at different points would see such
+# modules too.
+loading = threading.RLock()
+os.register_at_fork(before=loading.acquire, after_in_parent=loading.release, after_in_child=loading.release)
