@@ -36,7 +36,6 @@ _TOTAL_ON_FLOATS = (operator.add, operator.sub, operator.mul, operator.neg, oper
 _COMPARISONS = (operator.lt, operator.le, operator.gt, operator.ge, operator.eq, operator.ne)
 _ARITHMETIC = (*_TOTAL_ON_FLOATS, operator.truediv, operator.floordiv, operator.mod, operator.pow)
 _WIDEST = {"i": np.int64, "u": np.int64, "f": np.float64, "c": np.complex128}
-_TOO_LARGE = "a Python integer is out of bounds for int64"
 
 
 def as_python_number(x: Any) -> Traced:
@@ -44,9 +43,9 @@ def as_python_number(x: Any) -> Traced:
     if x.dtype.kind == "b":
         current_recorder().makes_bools = True
         return Traced(Storage(variable_of(x)), bool)
-    if x.dtype == np.uint64:
-        x = require(x, x < 1 << 63, OverflowError, _TOO_LARGE)
-    return apply(PythonArithmetic(np.positive), cast(x, _WIDEST[x.dtype.kind]))
+    # A uint64 stays one, for the op to check that it fits.
+    dtype = x.dtype if x.dtype == np.uint64 else _WIDEST[x.dtype.kind]
+    return apply(PythonArithmetic(np.positive), cast(x, dtype))
 
 
 def as_python_int(x: Traced) -> Traced | int:

@@ -75,7 +75,8 @@ class Recorder:
         self.gradient_orders = 0
         # What `add_control` leaves to differentiation.
         self.add_replayable: Callable[[Any, Sequence[Variable], Sequence[Node]], list[Variable]] | None = None
-        # If set, the array and the axis that each open length is to be read from.
+        # Set while a loop or a branch is differentiated: the first array to have each open length, and the
+        # axis. A run reads the length from there, so that no later array is kept for its shape alone.
         self.measures: dict[Dim, tuple[Variable, int]] | None = None
         self.context = Context()
         self.failure: Exception | None = None
