@@ -44,7 +44,8 @@ def _state_of(value: Any, contents: bool, depth: int = 0) -> Any:
         return value.__func__
     if depth < _MAX_DEPTH and not isinstance(value, CODE_TYPES):
         if isinstance(value, (list, tuple, set, frozenset, dict)):
-            items = value.items() if isinstance(value, dict) else value
+            # Copied first, since a callback on another thread may add to it.
+            items = list(value.items() if isinstance(value, dict) else value)
             return [_state_of(item, contents, depth + 1) for item in items]
         if isinstance(attributes := getattr(value, "__dict__", None), dict) and not callable(value):
             return _Same(value), _state_of(attributes, contents, depth + 1)

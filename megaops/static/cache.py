@@ -81,10 +81,15 @@ class Cache(TidyDispatcher):
 
     def _traces(self) -> list[Any]:
         """Most recently used first. If every call has fallen back, this raises why."""
-        traces = [entry.trace for entry in self._entries if entry.plain is None]
-        if self._entries and not traces:
-            raise TraceError(f"{self!r} has no graph, since it runs undecorated: {self._entries[0].trace}")
+        entries = self._entries  # once, since another thread may replace them
+        traces = [entry.trace for entry in entries if entry.plain is None]
+        if entries and not traces:
+            raise TraceError(f"{self!r} has no graph, since it runs undecorated: {entries[0].trace}")
         return traces
+
+    def _forget(self, entry: Entry) -> None:
+        """This may undo another thread's change to the entries, which costs a trace and no more."""
+        self._entries = tuple(other for other in self._entries if other is not entry)
 
     def _is_lazy(self) -> bool:
         return any(entry.plain is None and type(entry.execute) is not Execution for entry in self._entries)
@@ -115,7 +120,7 @@ class Cache(TidyDispatcher):
                     assert type(found) is Entry
                     error = error.error if type(error) is Stopped else error
                     if self._unrolls_after(error, found, journal):
-                        self._entries = tuple(other for other in self._entries if other is not found)
+                        self._forget(found)
                     elif not isinstance(error, Surprise):
                         if not _may_be_too_open(found, journal):
                             return self._after_error(call, journal, found, error)
@@ -123,7 +128,7 @@ class Cache(TidyDispatcher):
                     surprised.append(found)
                     self._history.varying |= journal.surprising
                     if journal.is_incomplete:
-                        self._entries = tuple(other for other in self._entries if other is not found)
+                        self._forget(found)
                         raise error
                 found, error = self._entry_for(call, specs, journal, surprised, may_open), None
                 if isinstance(found, Failure):

@@ -180,9 +180,9 @@ class StaticFunction(Cache, Generic[P, R]):
         specs = self.function_spec.input_spec
         if specs is not None and all(default is not MISSING for default in self._defaults[len(specs) :]):
             return self.get_concrete_program()
-        if not self._entries:
+        if not (traces := self._traces()):
             raise ValueError(f"{self!r} has no program yet: call it, or give it an input_spec")
-        return ConcreteProgram(self._traces()[0], self._get_instance())
+        return ConcreteProgram(traces[0], self._get_instance())
 
     def _get_instance(self) -> Any:
         instance = self._instance_ref and self._instance_ref()
