@@ -24,7 +24,7 @@ from megaops.custom.signatures import Signature, as_signatures, bind, common_dty
 from megaops.graph.arrays import as_array
 from megaops.graph.input_spec import InputSpec
 from megaops.python_ops.base import Conventions, InternalPythonOp, Operand
-from megaops.python_ops.declaration import Declaration, operand_of
+from megaops.python_ops.declaration import Declaration, attributes_set, operand_of
 from megaops.python_ops.results import checked_outputs
 from megaops.python_versions import signature_of
 from megaops.trace.active import active_recorder, paused
@@ -203,9 +203,6 @@ class Primitive(InternalPythonOp):
             object.__setattr__(use, name, value)
         return use
 
-    def _changes_in(self, use: Primitive) -> dict[str, Any]:
-        return _changed(vars(use), {**vars(self), "_input_values": use._input_values})
-
     def _forward_with(self, attributes: dict[str, Any], *arrays: Any) -> Any:
         use = self._for_one_use(arrays)
         vars(use).update(attributes)
@@ -214,7 +211,7 @@ class Primitive(InternalPythonOp):
             return use.forward(*arrays)
         finally:
             # What `vm_impl` itself stores is the primitive's, as in any other call.
-            vars(self).update(_changed(vars(use), before))
+            vars(self).update(attributes_set(use, before))
 
     def _reads_values(self) -> bool:
         return inference.defines(self, "__infer__") or inference.defines(self, "__check__")
@@ -349,10 +346,6 @@ class PrimitiveWithCheck(Primitive):
         """Stands for both. Each input is a dict with a "shape", a "dtype" and a "value"."""
         self.check_dtype(*(x["dtype"] for x in inputs))
         self.check_shape(*(x["shape"] for x in inputs))
-
-
-def _changed(now: dict[str, Any], before: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in now.items() if name not in before or before[name] is not value}
 
 
 def _set_by_inference(primitive: Primitive, inputs: Sequence[Traced]) -> dict[str, Any]:

@@ -53,12 +53,8 @@ class InternalPythonOp(PyOpBase):
         """What `infer` is called on. `values` has None for each input that is not a constant."""
         return self
 
-    def _changes_in(self, use: Any) -> dict[str, Any]:
-        """The attributes that have been set on what `_for_one_use` gave."""
-        return {}
-
     def _forward_with(self, attributes: dict[str, Any], *arrays: Any) -> Any:
-        """As `forward`, for a use on which those have been set."""
+        """As `forward`, for a use on which inference has set these attributes."""
         raise NotImplementedError
 
     def _reads_values(self) -> bool:

@@ -49,6 +49,10 @@ def _read_only(value: Any) -> Any:
     return value
 
 
+def attributes_set(op: PyOpBase, before: dict[str, Any]) -> dict[str, Any]:
+    return {name: x for name, x in vars(op).items() if name not in before or before[name] is not x}
+
+
 class Declaration(Derived):
     def __init__(self, op: PyOpBase, operands: Sequence[Operand]) -> None:
         self.op, self.operands, self.snapshot = op, operands, Snapshot()
@@ -57,10 +61,11 @@ class Declaration(Derived):
         self.may_fold = False
         who, values = f"{describe_op(op)}: infer", [_read_only(x.value) for x in operands]
         use = op._for_one_use(values) if isinstance(op, InternalPythonOp) else op
+        before = {} if use is op else dict(vars(use))
         with annotating(op), self.snapshot.attributes_of_ops({id(use): op}):
             self._declare(use, operands, who)
         # What inference has set, which holds for these inputs alone.
-        self.attributes = op._changes_in(use) if isinstance(op, InternalPythonOp) else {}
+        self.attributes = {} if use is op else attributes_set(use, before)
         if not (isinstance(op, InternalPythonOp) and op._never_changes):
             self.snapshot.start(contents=self.folded is not None)
 
