@@ -33,14 +33,17 @@ def declares_types(primitive: Any) -> bool:
     )
 
 
-def described(specs: Sequence[InputSpec], values: Sequence[Any]) -> list[dict[str, Any]]:
-    """The inputs as `__infer__` and `__check__` take them."""
-    return [
+def by_own_methods(
+    primitive: Any, specs: Sequence[InputSpec], values: Sequence[Any], who: str
+) -> dict[str, Any] | None:
+    """Runs `__check__` and `__infer__`, if it defines them, and gives the result of the latter."""
+    inputs = [
         {"shape": x.shape, "dtype": x.dtype, "value": value} for x, value in zip(specs, values, strict=True)
     ]
-
-
-def by_own_method(primitive: Any, inputs: Sequence[dict[str, Any]], who: str) -> dict[str, Any]:
+    if defines(primitive, "__check__"):
+        primitive.__check__(*map(dict, inputs))
+    if not defines(primitive, "__infer__"):
+        return None
     found = primitive.__infer__(*inputs)
     if not isinstance(found, dict) or not found.keys() >= {"shape", "dtype"}:
         raise TypeError(f"{who}: __infer__ must return a dict with a 'shape' and a 'dtype', not {found!r}")
@@ -51,12 +54,14 @@ def _is_several_shapes(value: Any) -> bool:
     return isinstance(value, (tuple, list)) and any(isinstance(item, (tuple, list)) for item in value)
 
 
-def inferred(primitive: Any, specs: Sequence[InputSpec], values: Sequence[Any], who: str) -> list[InputSpec]:
+def inferred(
+    primitive: Any, specs: Sequence[InputSpec], found: dict[str, Any] | None, who: str
+) -> list[InputSpec]:
+    """`found` is what `by_own_methods` gave."""
     has_shape, has_dtype = defines(primitive, "infer_shape"), defines(primitive, "infer_dtype")
     shape: Any
     dtype: Any
-    if defines(primitive, "__infer__"):
-        found = by_own_method(primitive, described(specs, values), who)
+    if found is not None:
         shape, dtype, has_shape, has_dtype = found["shape"], found["dtype"], True, True
     elif not specs and not (has_shape and has_dtype):
         raise TypeError(f"{who} has no input for its output to be like; define infer_shape and infer_dtype")

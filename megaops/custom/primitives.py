@@ -58,6 +58,8 @@ class Primitive(InternalPythonOp):
     _hooks: tuple[Callable[..., Any], ...] = ()
     # In the copy that serves one use: the value of each input that is a constant.
     _input_values: Sequence[Any] | None = None
+    # There too: what `_run_own_methods` gave, by the specs of the inputs.
+    _own_results: dict[tuple[InputSpec, ...], dict[str, Any] | None]
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         """Here and not in `__init__`, which a subclass need not call."""
@@ -179,12 +181,11 @@ class Primitive(InternalPythonOp):
     def infer(self, *specs: InputSpec) -> tuple[InputSpec, ...]:
         if (values := self._input_values) is None:
             return Primitive.infer(self._for_one_use([None] * len(specs)), *specs)
-        if inference.defines(self, "__check__"):
-            self.__check__(*inference.described(specs, values))  # type: ignore[attr-defined]
-        if self.prim_type is PrimType.py_infer_check and not inference.defines(self, "__infer__"):
+        found = self._run_own_methods(specs, values)
+        if self.prim_type is PrimType.py_infer_check and found is None:
             outputs = inference.checked(self, specs, self._describe_op())
         else:
-            outputs = inference.inferred(self, specs, values, self._describe_op())
+            outputs = inference.inferred(self, specs, found, self._describe_op())
         return *outputs, *(specs[position] for position in self._conventions(len(specs)).written)
 
     def forward(self, *arrays: Any) -> Any:
@@ -198,10 +199,16 @@ class Primitive(InternalPythonOp):
     def _for_one_use(self, values: Sequence[Any]) -> Primitive:
         """A shallow copy, so that what is set on it does not reach other uses."""
         use = type(self).__new__(type(self))
-        vars(use).update(vars(self), _input_values=values)
+        vars(use).update(vars(self), _input_values=values, _own_results={})
         for name, value in PyOpBase.__getstate__(self)[1].items():  # type: ignore[index,unused-ignore]
             object.__setattr__(use, name, value)
         return use
+
+    def _run_own_methods(self, specs: Sequence[InputSpec], values: Sequence[Any]) -> dict[str, Any] | None:
+        """Only once for a use, since they may work out an attribute from its earlier value."""
+        if (key := tuple(specs)) not in self._own_results:
+            self._own_results[key] = inference.by_own_methods(self, specs, values, self._describe_op())
+        return self._own_results[key]
 
     def _forward_with(self, attributes: dict[str, Any], *arrays: Any) -> Any:
         use = self._for_one_use(arrays)
@@ -249,12 +256,8 @@ class Primitive(InternalPythonOp):
         )
 
     def _fold(self, specs: Sequence[InputSpec], values: Sequence[Any]) -> tuple[Any, ...] | None:
-        if inference.defines(self, "__check__"):
-            self.__check__(*inference.described(specs, values))  # type: ignore[attr-defined]
-        if inference.defines(self, method := "__infer__"):
-            result = inference.by_own_method(
-                self, inference.described(specs, values), self._describe_op()
-            ).get("value")
+        if (found := self._run_own_methods(specs, values)) is not None:
+            method, result = "__infer__", found.get("value")
         else:
             method, result = "infer_value", getattr(self, "infer_value", lambda *_: None)(*values)
         if result is None and self._is_constant and all(value is not None for value in values):
