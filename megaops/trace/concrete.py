@@ -62,7 +62,8 @@ def made_real(value: Any, purpose: str = "this call") -> Any:
         return slice(*made_real((value.start, value.stop, value.step), purpose))
     if isinstance(value, dict):
         return {key: made_real(item, purpose) for key, item in value.items()}
-    return (list if isinstance(value, list) else tuple)(made_real(item, purpose) for item in value)
+    make = list if isinstance(value, list) else getattr(value.__class__, "_make", tuple)
+    return make(made_real(item, purpose) for item in value)
 
 
 def is_data(x: Any) -> bool:
