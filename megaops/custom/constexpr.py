@@ -24,7 +24,7 @@ class _Evaluation(Derived):
         self.result = function(*args, **kwargs)
         self.snapshot = Snapshot()
         self.snapshot.add(lambda: function)
-        self.snapshot.add(lambda: (args, kwargs))
+        self.snapshot.add(lambda: (getattr(function, "__self__", None), args, kwargs))
         self.snapshot.start(contents=True)
 
     def derive_again(self) -> _Evaluation | None:

@@ -115,11 +115,18 @@ class Snapshot:
 
     def _follow(self, function: types.FunctionType) -> None:
         namespace = function.__globals__
-        if str(namespace.get("__name__")).partition(".")[0] not in ("megaops", "numpy", "scipy"):
-            for name in names_in(function.__code__) & namespace.keys():
-                self.add(functools.partial(namespace.get, name, MISSING))
-            for cell in function.__closure__ or ():
-                self.add(functools.partial(contents_of, cell))
+        if str(namespace.get("__name__")).partition(".")[0] in ("megaops", "numpy", "scipy"):
+            return
+        names = names_in(function.__code__)
+        readers = [functools.partial(namespace.get, name, MISSING) for name in names if name in namespace]
+        readers += [functools.partial(contents_of, cell) for cell in function.__closure__ or ()]
+        for read in readers:
+            self.add(read)
+            # A class or a module may hold settings. Its functions could lead through all of a library.
+            if isinstance(owner := read(), (type, types.ModuleType)):
+                for name in names.intersection(dir(owner) if isinstance(owner, type) else [*vars(owner)]):
+                    if not callable(getattr(owner, name, None)):
+                        self.add(functools.partial(getattr, owner, name, MISSING))
 
     def holds(self) -> bool:
         for read, value in self._flat:
