@@ -2,13 +2,15 @@
 
 Those must not happen twice. So wherever the user's code could find the object or function of such a call, an
 *understudy* takes its place, which gives the recorded outcomes in turn. Once all are given, the real ones are
-put back. Any other thread gets the real behaviour throughout.
+put back. Any other thread gets the real behaviour throughout. A place has room for one understudy, so only
+one thread at a time puts any in.
 """
 
 from __future__ import annotations
 
 import builtins
 import collections
+import contextlib
 import functools
 import threading
 import types
@@ -18,10 +20,14 @@ from typing import Any
 from megaops._native import MISSING, Echo
 from megaops.capture.reach import Entries, Holder, Reach
 from megaops.capture.user_code import Ownership
+from megaops.locks import ProcessLock
 from megaops.python_ops.journal import Journal, Outcome
 from megaops.python_ops.library_call import SPECIAL_METHODS, bound
 
 _FORWARDED = {*SPECIAL_METHODS, "__call__", "__enter__", "__exit__"} - {"__getattr__"}
+_replaying = ProcessLock()
+# The user's code runs under that lock, and may wait for another thread. A repeated call beats a deadlock.
+_SECONDS_TO_WAIT = 10
 
 
 class _Understudy:
@@ -59,7 +65,7 @@ def _key(outcome: Outcome) -> tuple[int, str]:
 
 class _Replay:
     def __init__(self, outcomes: list[Outcome]) -> None:
-        self._thread = threading.get_ident()
+        self._thread, self._held = threading.get_ident(), contextlib.ExitStack()
         # The receivers of calls with effects, and those that lead to them.
         self._wanted = {id(outcome.receiver) for outcome in outcomes if not outcome.only_reads}
         for outcome in reversed(outcomes):
@@ -104,7 +110,10 @@ class _Replay:
         object.__setattr__(made, "_understudy", (self, value))
         return made
 
-    def install(self, reach: Reach, is_users: Callable[[Any], bool]) -> None:
+    def install(self, roots: list[Any], is_users: Callable[[Any], bool]) -> None:
+        if (lock := _replaying()).acquire(timeout=_SECONDS_TO_WAIT):
+            self._held.callback(lock.release)
+        reach = Reach(roots, is_users)
         places = [(holder, *item) for holder in reach.holders for item in holder.items()]
         for name in reach.names & vars(builtins).keys():
             places += [(Entries(space), name, MISSING) for space in reach.modules if name not in space]
@@ -113,15 +122,18 @@ class _Replay:
             if not is_users(real) and (understudy := self.understudy(real)) is not real:
                 self._replaced.append((holder, key, value, understudy))
                 holder.put(key, understudy)
+        if not self._replaced:
+            self._held.close()
 
     def remove(self) -> None:
-        self._pending.clear()
-        while self._taken_back:
-            self._write_again(self._taken_back[0])
-        for holder, key, value, understudy in self._replaced:
-            if dict(holder.items()).get(key) is understudy:
-                holder.put(key, value)
-        self._replaced.clear()
+        with self._held:
+            self._pending.clear()
+            while self._taken_back:
+                self._write_again(self._taken_back[0])
+            for holder, key, value, understudy in self._replaced:
+                if dict(holder.items()).get(key) is understudy:
+                    holder.put(key, value)
+            self._replaced.clear()
 
     def _next(self, real: Any, name: str) -> Outcome | None:
         key = id(real), name
@@ -157,9 +169,10 @@ class _Replay:
 
 
 def _dismiss_strays(holders: Iterable[Holder]) -> None:
+    """Those that still have outcomes to give are another call's."""
     for holder in holders:
         for key, value in holder.items():
-            if _real(value) is not value:
+            if _real(value) is not value and not object.__getattribute__(value, "_understudy")[0]._pending:
                 holder.put(key, _real(value))
 
 
@@ -171,7 +184,7 @@ def resume(function: Callable[..., Any], args: list[Any], kwargs: dict[str, Any]
         return function(*args, **kwargs)
     replay, result = _Replay(outcomes), []
     try:
-        replay.install(Reach([function, args, kwargs], is_users), is_users)
+        replay.install([function, args, kwargs], is_users)
         result.append(function(*args, **kwargs))
     finally:
         replay.remove()
