@@ -52,6 +52,22 @@ def test_threads_do_not_share_a_use():
         assert set(pool.map(lambda n: float(mean(np.ones(n % 7 + 1))), range(200))) == {1}
 
 
+def test_what_another_thread_sets_during_inference_is_not_the_uses():
+    class Scale(PrimitiveWithInfer):
+        def infer_shape(self, shape):
+            with ThreadPoolExecutor(1) as pool:
+                pool.submit(setattr, scale, "factor", 2.0).result()
+            return shape
+
+        def vm_impl(self, x):
+            return x * self.factor
+
+    scale = Scale().add_prim_attr("factor", 1.0)
+    assert scale(np.ones(1)) == 2
+    scale.factor = 5.0
+    assert scale(np.ones(1)) == 5
+
+
 class Repeat(PrimitiveWithInfer):
     def __init__(self):
         self.set_const_input_indexes([1])
@@ -78,6 +94,23 @@ def test_its_own_infer_may_give_the_value_and_call_the_default():
 
     x = np.ones((2, 2))
     assert Rank()(x) == 2 and to_static(lambda x: x.sum() if Rank()(x) == 2 else x)(x) == 4
+
+
+def test_its_own_methods_run_once_for_a_use():
+    class Scale(PrimitiveWithInfer):
+        factor = 1
+
+        def __check__(self, x):
+            self.factor *= 2
+
+        def __infer__(self, x):
+            self.factor *= 3
+            return x
+
+        def vm_impl(self, x):
+            return x * self.factor
+
+    assert to_static(lambda x: Scale()(x))(np.ones(1)) == 6
 
 
 def test_its_own_infer_must_give_a_dict():

@@ -1,6 +1,8 @@
 """megaops.primitive: attributes, inference, folding, signatures, registries and hooks."""
 
+import collections
 import copy
+import types
 
 import numpy as np
 import pytest
@@ -188,6 +190,31 @@ def test_constexpr():
     assert static(X).shape == padded((3,)) == (5,)
     with pytest.raises(TraceError, match="constexpr padded takes only constants"):
         to_static(lambda x: padded(x), fallback=False)(X)
+
+
+def test_constexpr_takes_a_named_tuple():
+    Pair = collections.namedtuple("Pair", "first second")
+    first = constexpr(lambda pair: pair.first)
+    static = to_static(lambda x, n: x * first(Pair(n, 0)), fallback=False)
+    assert [static(X, n)[2] for n in (1.0, 2.0)] == [2, 4]
+
+
+def test_constexpr_follows_its_instance_and_settings():
+    class Settings:
+        shared = 1
+
+        def get(self):
+            return self.own
+
+    settings, module = Settings(), types.ModuleType("settings")
+    settings.own = module.value = 1
+    own, others = constexpr(settings.get), constexpr(lambda: Settings.shared * module.value)
+    static = to_static(lambda x: x * own() * others(), fallback=False)
+    found = [static(X)[2]]
+    for owner, name in (settings, "own"), (Settings, "shared"), (module, "value"):
+        setattr(owner, name, 2)
+        found.append(static(X)[2])
+    assert found == [2, 4, 8, 16]
 
 
 def test_registries():

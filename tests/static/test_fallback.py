@@ -10,6 +10,7 @@ import queue
 import threading
 import traceback
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
 import numpy as np
@@ -52,6 +53,19 @@ def test_where_the_warning_is_an_error_each_call_raises_it():
     for _ in range(2):
         with pytest.raises(FallbackWarning):
             static(X)
+
+
+def test_threads_that_fall_back_together_do_nothing_twice():
+    log, both_traced, x = io.StringIO(), threading.Barrier(2), np.random.default_rng(0).random(300_000)
+
+    def function(x):
+        y = np.sort(x)  # lets the other thread run
+        log.write("a")
+        return rectify(y)
+
+    with mock.patch("warnings.warn", lambda *_, **__: both_traced.wait(60)), ThreadPoolExecutor(2) as pool:
+        list(pool.map(to_static(function), [x, x]))
+    assert log.getvalue() == "aa"
 
 
 def test_other_kinds_of_call_are_still_compiled():
