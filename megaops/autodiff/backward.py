@@ -265,7 +265,7 @@ class Tape:
                 scope.keep(dependent_steps(scope.steps, [variable_of(x).number for x in probes])[1])
                 raise NotLinear(
                     f"cannot differentiate {rule.name} in forward mode: its backward half is not linear in "
-                    "the gradients, or passes them to Python; use grad or vjp"
+                    "the gradients, or passes them to Python or stop_gradient; use grad or vjp"
                 )
         scope.keep(scope.steps)
         transposed = Tape(scope.steps, probes, pulled)

@@ -25,7 +25,6 @@ _IN_FIRST = (
         ops.Copy,
         ops.Expect,
         ops.Require,
-        ops.StopGradient,
         ops.ComplexPart,
         ops.Cumsum,
         ops.Windows,
@@ -45,6 +44,7 @@ _PRODUCTS = (
     *(ops.MatrixMul, ops.BatchedMatrixMul, ops.Dot, ops.Correlate),
     *(ops.Convolution, ops.ConvolutionBackwardData, ops.ConvolutionBackwardFilter),
 )
+_CUSTOM = (ops.CustomGradient, CustomBackward)
 _SUMS = {"add", "subtract", "negative", "positive", "conjugate", "ADD", "SUB", "NEGATE"}
 _SCALINGS = {"multiply": ([0], [1]), "MUL": ([0], [1]), "divide": ([0],), "TRUE_DIV": ([0],), "ldexp": ([0],)}
 
@@ -62,7 +62,7 @@ def _linear_operands(op: Any, count: int) -> Sequence[Sequence[int]]:
         return () if op.padding_val else [[0]]
     if isinstance(op, _IN_FIRST_TWO) or (type(op) is ops.UfuncAt and name in _SUMS):
         return [[0, 1]]
-    if type(op) in (ops.Concat, ops.CustomGradient, CustomBackward):
+    if type(op) in (ops.Concat, *_CUSTOM):
         return [range(count)] if type(op) is ops.Concat else [range(op.count)]
     if isinstance(op, (ops.Solve, ops.TriangularSolve, ops.BandedSolve)):
         return [[1]]
@@ -89,14 +89,17 @@ class _Linearity:
         return number in self.varying or self.is_zero(number)
 
     def follow(self, steps: Sequence[Step]) -> None:
+        # Forward mode differentiates these steps, so they may stop a gradient only to replace it.
+        replaced = {n for step in steps if type(step.op) in _CUSTOM for n in step.inputs[: step.op.count]}  # type: ignore[attr-defined]
         for step in steps:
             op, inputs = step.op, step.inputs
             if isinstance(op, (Loop, Branch, Map)):
                 self._follow_inside(step)
             elif type(op) is not ops.GetVarShape:
-                groups = _linear_operands(op, len(inputs))
+                is_replaced = type(op) is ops.StopGradient and step.outputs[0] in replaced
+                groups = [[0]] if is_replaced else _linear_operands(op, len(inputs))
                 varying = {n for n, number in enumerate(inputs) if number in self.varying}
-                if type(op) in (ops.CustomGradient, CustomBackward):
+                if type(op) in _CUSTOM:
                     varying &= {*groups[0]}
                 if any(all(self.is_zero(inputs[n]) for n in group) for group in groups):
                     self._zero.update(step.outputs)
