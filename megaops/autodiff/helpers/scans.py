@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from megaops._opdef import Scan, SetSubtensor, Subtensor, Ufunc
-from megaops.autodiff.cotangents import filled_like
+from megaops.autodiff.cotangents import dense, filled_like
 from megaops.autodiff.helpers.elementwise import refuse
 from megaops.trace.array import Traced, apply
 
@@ -51,8 +51,8 @@ def scanned_back(op: Scan, g: Traced, x: Traced, out: Traced) -> Traced | None:
     if isinstance(rule, str):
         refuse(op, rule)
     operands, result = [along(out, axis, None, -1), along(x, axis, 1, None)], along(out, axis, 1, None)
-    links, _ = rule(step, operands, [result], [filled_like(result, 1)], [True, False])
+    links = dense(rule(step, operands, [result], [filled_like(result, 1)], [True, False])[0])
     if links is not None:
         g = _carried_back(g, links, axis)
-    _, later = rule(step, operands, [result], [along(g, axis, 1, None)], [False, True])
+    later = dense(rule(step, operands, [result], [along(g, axis, 1, None)], [False, True])[1])
     return along(g, axis, 1, None, 0 if later is None else later)
