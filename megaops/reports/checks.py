@@ -40,16 +40,23 @@ def _leaving_no_trace(function: Any) -> Iterator[None]:
         states.restore(generators)
 
 
-def _copied(value: Any) -> Any:
+def _copied(value: Any, shared: Sequence[Any] = ()) -> Any:
     try:
-        return copy.deepcopy(value)
+        return copy.deepcopy(value, {id(x): x for x in shared})
     except (TypeError, copy.Error):
         return value  # such as a file or a module
 
 
+def _copied_arguments(tree: Any) -> Any:
+    """One that cannot be copied is shared, and the others are still copied."""
+    if (copied := _copied(tree)) is not tree:
+        return copied
+    return _copied(tree, [leaf for leaf in leaves(tree) if _copied(leaf) is leaf])
+
+
 def _outcome(static: StaticFunction, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
     """All that a call on copies gives and changes, by name."""
-    args, kwargs = _copied((args, kwargs))
+    args, kwargs = _copied_arguments((args, kwargs))
     with _leaving_no_trace(static):
         try:
             outcome = {"the result": _copied(static(*args, **kwargs))}
@@ -165,7 +172,7 @@ def check_grad(fn: Callable[..., Any], /, *args: Any, argnums: int | Sequence[in
 
     def evaluate(values: Sequence[Any]) -> list[Any]:
         with _leaving_no_trace(fn), disabled(), np.errstate(all="ignore"):
-            return weighted.results(*_copied((values, others)))
+            return weighted.results(*_copied_arguments((values, others)))
 
     results = evaluate(chosen)
     if not results:
@@ -177,7 +184,7 @@ def check_grad(fn: Callable[..., Any], /, *args: Any, argnums: int | Sequence[in
         for w, y in zip(weights, results, strict=True)
     ]
     with _leaving_no_trace(fn):
-        own, rest = _copied((chosen, others))
+        own, rest = _copied_arguments((chosen, others))
         gradients = grad(weighted)(own, rest, weights)
 
     wide = [
