@@ -19,7 +19,8 @@ def ufunc_name(ufunc: np.ufunc) -> list[str] | None:
         members = getattr(sys.modules.get(module), "__dict__", {})
         if members.get(ufunc.__name__) is ufunc:
             return [module, ufunc.__name__]
-        if aliases := [name for name, member in members.items() if member is ufunc and name[0] != "_"]:
+        # A copy, since another thread may import a submodule meanwhile.
+        if aliases := [name for name, x in members.copy().items() if x is ufunc and name[0] != "_"]:
             return [module, min(aliases)]
     return None
 
