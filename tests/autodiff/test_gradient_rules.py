@@ -172,6 +172,7 @@ def highest_at(x):
         (lambda x: ops.Elemwise("clip")(x, 0, 1), [-1, 0, 0.5, 1, 2], [0, 0.5, 1, 0.5, 0]),
         (ops.Elemwise("relu"), [-1, 0, 1], [0, 0, 1]),
         (lambda x: np.fmax(x, x[::-1]), [np.nan, 1, 2], [0, 1, 2]),
+        (np.fmax.accumulate, [1, 3, np.nan, 2, 4], [1, 3, 0, 0, 1]),
         (np.nanmin, [1, np.nan, 1], [0.5, 0, 0.5]),
         (ops.Reduce("max", data_type="FLOAT_O16xC32"), [0.1, 0.100001], [0, 1]),
         (highest_at, [5, 1, 5, 5, 2], [1 / 3, 0, 1 / 3, 1 / 3, 1]),

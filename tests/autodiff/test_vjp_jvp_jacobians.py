@@ -202,6 +202,7 @@ NOT_LINEAR = [
         lambda g: np.pad(g[1:], (0, 1), constant_values=1),
     ),
     lambda g: megaops.fori_loop(0, 3, lambda i, total: total + g, np.ones(3)),
+    megaops.stop_gradient,
 ]
 LINEAR = [
     *(lambda g: g - g.mean(), np.cumsum, lambda g: np.where([True, False, True], g, 0), np.zeros_like),
@@ -367,6 +368,12 @@ def test_a_backward_half_that_is_not_linear_is_never_transposed():
     assert_close(jacobian(lambda x: custom(x) * np.array([0.5, 3.0]))(2.0), [0.5, 1])
     with pytest.raises(TypeError, match="not linear"):
         jvp(custom, (X,), (Y,))
+
+
+def test_a_backward_half_that_calls_a_custom_vjp_function_is_transposed():
+    custom = custom_vjp(lambda x: 2 * x)
+    custom.defvjp(lambda x: (2 * x, None), lambda _, g: (custom(g),))
+    assert_close(jvp(custom, (X,), (Y,))[1], 2 * Y)
 
 
 def test_a_new_backward_half_takes_effect():

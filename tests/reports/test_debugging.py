@@ -139,6 +139,17 @@ def test_check_passes_and_changes_nothing():
     assert_same((model, x), (Drifting(), X))
 
 
+def test_checks_copy_the_arrays_beside_an_argument_that_cannot_be_copied():
+    def shifted(x, xp):
+        x += 1
+        return xp.sum(x * x)
+
+    x = X.copy()
+    megaops.check(shifted, x, np)
+    megaops.check_grad(shifted, x, np)
+    assert_same(x, X)
+
+
 class Wrong(ops.PyOpBase):
     """It stands for a fault of the compiler's."""
 
