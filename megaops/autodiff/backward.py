@@ -24,9 +24,9 @@ from megaops._opdef import (
     Subtensor,
 )
 from megaops.autodiff.control.first_order import rule_of
-from megaops.autodiff.control.maps import MapRule, active_outputs_of_map
+from megaops.autodiff.control.maps import active_outputs_of_map, pull_map
 from megaops.autodiff.control.replays import add_replayable
-from megaops.autodiff.control.tangents import GradientRule
+from megaops.autodiff.control.tangents import pull_control_gradient
 from megaops.autodiff.cotangents import (
     Cleared,
     InView,
@@ -61,8 +61,7 @@ from megaops.trace.scopes import Scope, Variable
 _OVERWRITING = (SetSubtensor, IndexingSetMultiAxisVec)
 # The gradients that these give have the lengths of their inputs.
 _REARRANGING = (Concat, Split)
-# These make tapes of their own.
-_NESTING_RULES: dict[type, Any] = {ControlGradient: GradientRule, Map: MapRule}
+_RULES_WITH_TAPES: dict[type, Any] = {ControlGradient: pull_control_gradient, Map: pull_map}
 
 
 class NotLinear(TypeError):
@@ -209,9 +208,9 @@ class Tape:
         outputs = [wrap(variables[number]) for number in step.outputs]
         wanted = [number in self._active for number in step.inputs]
         arriving = [self.total(parts.pop(n), variables[n]) if n in parts else None for n in step.outputs]
-        if type(op) in _NESTING_RULES:
+        if type(op) in _RULES_WITH_TAPES:
             keeps_marks = [self.keeps_marks(variables[number]) for number in step.inputs]
-            gradients = _NESTING_RULES[type(op)](Tape)(op, inputs, arriving, wanted, keeps_marks)
+            gradients = _RULES_WITH_TAPES[type(op)](Tape, op, inputs, arriving, wanted, keeps_marks)
         elif isinstance(rule := self._singularities.rules.get(step.outputs) or rule_for_gradient(op), str):
             raise _fail(step, rule)
         elif id(op) in self._user_rules:
