@@ -35,8 +35,8 @@ class GradientState:
         # By the id of a loop or a branch with effects: that op, and a step that repeats its work without
         # them.
         self.replays: dict[int, tuple[Any, Step]] = {}
-        # By the id of a loop or a branch and its inputs, its graphs with their types.
-        self.bodies: dict[Any, Any] = {}
+        # The `ControlRule` of a loop or a branch, by the id of its op and the outputs of its step.
+        self.control_rules: dict[Any, Any] = {}
         # Whether gradients may carry marks. A pass that is only recorded to be transposed must stay linear.
         self.may_mark = True
         # What the rule in hand is to give for an element that no result has.

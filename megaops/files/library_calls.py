@@ -31,9 +31,12 @@ def _encode_template(template: Template, encode: Convert) -> Json:
                 raise
             module, _, name = name.rpartition(".")
             return ["import", [module or "builtins", name]]
-    for word, known in (_MAKERS if parts else _OPERANDS).items():
-        if known is what if parts else known == code:
-            return [word, [_encode_template(part, encode) for part in parts[0]] if parts else what]
+    for word, known in _OPERANDS.items():
+        if code == known:
+            return [word, what]
+    for word, make in _MAKERS.items():
+        if what is make:
+            return [word, [_encode_template(part, encode) for part in parts[0]]]
     raise TypeError("it is given an object or a function that only a call of the static function has")
 
 

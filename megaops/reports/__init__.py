@@ -1,1 +1,1 @@
-"""`explain` and `profile`. They compile a graph afresh, so ordinary calls keep nothing for them."""
+"""`explain`, `profile`, `check` and `check_grad`. Ordinary calls keep nothing for them."""

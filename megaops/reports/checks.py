@@ -23,8 +23,8 @@ from megaops.static.function import StaticFunction, to_static
 from megaops.trace.active import active_recorder
 from megaops.trace.trees import leaves, leaves_with_paths
 
-# An array with more elements is checked along this many random directions, and not element by element.
-_MAX_DIRECTIONS = 32
+# An array with more elements is checked along random directions, and not element by element.
+_MAX_ELEMENTS, _RANDOM_DIRECTIONS = 32, 8
 
 
 @contextlib.contextmanager
@@ -110,9 +110,9 @@ def check(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> None:
 
 
 def _directions(shape: tuple[int, ...], rng: np.random.Generator) -> Iterator[tuple[str, Any]]:
-    if np.prod(shape) > _MAX_DIRECTIONS:
+    if np.prod(shape) > _MAX_ELEMENTS:
         yield from (
-            (" along a random direction", rng.standard_normal(shape)) for _ in range(_MAX_DIRECTIONS // 4)
+            (" along a random direction", rng.standard_normal(shape)) for _ in range(_RANDOM_DIRECTIONS)
         )
         return
     for index in np.ndindex(shape):

@@ -302,7 +302,7 @@ class ControlRule:
 
 
 def rule_of(step: Step, tape_type: type[Tape]) -> ControlRule:
-    known, key = gradient_state().bodies, (id(step.op), step.outputs)
+    known, key = gradient_state().control_rules, (id(step.op), step.outputs)
     if key not in known:
         known[key] = ControlRule(step, tape_type)
     return known[key]

@@ -27,7 +27,7 @@ from megaops.lowering.padding import padded_axes
 from megaops.trace.array import Traced, apply, cast, reshaped, shape_operand
 
 # What stands in `slice_items` for a begin, an end and a step that are not given.
-_UNUSED = (-2147483648, 2147483647, 2147483647)
+_NOT_GIVEN = (-2147483648, 2147483647, 2147483647)
 
 
 def _indexed(*axes: int) -> list[tuple[int, bool, bool, bool, bool]]:
@@ -50,7 +50,8 @@ def added_to_slice(op: Subtensor, g: Traced, bounds: Sequence[Traced]) -> Added:
     items: list[Any] = []
     numbers: list[int] = []
     for (axis, *flags), stated in zip(op.items, op.slice_items, strict=True):
-        given = [bool(flag and n != no) for flag, n, no in zip(flags, stated, (*_UNUSED, None), strict=True)]
+        parts = zip(flags, stated, (*_NOT_GIVEN, None), strict=True)
+        given = [bool(flag and n != no) for flag, n, no in parts]
         items.append((axis, *given))
         numbers += [n for flag, n in zip(given, stated, strict=True) if flag]
     return Added(IncrSubtensor(items), (g, *numbers))

@@ -11,9 +11,8 @@ import numpy as np
 from megaops._opdef import AddAxis, Fold, LayerNorm, Reduce
 from megaops.autodiff.helpers import Shaped
 from megaops.autodiff.helpers.scans import product_before
+from megaops.lowering.reductions import EVERY_AXIS
 from megaops.trace.array import Traced, apply, cast, lengths_of, shape_operand
-
-_EVERY_AXIS = 2147483647
 
 
 def _widened(x: Any) -> Traced:
@@ -23,7 +22,7 @@ def _widened(x: Any) -> Traced:
 
 def aligned(op: Reduce, y: Traced) -> Traced:
     """A result of `op`, or its gradient, in a shape that broadcasts with the input."""
-    return y if op.keepdim or op.axis == _EVERY_AXIS else apply(AddAxis([op.axis]), y)
+    return y if op.keepdim or op.axis == EVERY_AXIS else apply(AddAxis([op.axis]), y)
 
 
 def averaged(g: Traced, x: Shaped) -> Traced:
