@@ -56,6 +56,8 @@ _NEWER = {
     "cumulative_prod": "reductions",
     "cumulative_sum": "reductions",
     "matvec": "products",
+    "minmax": "reductions",
+    "top_k": "ordering",
     "unstack": "joining",
     "vecmat": "products",
 }
