@@ -18,6 +18,7 @@ typedef struct {
     const MoLoopEntry *loops[6];
     const MoFoldEntry *folds;
     MoLibmvecEntry (*find_in_libmvec)(const char *name);
+    MoLoop (*find_complex_exp)(const char *name);
     MoDot (*find_dot)(intptr_t itemsize);
     MoCopy (*find_copy)(intptr_t itemsize);
 } IsaTables;
@@ -25,7 +26,7 @@ typedef struct {
 #define ISA_TABLES(isa)                                                                \
     {{mo_arithmetic_##isa, mo_predicates_##isa, mo_conversions_##isa, mo_maths_##isa,  \
       mo_pairs_##isa, mo_complex_##isa},                                               \
-     mo_folds_##isa, mo_find_in_libmvec_##isa, mo_find_dot_##isa, mo_find_copy_##isa}
+     mo_folds_##isa, mo_find_in_libmvec_##isa, mo_find_complex_exp_##isa, mo_find_dot_##isa, mo_find_copy_##isa}
 
 static const IsaTables isa_tables[] = {
     [MO_ISA_BASELINE] = ISA_TABLES(baseline),
@@ -96,7 +97,10 @@ MoLoop mo_find_loop(MoIsa isa, const char *name) {
     if (!is_available(isa)) return NULL;
     const IsaTables *tables = &isa_tables[isa];
     MoLoop loop = search(tables->loops, COUNT(tables->loops), name);
-    if (!loop && atomic_load(&libmvec_wanted)) loop = tables->find_in_libmvec(name).loop;
+    if (atomic_load(&libmvec_wanted)) {
+        if (!loop) loop = tables->find_in_libmvec(name).loop;
+        if (!loop) loop = tables->find_complex_exp(name);
+    }
     return loop ? loop : search(scalar_tables, COUNT(scalar_tables), name);
 }
 
@@ -118,4 +122,3 @@ MoDot mo_find_dot(MoIsa isa, intptr_t itemsize) {
 MoCopy mo_find_copy(MoIsa isa, intptr_t itemsize) {
     return is_available(isa) ? isa_tables[isa].find_copy(itemsize) : NULL;
 }
-

@@ -30,7 +30,9 @@ extern const MoLoopEntry mo_portable_casts[], mo_portable_selections[], mo_error
     extern const MoLoopEntry mo_conversions_##isa[], mo_maths_##isa[];     \
     extern const MoLoopEntry mo_pairs_##isa[], mo_complex_##isa[];         \
     extern const MoFoldEntry mo_folds_##isa[];                             \
+    extern const MoLoop mo_exp_f8_##isa;                                   \
     MoLibmvecEntry mo_find_in_libmvec_##isa(const char *name);             \
+    MoLoop mo_find_complex_exp_##isa(const char *name);                    \
     void mo_fold_count_##isa(char *, intptr_t, intptr_t, const char *,     \
                              intptr_t, intptr_t, intptr_t, bool);          \
     MoDot mo_find_dot_##isa(intptr_t itemsize);                            \

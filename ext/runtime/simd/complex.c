@@ -20,28 +20,15 @@ static void apply(MoLoop loop, const double *x, double *y, intptr_t count) {
     loop((char *[]){(char *)x, (char *)y}, &count, (intptr_t[]){sizeof *x, sizeof *y}, NULL);
 }
 
-static MoLoop own_exp(void) {
-    const MoLoopEntry *entry = MO_FOR_ISA(mo_maths);
-    while (strcmp(entry->name, "exp.f8") != 0) entry++;
-    return entry->loop;
-}
+static _Atomic MoLoop sin_loop, cos_loop;
 
 static void exponentials(const Parts *restrict z, Parts *restrict out, intptr_t count) {
-    static _Atomic MoLoop exp_loop, sin_loop, cos_loop;
-    if (!exp_loop) {
-        sin_loop = MO_FOR_ISA(mo_find_in_libmvec)("sin.f8").loop;
-        cos_loop = MO_FOR_ISA(mo_find_in_libmvec)("cos.f8").loop;
-        exp_loop = own_exp();
-    }
     double size[CHUNK];
-    const bool has_vectors = sin_loop && cos_loop;
-    if (has_vectors) {
-        apply(exp_loop, z->real, size, count);
-        apply(cos_loop, z->imag, out->real, count);
-        apply(sin_loop, z->imag, out->imag, count);
-    }
+    apply(MO_FOR_ISA(mo_exp_f8), z->real, size, count);
+    apply(cos_loop, z->imag, out->real, count);
+    apply(sin_loop, z->imag, out->imag, count);
     for (intptr_t i = 0; i < count; i++) {
-        const double complex y = has_vectors && fabs(z->real[i]) < 700 && isfinite(z->imag[i])
+        const double complex y = fabs(z->real[i]) < 700 && isfinite(z->imag[i])
                                      ? __builtin_complex(size[i] * out->real[i], size[i] * out->imag[i])
                                      : cexp(__builtin_complex(z->real[i], z->imag[i]));
         out->real[i] = creal(y), out->imag[i] = cimag(y);
@@ -86,10 +73,19 @@ static void signs(const Parts *restrict z, Parts *restrict out, intptr_t count) 
             }                                                                         \
         }                                                                             \
     }
-#define ENTRY(name, dtype, ...) {#name "." #dtype, name##_##dtype##_loop},
-#define BOTH(X, name, function) X(name, c8, float, function) X(name, c16, double, function)
-#define EACH_LOOP(X) BOTH(X, exp, exponentials) BOTH(X, sign, signs)
 
-EACH_LOOP(DEFINE)
+DEFINE(exp, c8, float, exponentials)
+DEFINE(exp, c16, double, exponentials)
+DEFINE(sign, c8, float, signs)
+DEFINE(sign, c16, double, signs)
 
-const MoLoopEntry MO_FOR_ISA(mo_complex)[] = {EACH_LOOP(ENTRY){NULL, NULL}};
+const MoLoopEntry MO_FOR_ISA(mo_complex)[] = {{"sign.c8", sign_c8_loop}, {"sign.c16", sign_c16_loop}, {NULL, NULL}};
+
+/* It takes libmvec's sine and cosine. Without those, NumPy's loop is as good. */
+MoLoop MO_FOR_ISA(mo_find_complex_exp)(const char *name) {
+    const MoLoop loop = strcmp(name, "exp.c8") == 0 ? exp_c8_loop : strcmp(name, "exp.c16") == 0 ? exp_c16_loop : NULL;
+    if (!loop) return NULL;
+    sin_loop = MO_FOR_ISA(mo_find_in_libmvec)("sin.f8").loop;
+    cos_loop = MO_FOR_ISA(mo_find_in_libmvec)("cos.f8").loop;
+    return sin_loop && cos_loop ? loop : NULL;
+}

@@ -102,3 +102,4 @@ MO_INLINE vf32 vf32_erf(vf32 x) {
 EACH_LOOP(MO_MAP_DEFINITION)
 
 const MoLoopEntry MO_FOR_ISA(mo_maths)[] = {EACH_LOOP(MO_MAP_ENTRY){NULL, NULL}};
+const MoLoop MO_FOR_ISA(mo_exp_f8) = exp_f8_loop;
