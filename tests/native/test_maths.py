@@ -111,7 +111,7 @@ def without_libmvec():
 @pytest.mark.parametrize("isa", ISAS)
 def test_what_remains_without_libmvec(without_libmvec, isa):
     names = [f"{name}.{dtype}" for name in [*FUNCTIONS, "erfinv", "erfcinv"] for dtype in ("f4", "f8")]
-    assert {name for name in names if find_loop(name, isa)} == ALWAYS
+    assert {name for name in [*names, "exp.c8", "exp.c16"] if find_loop(name, isa)} == ALWAYS
 
 
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
