@@ -107,6 +107,7 @@ INLINE bool count_each(const char *values, intptr_t *positions, intptr_t n, MoSo
 bool mo_stable_argsort(const MoSorter *sorter, char *values, intptr_t *positions, intptr_t n) {
     if (n > FEW && sorter->kind == MO_SORTS_I4 && count_each(values, positions, n, MO_SORTS_I4)) return true;
     if (n > FEW && sorter->kind == MO_SORTS_I8 && count_each(values, positions, n, MO_SORTS_I8)) return true;
-    for (intptr_t i = 0; i < n; i++) positions[i] = i;
-    return sort_positions(sorter, values, (uint64_t *)positions, n, bit_length((uint64_t)n));
+    uint64_t *words = (uint64_t *)positions;
+    for (intptr_t i = 0; i < n; i++) words[i] = (uint64_t)i;
+    return sort_positions(sorter, values, words, n, bit_length((uint64_t)n));
 }
