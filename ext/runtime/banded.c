@@ -4,21 +4,12 @@
  *
  * It fails if the matrix is singular.
  */
-#include <string.h>
-
 #include "routines.h"
+#include "rows.h"
 
 typedef void (*Gbsv)(int *n, int *lower, int *upper, int *k, char *ab, int *rows, int *pivots, char *b, int *b_rows,
                      int *info);
 typedef void (*Gtsv)(int *n, int *k, char *below, char *main, char *above, char *b, int *b_rows, int *info);
-
-static void copy_line(char *to, intptr_t to_step, const char *from, intptr_t from_step, intptr_t n, intptr_t size) {
-    if (size == 8) {
-        for (intptr_t i = 0; i < n; i++) memcpy(to + i * to_step, from + i * from_step, 8);
-    } else {
-        for (intptr_t i = 0; i < n; i++) memcpy(to + i * to_step, from + i * from_step, 16);
-    }
-}
 
 MO_ROUTINE(mo_banded) {
     MoRoutineCall *call = data;
@@ -32,9 +23,9 @@ MO_ROUTINE(mo_banded) {
         const char *ab = args[0] + matrix * steps[0], *b = args[1] + matrix * steps[1];
         for (intptr_t d = 0; d < dims[1]; d++) {
             char *to = band + (is_tridiagonal ? d * line : (lower + d) * size);
-            copy_line(to, is_tridiagonal ? size : rows * size, ab + d * steps[3], steps[4], n, size);
+            copy_row(to, is_tridiagonal ? size : rows * size, ab + d * steps[3], steps[4], n, size);
         }
-        for (intptr_t c = 0; c < k; c++) copy_line(solutions + c * line, size, b + c * steps[6], steps[5], n, size);
+        for (intptr_t c = 0; c < k; c++) copy_row(solutions + c * line, size, b + c * steps[6], steps[5], n, size);
         if (is_tridiagonal) {
             ((Gtsv)call->parameters[1])(&n, &k, band + 2 * line, band + line, band + size, solutions, &n, &info);
         } else {
@@ -42,7 +33,7 @@ MO_ROUTINE(mo_banded) {
             ((Gbsv)call->parameters[0])(&n, &lower, &upper, &k, band, &rows, pivots, solutions, &n, &info);
         }
         char *x = args[2] + matrix * steps[2];
-        for (intptr_t c = 0; c < k; c++) copy_line(x + c * steps[8], steps[7], solutions + c * line, size, n, size);
+        for (intptr_t c = 0; c < k; c++) copy_row(x + c * steps[8], steps[7], solutions + c * line, size, n, size);
         if (mo_must_stop(call->watch, (intptr_t)n * rows)) return;
     }
     call->failed = info != 0;

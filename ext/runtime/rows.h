@@ -1,4 +1,4 @@
-/* NumPy's functions take contiguous rows, so a strided one is copied. */
+/* NumPy's and LAPACK's functions take contiguous rows, so a strided one is copied. */
 #ifndef MEGAOPS_ROWS_H
 #define MEGAOPS_ROWS_H
 
@@ -18,6 +18,8 @@ static inline void copy_row(char *to, intptr_t to_step, const char *from, intptr
         copy_each(to, to_step, from, from_step, n, 4);
     } else if (itemsize == 8) {
         copy_each(to, to_step, from, from_step, n, 8);
+    } else if (itemsize == 16) {
+        copy_each(to, to_step, from, from_step, n, 16);
     } else {
         copy_each(to, to_step, from, from_step, n, (size_t)itemsize);
     }

@@ -11,6 +11,9 @@
 #include <stdint.h>
 #include <string.h>
 
+/* The element that lies `offset` bytes from `base`. */
+#define ITEM(T, base, offset) (*(T *)((base) + (offset)))
+
 /* Arrays need not be aligned, and the same memory is read as several types. */
 #define MO_ELEMENT __attribute__((aligned(1), may_alias))
 

@@ -10,9 +10,9 @@
 #include <string.h>
 
 #include "routines.h"
+#include "scalars.h"
 
 #define INLINE static inline __attribute__((always_inline))
-#define ITEM(T, base, offset) (*(T *)((base) + (offset)))
 
 INLINE intptr_t index_at(const char *place, bool is_wide) {
     return is_wide ? (intptr_t)ITEM(const int64_t, place, 0) : ITEM(const int32_t, place, 0);

@@ -7,9 +7,8 @@
 #include <complex.h>
 
 #include "../routines.h"
+#include "scalars.h"
 #include "vector.h"
-
-#define ITEM(T, base, offset) (*(T *)((base) + (offset)))
 
 #define DEFINE_TRIANGULAR(name, T)                                                                            \
     MO_ROUTINE(MO_FOR_ISA(mo_triangular_##name)) {                                                            \
