@@ -12,7 +12,7 @@
     EACH_TARGET(X, f4) EACH_TARGET(X, f8) EACH_TARGET(X, c8) EACH_TARGET(X, c16)
 
 #define DEFINE_CAST(from, to)                                                    \
-    MO_LOOP(cast_##from##_##to) {                                                \
+    MO_DEFINE_LOOP(cast_##from##_##to) {                                         \
         const char *in = args[0];                                                \
         char *out = args[1];                                                     \
         const intptr_t in_step = steps[0], out_step = steps[1];                  \

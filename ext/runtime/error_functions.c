@@ -69,7 +69,7 @@ static double erfcinv(double y) {
     X(erf, f4) X(erf, f8) X(erfc, f4) X(erfc, f8) X(erfinv, f4) X(erfinv, f8) X(erfcinv, f4) X(erfcinv, f8)
 
 #define DEFINE(function, dtype)                                                                   \
-    MO_LOOP(function##_##dtype) {                                                                 \
+    MO_DEFINE_LOOP(function##_##dtype) {                                                          \
         for (intptr_t i = 0; i < dims[0]; i++)                                                    \
             ((mo_##dtype *)args[1])[i] = function(*(const mo_##dtype *)(args[0] + i * steps[0])); \
     }

@@ -9,12 +9,12 @@ static inline void pick_part(char **args, intptr_t count, intptr_t step, intptr_
     for (intptr_t i = 0; i < count; i++) memmove(out + i * size, in + i * step, size);
 }
 
-MO_LOOP(real_c8) { pick_part(args, dims[0], steps[0], 4, 0); }
-MO_LOOP(imag_c8) { pick_part(args, dims[0], steps[0], 4, 1); }
-MO_LOOP(real_c16) { pick_part(args, dims[0], steps[0], 8, 0); }
-MO_LOOP(imag_c16) { pick_part(args, dims[0], steps[0], 8, 1); }
+MO_DEFINE_LOOP(real_c8) { pick_part(args, dims[0], steps[0], 4, 0); }
+MO_DEFINE_LOOP(imag_c8) { pick_part(args, dims[0], steps[0], 4, 1); }
+MO_DEFINE_LOOP(real_c16) { pick_part(args, dims[0], steps[0], 8, 0); }
+MO_DEFINE_LOOP(imag_c16) { pick_part(args, dims[0], steps[0], 8, 1); }
 
-MO_LOOP(where_c16) {
+MO_DEFINE_LOOP(where_c16) {
     const char *condition = args[0], *choices[2] = {args[2], args[1]};
     const intptr_t count = dims[0], condition_step = steps[0], choice_steps[2] = {steps[2], steps[1]};
     char *out = args[3];

@@ -17,7 +17,7 @@ typedef struct {
 } MoFoldEntry;
 
 /* Opens the definition of an MoLoop. */
-#define MO_LOOP(name)                                                          \
+#define MO_DEFINE_LOOP(name)                                                   \
     static void name(char **args, const intptr_t *dims, const intptr_t *steps, \
                      __attribute__((unused)) void *data)
 

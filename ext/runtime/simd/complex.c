@@ -58,7 +58,7 @@ static void signs(const Parts *restrict z, Parts *restrict out, intptr_t count) 
 }
 
 #define DEFINE(name, dtype, T, function)                                              \
-    MO_LOOP(name##_##dtype##_loop) {                                                  \
+    MO_DEFINE_LOOP(name##_##dtype##_loop) {                                           \
         Parts z, y;                                                                   \
         for (intptr_t first = 0; first < dims[0]; first += CHUNK) {                   \
             const intptr_t count = dims[0] - first < CHUNK ? dims[0] - first : CHUNK; \

@@ -13,7 +13,7 @@
     X(f8, b1) X(f8, u1) X(f8, i4) X(f8, i8) X(f8, f4)
 
 #define DEFINE_CAST(from, to)                                                                      \
-    MO_LOOP(cast_##from##_##to) {                                                                  \
+    MO_DEFINE_LOOP(cast_##from##_##to) {                                                           \
         const mo_##from *in = (const mo_##from *)args[0];                                          \
         mo_##to *out = (mo_##to *)args[1];                                                         \
         const intptr_t count = dims[0];                                                            \

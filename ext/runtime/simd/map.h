@@ -172,7 +172,7 @@ MO_INLINE void run_map(Map map, char **args, intptr_t count, const intptr_t *ste
         __attribute__((unused)) const V a = (V)first, b = (V)second, c = (V)third;       \
         return (vbits)(expression);                                                      \
     }                                                                                    \
-    MO_LOOP(name) {                                                                      \
+    MO_DEFINE_LOOP(name) {                                                               \
         run_map((Map){.function = name##_lanes, .size = sizeof((V){0}[0]), __VA_ARGS__}, \
                 args, dims[0], steps);                                                   \
     }
