@@ -26,15 +26,14 @@ cdef extern from "pool.h" nogil:
 cdef extern from "buffers.h" nogil:
     bint mo_uses_huge_pages
     void *mo_buffer_alloc(size_t bytes)
-    void *mo_buffer_resize(void *buffer, size_t bytes)
     void mo_buffer_free(void *buffer)
     size_t mo_buffer_pooled_bytes()
 
 cdef extern from "program.h" nogil:
     enum:
         MO_MAX_DIMS, MO_MAX_ARGS, MO_MAX_OPERANDS, MO_MAX_VALUES, MO_MAX_STREAMS
-        MO_SLOT_ADDRESS, MO_SLOT_ARENA, MO_SLOT_SCRATCH, MO_SLOT_FIRST_ARRAY
-        MO_OK, MO_RAISED
+        MO_SLOT_ADDRESS, MO_SLOT_ARENA, MO_SLOT_FIRST_ARRAY
+        MO_OK
 
     ctypedef struct MoOperand:
         intptr_t slot, offset, tile_step

@@ -1,4 +1,4 @@
-"""Fit the polynomials of ext/runtime/simd/maths.c and print their coefficients, lowest power first.
+"""Fit the polynomials of ext/runtime/coefficients.h and print them, lowest power first.
 
 Each is a weighted minimax fit, found by Lawson's method: least squares, repeated with more weight
 wherever the error is largest. Coefficients are rounded to their dtype one at a time and the later ones

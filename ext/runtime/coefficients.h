@@ -1,4 +1,4 @@
-/* The constants of our maths functions, for simd/maths.c and for level 3. tools/fit_polynomials.py fits them. */
+/* The constants of our maths functions, for simd/maths.c and for machine code. tools/fit_polynomials.py fits them. */
 #ifndef MEGAOPS_COEFFICIENTS_H
 #define MEGAOPS_COEFFICIENTS_H
 

@@ -11,9 +11,6 @@
 /* A long row is walked in pieces of this many elements, between which a call can stop. */
 #define MO_PIECE ((intptr_t)1 << 16)
 
-/* The slowest sort of a shorter row, of complex numbers, takes about half a second. */
-#define MO_LONG_ROW ((intptr_t)1 << 21)
-
 static inline intptr_t mo_piece_of(intptr_t left) { return left < MO_PIECE ? left : MO_PIECE; }
 
 /* SciPy's loops report the floating-point flags that they find, whatever has raised them. */

@@ -11,6 +11,9 @@
 #include "rows.h"
 #include "sorting.h"
 
+/* The slowest sort of a shorter row, of complex numbers, takes about half a second. */
+#define LONG_ROW ((intptr_t)1 << 21)
+
 typedef struct {
     MoSorter sorter;
     intptr_t n;
@@ -98,7 +101,7 @@ static bool sort_long_row(const MoSorter *sorter, char *to, const char *from, in
 }
 
 bool mo_sort_row(const MoSorter *sorter, char *to, char *from, intptr_t n, bool by_position, MoWatch *watch) {
-    if (n > MO_LONG_ROW) return sort_long_row(sorter, to, from, n, by_position, watch);
+    if (n > LONG_ROW) return sort_long_row(sorter, to, from, n, by_position, watch);
     if (by_position) return mo_stable_argsort(sorter, from, (intptr_t *)to, n);
     return sorter->sort(memcpy(to, from, (size_t)(n * sorter->itemsize)), n, NULL) >= 0;
 }

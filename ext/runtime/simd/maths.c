@@ -1,7 +1,7 @@
 /* The maths functions that models spend their time in.
  *
- * None has a slow path; the one short cut, in exp, gives the same bits, and so does level 3's
- * version of each, in megaops/compiler/cpu/llvm/maths.py. The errors
+ * None has a slow path; the one short cut, in exp, gives the same bits, and so does the
+ * machine code for each, from megaops/compiler/cpu/llvm/maths.py. The errors
  * quoted are the largest with or without fused multiply-add. For float32 they are over every input
  * from 2^-31 in size to where the function saturates (for log, from 2^-139), and for float64 over two
  * million random ones. Each function takes any input.

@@ -188,17 +188,14 @@ MO_INLINE bool all_lanes(vbits mask) {
 #endif
 }
 
-/* fma(a, b, c) is a * b + c, rounded once if MO_HAS_FMA and twice otherwise. */
+/* fma(a, b, c) is a * b + c, rounded once where there is an instruction for it, and twice otherwise. */
 #if defined(MO_AVX2) || defined(MO_AVX512)
-#define MO_HAS_FMA 1
 MO_INLINE vf32 vf32_fma(vf32 a, vf32 b, vf32 c) { return MO_X86(fmadd_ps)(a, b, c); }
 MO_INLINE vf64 vf64_fma(vf64 a, vf64 b, vf64 c) { return MO_X86(fmadd_pd)(a, b, c); }
 #elif defined(MO_NEON)
-#define MO_HAS_FMA 1
 MO_INLINE vf32 vf32_fma(vf32 a, vf32 b, vf32 c) { return vfmaq_f32(c, a, b); }
 MO_INLINE vf64 vf64_fma(vf64 a, vf64 b, vf64 c) { return vfmaq_f64(c, a, b); }
 #else
-#define MO_HAS_FMA 0
 MO_INLINE vf32 vf32_fma(vf32 a, vf32 b, vf32 c) { return a * b + c; }
 MO_INLINE vf64 vf64_fma(vf64 a, vf64 b, vf64 c) { return a * b + c; }
 #endif
