@@ -10,7 +10,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view as numpy_sliding_window_view
 
 from megaops._opdef import Windows
-from megaops.numpy_api.dispatch import implements
+from megaops.numpy_api.dispatch import from_later_numpy, implements
 from megaops.numpy_api.functions.arguments import as_axes, as_axis, as_shape, is_single
 from megaops.numpy_api.functions.axes import moveaxis, of_rank
 from megaops.numpy_api.functions.common import along, counting
@@ -73,8 +73,7 @@ def dsplit(ary: Any, indices_or_sections: Any) -> list[Traced]:
     return split(of_rank(ary, 3, "dsplit"), indices_or_sections, 2)
 
 
-# It is new in NumPy 2.1.
-@implements(*([np.unstack] if hasattr(np, "unstack") else []), aliases=True)
+@implements(*from_later_numpy("unstack"), aliases=True)
 def unstack(x: Any, *, axis: Any = 0) -> tuple[Any, ...]:
     return tuple(moveaxis(of_rank(x, 1, "unstack"), axis, 0))
 

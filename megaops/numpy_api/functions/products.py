@@ -9,7 +9,7 @@ import numpy as np
 
 from megaops._opdef import AddAxis, Arange, Concat, MatrixMul, RemoveAxis
 from megaops.core import may_equal
-from megaops.numpy_api.dispatch import implements
+from megaops.numpy_api.dispatch import from_later_numpy, implements
 from megaops.numpy_api.functions.arguments import as_axis, axes_of
 from megaops.numpy_api.functions.common import broadcast, deliver_whole, permuted
 from megaops.numpy_api.functions.contraction import Term, contract, contract_pair
@@ -43,6 +43,7 @@ def matmul(a: Any, b: Any, out: Any = None, *, dtype: Any = None, casting: Any =
     return deliver_whole(apply(MatrixMul(), *_promoted(a, b, dtype=dtype, casting=casting)), out, casting)
 
 
+@implements(*from_later_numpy("matvec"))
 def matvec(a: Any, b: Any, out: Any = None, *, dtype: Any = None) -> Any:
     a, b = _promoted(a, b, dtype=dtype)
     _check_rank("matvec", a, 2)
@@ -52,17 +53,13 @@ def matvec(a: Any, b: Any, out: Any = None, *, dtype: Any = None) -> Any:
     )
 
 
+@implements(*from_later_numpy("vecmat"))
 def vecmat(a: Any, b: Any, out: Any = None, *, dtype: Any = None) -> Any:
     a, b = _promoted(a, b, dtype=dtype)
     _check_rank("vecmat", a, 1)
     _check_rank("vecmat", b, 2)
     row = apply(AddAxis([-2]), _conjugated(a))
     return deliver_whole(apply(RemoveAxis([-2]), apply(MatrixMul(), row, b)), out, "same_kind")
-
-
-if hasattr(np, "matvec"):
-    implements(np.matvec)(matvec)
-    implements(np.vecmat)(vecmat)
 
 
 @implements(np.vecdot, np.linalg.vecdot)

@@ -86,9 +86,9 @@ for _form, _ufunc, _names in (
     (_cumulative, np.add, "cumulative_sum"),
     (_cumulative, np.multiply, "cumulative_prod"),
 ):
-    for _name in filter(functools.partial(hasattr, np), _names.split()):
+    for _name in _names.split():
         _method = _name if hasattr(np.ndarray, _name) else ""
-        implements(getattr(np, _name), method=_method)(functools.partial(_form, _ufunc))  # type: ignore[arg-type]
+        implements(*from_later_numpy(_name), method=_method)(functools.partial(_form, _ufunc))  # type: ignore[arg-type]
 
 
 @implements(*from_later_numpy("minmax"))
