@@ -1,4 +1,4 @@
-"""Reads the shapes, axes and orders that NumPy's functions take."""
+"""Reads the shapes, axes, orders and devices that NumPy's functions take."""
 
 from __future__ import annotations
 
@@ -41,6 +41,11 @@ def as_order(order: Any, default: str = "C") -> str:
     if letter not in ("C", "F", "A", "K"):
         raise ValueError(f"order must be 'C', 'F', 'A' or 'K', not {order!r}")
     return letter
+
+
+def check_device(device: Any) -> None:
+    if device not in (None, "cpu"):
+        raise ValueError(f"device must be 'cpu' or None, not {device!r}")
 
 
 def is_fortran_order(x: Traced, order: Any) -> bool:

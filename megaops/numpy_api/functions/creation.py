@@ -10,7 +10,7 @@ import numpy as np
 
 from megaops._opdef import Concat, Where
 from megaops.numpy_api.dispatch import SUBSTITUTES, TOO_LARGE, implements, run_now
-from megaops.numpy_api.functions.arguments import as_order, as_shape
+from megaops.numpy_api.functions.arguments import as_order, as_shape, check_device
 from megaops.numpy_api.functions.attributes import check_cast, example_of, layout_in
 from megaops.numpy_api.functions.axes import atleast_1d, expand_dims, moveaxis, transpose
 from megaops.numpy_api.functions.common import copied, counting, if_finite
@@ -42,11 +42,6 @@ _MAX_KNOWN_FILL, _MAX_KNOWN_BESIDE_DASK = 1 << 21, 4096
 
 # Zeros go into a graph as one number, where leftover memory would go in whole.
 SUBSTITUTES.update({np.empty: np.zeros, np.empty_like: np.zeros_like})
-
-
-def _check_device(device: Any) -> None:
-    if device not in (None, "cpu"):
-        raise ValueError(f"device must be 'cpu' or None, not {device!r}")
 
 
 def _converted(value: Any, dtype: np.dtype[Any]) -> Traced:
@@ -92,7 +87,7 @@ def array(
 def asarray(
     a: Any, dtype: Any = None, order: Any = None, *, device: Any = None, copy: Any = None, like: Any = None
 ) -> Traced:
-    _check_device(device)
+    check_device(device)
     return array(a, dtype, copy=copy, order=order)
 
 
@@ -148,7 +143,7 @@ def _may_outgrow_memory(shape: Any) -> bool:
 def full(
     shape: Any, fill_value: Any, dtype: Any = None, order: Any = "C", *, device: Any = None, like: Any = None
 ) -> Any:
-    _check_device(device)
+    check_device(device)
     shape = as_shape(shape)
     if not holds_traced(shape) and all_known(fill_value) and not _may_outgrow_memory(shape):
         return run_now(np.full, (shape, fill_value, dtype, order), {})
@@ -221,7 +216,7 @@ def arange(
     device: Any = None,
     like: Any = None,
 ) -> Any:
-    _check_device(device)
+    check_device(device)
     start, stop = (0, start) if stop is None else (0 if start is None else start, stop)
     start, stop = map(open_if_changing, (start, stop))
     bounds = start, stop, step = start, stop, 1 if step is None else step
@@ -257,7 +252,7 @@ def linspace(
     *,
     device: Any = None,
 ) -> Any:
-    _check_device(device)
+    check_device(device)
     num = as_length(num)
     if type(num) is int and all_known(start, stop):
         return run_now(np.linspace, (start, stop, num, endpoint, retstep, dtype, axis), {})
@@ -300,7 +295,7 @@ def eye(
     device: Any = None,
     like: Any = None,
 ) -> Any:
-    _check_device(device)
+    check_device(device)
     shape = as_shape((N, N if M is None else M))
     if all(map(can_be_real, traced_in((shape, k)))):
         return run_now(np.eye, (*shape, k, dtype, order), {})

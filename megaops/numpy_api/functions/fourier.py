@@ -10,7 +10,7 @@ import numpy as np
 
 from megaops._opdef import Concat, Fourier
 from megaops.numpy_api.dispatch import implements
-from megaops.numpy_api.functions.arguments import as_axes, as_axis, axes_of
+from megaops.numpy_api.functions.arguments import as_axes, as_axis, axes_of, check_device
 from megaops.numpy_api.functions.common import along, counting, deliver_whole
 from megaops.trace.array import Traced, apply, as_length, cast, lift
 from megaops.trace.refusals import refusal
@@ -77,7 +77,7 @@ def lengths_and_axes(x: Traced, s: Any, axes: Any) -> list[tuple[Any, int]]:
     ]
 
 
-def along_several_axes(
+def _along_several_axes(
     name: str, a: Any, s: Any = None, axes: Any = None, norm: Any = None, out: Any = None
 ) -> Any:
     """`name` is that of the transform along the last of them."""
@@ -94,7 +94,7 @@ def along_several_axes(
 def _along_two_axes(
     name: str, a: Any, s: Any = None, axes: Any = (-2, -1), norm: Any = None, out: Any = None
 ) -> Any:
-    return along_several_axes(name, a, s, axes, norm, out)
+    return _along_several_axes(name, a, s, axes, norm, out)
 
 
 def _register(name: str, function: Callable[..., Any], first: Any) -> None:
@@ -108,8 +108,7 @@ def _shifted(sign: int, x: Any, axes: Any = None) -> Any:
 
 
 def _frequencies(is_real: bool, n: Any, d: Any = 1.0, device: Any = None) -> Any:
-    if device not in (None, "cpu"):
-        raise ValueError(f"device must be 'cpu' or None, not {device!r}")
+    check_device(device)
     n = as_length(n)
     numbers = counting(n // 2 + 1) if is_real else (counting(n) + n // 2) % n - n // 2
     return numbers * (1.0 / (n * d))
@@ -117,7 +116,7 @@ def _frequencies(is_real: bool, n: Any, d: Any = 1.0, device: Any = None) -> Any
 
 for _name in ("fft", "ifft", "rfft", "irfft"):
     _register(f"{_name}2", _along_two_axes, _name)
-    _register(f"{_name}n", along_several_axes, _name)
+    _register(f"{_name}n", _along_several_axes, _name)
 for _name in ("fft", "ifft", "rfft", "irfft", "hfft", "ihfft"):
     _register(_name, _along_one_axis, _name)
 _register("fftshift", _shifted, 1)

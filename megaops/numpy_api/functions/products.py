@@ -12,6 +12,7 @@ from megaops.core import may_equal
 from megaops.numpy_api.dispatch import from_later_numpy, implements
 from megaops.numpy_api.functions.arguments import as_axis, axes_of
 from megaops.numpy_api.functions.common import broadcast, deliver_whole, permuted
+from megaops.numpy_api.functions.complex_parts import conjugate
 from megaops.numpy_api.functions.contraction import Term, contract, contract_pair
 from megaops.numpy_api.ufuncs import deliver
 from megaops.trace.array import Traced, apply, cast, lengths_of, lift, require, reshaped
@@ -26,10 +27,6 @@ def _promoted(*operands: Any, dtype: Any = None, casting: Any = "same_kind") -> 
         if not np.can_cast(x.dtype, dtype, casting):
             raise TypeError(f"cannot cast an operand from {x.dtype} to {dtype} with casting rule {casting!r}")
     return [cast(x, dtype) for x in arrays]
-
-
-def _conjugated(x: Any) -> Any:
-    return np.conjugate(x) if x.dtype.kind == "c" else x
 
 
 def _check_rank(name: str, x: Traced, least: int, most: int = 64) -> None:
@@ -58,7 +55,7 @@ def vecmat(a: Any, b: Any, out: Any = None, *, dtype: Any = None) -> Any:
     a, b = _promoted(a, b, dtype=dtype)
     _check_rank("vecmat", a, 1)
     _check_rank("vecmat", b, 2)
-    row = apply(AddAxis([-2]), _conjugated(a))
+    row = apply(AddAxis([-2]), conjugate(a))
     return deliver_whole(apply(RemoveAxis([-2]), apply(MatrixMul(), row, b)), out, "same_kind")
 
 
@@ -68,7 +65,7 @@ def vecdot(
 ) -> Any:
     a, b = _promoted(a, b, dtype=dtype)
     terms, stack = [], range(1 - max(a.ndim, b.ndim), 0)
-    for x in (_conjugated(a), b):
+    for x in (conjugate(a), b):
         labels: list[Any] = list(range(1 - x.ndim, 0))
         labels.insert(as_axis(axis, x.ndim), "inner")
         terms.append(Term(x, labels))
