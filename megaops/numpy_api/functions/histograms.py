@@ -62,13 +62,19 @@ def _bins_of(x: Any, edges: Any, is_even: bool) -> Any:
     count, first, last = edges.shape[0] - 1, edges[0], edges[-1]
     is_inside = (x >= first) & (x <= last)
     if is_even:
+        # Arithmetic fuses into one sweep, where a search takes several steps for each value.
         scaled = (cast(x, float) - first) * (count / (cast(last, float) - first))
-        guess = cast(np.where(is_inside, np.clip(scaled, 0, count - 1), 0), np.intp)
+        guess = cast(np.where(is_inside & (scaled < count - 1), scaled, count - 1), np.intp)
         # Rounding may have put it beside its bin.
         places = guess - (x < edges[guess]) + ((x >= edges[1:][guess]) & (guess < count - 1))
     else:
         places = np.searchsorted(edges[1:-1], x, "right")
     return np.where(is_inside, places, count)
+
+
+def _past_repeated_edges(places: Any, edges: Any) -> Any:
+    """Bins that are narrower than the dtype can tell have equal edges. The last of those takes the values."""
+    return np.append(np.searchsorted(edges[1:-1], edges[:-1], "right"), edges.shape[0] - 1)[places]
 
 
 def _totals(places: Any, count: Any, weights: Any, dtype: Any) -> Any:
@@ -77,11 +83,23 @@ def _totals(places: Any, count: Any, weights: Any, dtype: Any) -> Any:
     return totals
 
 
+def _refuses_repeated_edges() -> bool:
+    """An older NumPy does not."""
+    try:
+        np.histogram_bin_edges([2.0**60], 2)
+    except ValueError:
+        return True
+    return False
+
+
 @implements(np.histogram_bin_edges, defers_errors=True)
 def histogram_bin_edges(a: Any, bins: Any = 10, range: Any = None, weights: Any = None) -> Any:
     if weights is not None and np.shape(weights) != np.shape(a):
         raise ValueError("weights should have the same shape as a.")
-    return _edges(_samples(a), bins, range)
+    edges = _edges(_samples(a), bins, range)
+    if np.ndim(bins) or not _refuses_repeated_edges():
+        return edges
+    return require(edges, np.all(edges[:-1] < edges[1:]), ValueError, "Too many bins for data range")
 
 
 @implements(np.histogram, defers_errors=True)
@@ -107,7 +125,9 @@ def histogramdd(
     rules = [bins] * rank if is_single(bins) else bins
     for x, rule, limits in zip(columns, rules, [None] * rank if range is None else range, strict=True):
         edges.append(_edges(x, rule, limits, is_typed_by_data=False))
-        places = places * edges[-1].shape[0] + _bins_of(x, edges[-1], not np.ndim(rule))
+        is_even = not np.ndim(rule) and np.can_cast(x.dtype, edges[-1].dtype)
+        found = _bins_of(x, edges[-1], is_even)
+        places = places * edges[-1].shape[0] + (_past_repeated_edges(found, edges[-1]) if is_even else found)
     shape = [own.shape[0] for own in edges]
     if weights is not None:
         weights = reshaped(lift(weights).astype(float, casting="safe"), columns[0].shape)
