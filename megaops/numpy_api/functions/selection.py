@@ -109,6 +109,12 @@ class FlatIterator:
     def copy(self) -> Traced:
         return flattened(self.base)
 
+    def __eq__(self, other: Any) -> Any:
+        return self.copy() == (other.copy() if type(other) is FlatIterator else other)
+
+    def __ne__(self, other: Any) -> Any:
+        return np.logical_not(self == other)
+
     def __getitem__(self, key: Any) -> Any:
         return get_item(self.copy(), key)
 
