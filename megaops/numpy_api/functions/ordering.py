@@ -10,7 +10,7 @@ import numpy as np
 
 from megaops._opdef import AddAxis, ArgExtreme, SearchSorted, Sort, Where
 from megaops.numpy_api.dispatch import from_later_numpy, implements
-from megaops.numpy_api.functions.arguments import as_axis, axes_of, flat_if_none
+from megaops.numpy_api.functions.arguments import ABSENT, as_axis, axes_of, flat_if_none
 from megaops.numpy_api.functions.common import along, deliver_whole, permuted, product_of, without_axes
 from megaops.numpy_api.functions.folding import reduce
 from megaops.numpy_api.functions.reductions import without_nan
@@ -30,7 +30,7 @@ def _arg_extreme(
         found = require(found, has_number, ValueError, "All-NaN slice encountered")
     else:
         found = apply(ArgExtreme(position, largest), x)
-    if x.ndim != whole.ndim and keepdims:
+    if x.ndim != whole.ndim and keepdims and keepdims is not ABSENT:
         found = reshaped(found, (1,) * whole.ndim)
     if out is not None and not np.can_cast(getattr(out, "dtype", object), np.intp):
         raise TypeError("out must be an array of integers that fit in int64")

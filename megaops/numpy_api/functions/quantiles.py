@@ -114,4 +114,6 @@ def nanmedian(
     low, high = (
         _quantile(np.nanquantile, a, 0.5, axis, method=it, keepdims=keepdims) for it in ("lower", "higher")
     )
-    return deliver_whole((low + high) / 2, out)
+    # The sum may be too large for float16.
+    total = cast(low, np.promote_types(low.dtype, np.float32)) + high
+    return deliver_whole(cast(total / 2, low.dtype), out)

@@ -155,7 +155,7 @@ def setdiff1d(ar1: Any, ar2: Any, assume_unique: Any = False) -> Any:
 def setxor1d(ar1: Any, ar2: Any, assume_unique: Any = False) -> Any:
     ordered = np.sort(np.concatenate([_distinct(ar1, assume_unique), _distinct(ar2, assume_unique)]))
     differs = np.pad(ordered[1:] != ordered[:-1], 1, constant_values=True)
-    return ordered[differs[1:] & differs[:-1]]
+    return ordered[(differs[1:] & differs[:-1])[: ordered.shape[0]]]  # there may be no elements
 
 
 @implements(np.trim_zeros, defers_errors=True)
