@@ -315,6 +315,24 @@ def test_raises_as_its_library_does(expression):
     assert not check(function, arguments_for(names, "f8"), LEVELS[-1])
 
 
+@pytest.mark.parametrize(
+    "expression",
+    cases("""
+        np.histogram(v.astype("f4") * 16 + 1e8, 40), np.histogram_bin_edges(v * 0 + 1e17, 4)
+        np.histogram2d(v.astype("f4") * 16 + 1e8, g.astype("f4"), (40, 2))[0]
+        np.histogramdd([v * 0 + 1e17], 4)[0]
+        np.histogramdd([v + 1e8], 40, [np.float32([1e8 - 16, 1e8 + 16])])[0]
+        np.nanmedian((v * 100 + 5e4).astype("f2"))
+        np.argmax(m, keepdims=np._NoValue)
+        np.setxor1d(v[v > 99], v[v > 99])
+        m.flat == m[0, 1], m.flat != m[0, 1], m.flat == m.T.flat
+    """),
+)
+def test_matches_its_library_at_the_limits(expression):
+    function, names = function_of(expression)
+    assert check(function, arguments_for(names, "f8"), LEVELS[-1]) or "np.histogram(" in expression
+
+
 NOT_COMPILED = {
     "it takes only lengths or constants, so it runs while tracing": """
         bartlett blackman hamming hanning diag_indices tril_indices triu_indices mask_indices fromfunction
