@@ -8,7 +8,7 @@ LOCK := $(if $(shell command -v flock),flock $(VENV)/build.lock)
 PIP_INSTALL := -m pip install --quiet --disable-pip-version-check --no-compile
 INSTALL := $(LOCK) $(PY) $(PIP_INSTALL)
 # The same as build-system.requires in pyproject.toml. They stay installed, for incremental builds.
-BUILD_TOOLS := "setuptools>=77" "Cython>=3.2" "numpy>=2" "PyYAML>=6"
+BUILD_TOOLS := "setuptools>=77" "Cython>=3.3" "numpy>=2" "PyYAML>=6"
 
 .PHONY: build test lint sanitize sanitize-native sanitized-build sanitize-pool test-with
 .PHONY: check-packages check-aarch64 demo bench clean

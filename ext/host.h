@@ -46,9 +46,8 @@ static bool host_keep_exception(MoCall *call) {
     PyErr_Fetch(&type, &value, &traceback);
     PyErr_NormalizeException(&type, &value, &traceback);
     if (traceback) PyException_SetTraceback(value, traceback);
-    if (!call->host_state) call->host_state = Py_NewRef(value);
+    if (!__sync_bool_compare_and_swap(&call->host_state, NULL, value)) Py_XDECREF(value);
     Py_XDECREF(type);
-    Py_XDECREF(value);
     Py_XDECREF(traceback);
     return false;
 }

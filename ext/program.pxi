@@ -82,7 +82,7 @@ cdef class Program:
     cdef bint brief, workers_may_raise
     cdef object keep
     cdef readonly object summary
-    cdef public list timings  # if set, each run appends the seconds of each kernel
+    cdef public list timings  # if set, on a program that one thread has to itself, runs append each kernel's seconds
     # After `patience` calls, `promoter(program)` is called and gives the next patience, or 0 for none.
     cdef public object promoter
     cdef public int64_t patience

@@ -38,7 +38,7 @@ cdef class Stage:
     cdef tuple fixed, weak, live, asked
     cdef Runner following
     cdef bytes last_integers  # that `following` is for, if there is no function
-    cdef public set unsettled
+    cdef public set unsettled  # set before the first call
     # Where a brief program only finds one integer, and the next needs nothing else new: those two, and that.
     cdef Program first, second
     cdef int64_t expected

@@ -151,7 +151,7 @@ cdef class Dispatcher:
     """The base of a static function. A subclass has `_intercept`, `_call_missed`, `_call_failed` and `_get_instance`."""
 
     cdef public tuple _entries  # most recently used first
-    # These three are set before the first call.
+    # These four are set before the first call.
     cdef public tuple _names, _defaults  # of the parameters that may be positional; MISSING for no default
     cdef public Py_ssize_t _positional_only
     cdef public object _instance_ref

@@ -13,7 +13,7 @@ LAYERS = """
     _version python_versions _opdef _native locks signals llvm_support thread_limits old_names
     modes settings random_streams
     core graph python_ops lowering compiler/options compiler/passes compiler/cpu compiler/cpu/llvm
-    compiler _builder
+    compiler/control compiler/nests compiler _builder
     trace numpy_api scipy_api capture static runners ops autodiff compounds batching custom primitive
     reports files distributed __init__ onnx __main__
 """.split()
@@ -22,6 +22,7 @@ REACHING_UP = {
     ("__init__", "onnx"),
     ("autodiff/pullback", "distributed"),
     ("compiler/cpu/emit", "compiler/cpu/llvm"),
+    ("compiler/control/promotion", "compiler/nests"),
     ("graph/control", "files"),
     ("graph/subgraph_op", "files"),
     ("lowering/registry", "compounds"),
@@ -68,6 +69,7 @@ def test_imports_run_downwards():
     [
         ("trace", ("compiler", "numpy_api", "capture")),
         ("numpy_api", ("compiler", "capture")),
+        ("scipy_api", ("compiler", "capture")),
         ("compiler/passes", ("compiler/cpu", "_native")),
     ],
 )

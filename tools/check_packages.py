@@ -73,6 +73,16 @@ both = megaops.to_static(lambda x: theirs(x * 2) + ours(x * 1), gopt_level=3, fa
 for x in np.random.default_rng(0).random((3, 100)):
     for function, factor in ((ours, 1), (theirs, 1), (both, 3)):
         np.testing.assert_allclose(function(x.copy()), factor * decay(x.copy()))
+add = numba.vectorize(["f8(f8, f8)"], identity="reorderable")(lambda a, b: a + b).ufunc
+
+@megaops.to_static(fallback=False)
+def prefix_sums(x):
+    total = 0.0
+    for i in range(1, len(x)):
+        total += add.reduce(x[:i])
+    return total
+
+np.testing.assert_allclose(prefix_sums(x), x.cumsum()[:-1].sum())
 print("passed beside Numba", numba.__version__)
 """
 

@@ -82,7 +82,7 @@ class _Rule:
         refuse_captured(self.name, others)
         recorder = current_recorder()
         given = [zeros_like(y) if g is None else g for y, g in zip(outputs, gradients, strict=True)]
-        start = recorder.mark()
+        start = recorder.bookmark()
         # The backward half may write to what it gets, and may be traced again.
         found = self._bwd(*_snapshot(self.leading), self._results.fill(map(as_it_is_now, given)))
         if not isinstance(found, (tuple, list)):
@@ -165,14 +165,14 @@ class custom_vjp(Decorator):
     def _run(self, fwd: Any, args: Sequence[Any], known_value: Any = None) -> _Pass:
         """In a speculation, a call of this function on the same arguments gives `known_value`."""
         recorder, fixed = current_recorder(), positions_of(self._nondiff, len(args))
-        first = recorder.mark()
+        first = recorder.bookmark()
         passed = [
             arg if position in fixed else refill(arg, map(_read_only_copy, leaves(arg)))
             for position, arg in enumerate(args)
         ]
         if known_value is not None and (speculation := current_speculation()) is not None:
             speculation.call = self._functions, passed, known_value
-        copying, start = recorder.since(first), recorder.mark()
+        copying, start = recorder.since(first), recorder.bookmark()
         returned = fwd(*passed)
         if not isinstance(returned, (tuple, list)) or len(returned) != 2:
             raise TypeError(f"the forward half of {self._name} must return a pair: results and residuals")

@@ -131,7 +131,7 @@ class ForwardPass:
         self.arguments = Nesting(chosen[0] if isinstance(argnums, int) else chosen)
         self.inputs = float_leaves([entry.copy for entry in differentiated])
 
-        start = recorder.mark()
+        start = recorder.bookmark()
         with differentiating():
             returned: Any = function(*passed, **kwargs)
         if has_aux and not (isinstance(returned, (tuple, list)) and len(returned) == 2):

@@ -388,8 +388,9 @@ class Captures:
             self.guards.expect_type(source.register, functools.partial)
             function, args, keywords = (self.attribute(source, name) for name in ("func", "args", "keywords"))
             return functools.partial(function, *args, **keywords)
-        # Nothing of such a partial can change, so its parts need no fetching.
+        # Such a partial can only gain keywords, so its other parts need no fetching.
         self.guards.expect_is(source.register, value)
+        self.wrap_constant(value.keywords)
         return functools.partial(self.wrap_constant(value.func), *map(self.wrap_constant, value.args))
 
     def _method(self, source: Source) -> Any:

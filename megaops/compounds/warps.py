@@ -67,7 +67,7 @@ def warp(op: Any, x: Any, matrices: Any, *rest: Any) -> Any:
 
 def _pulled_back(function: Callable[[Any], Any], x: Any, dy: Any) -> Any:
     recorder, x = current_recorder(), wrap(fresh_variable(cast(x, float_dtypes(x)[0])))
-    start = recorder.mark()
+    start = recorder.bookmark()
     y = function(x)
     return Tape(recorder.since(start), [x], [y]).pull([cast(shaped(dy, "dy", *y.shape), y.dtype)])[0]
 

@@ -18,7 +18,7 @@ from megaops.files.archive import Archive, write_archive
 from megaops.files.atomic import replacing
 from megaops.files.documents import from_document, to_document
 from megaops.files.errors import FormatError
-from megaops.files.functions.export import capture
+from megaops.files.functions.export import saved_form_of
 from megaops.files.functions.loaded import LoadedFunction, SavedFunction
 from megaops.files.values import as_text
 from megaops.files.writer import Writer
@@ -44,7 +44,7 @@ def _storable(subject: Any) -> OpDef | SavedFunction:
     if isinstance(subject, LoadedFunction):
         return subject._as_saved()
     if isinstance(subject, StaticFunction):
-        return capture(subject)
+        return saved_form_of(subject)
     hint = "pass a function or a model through to_static first"
     if isinstance(subject, types.MethodType) and isinstance(subject.__func__, StaticFunction):
         hint = "give its class a __weakref__ slot"

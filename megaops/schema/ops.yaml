@@ -189,7 +189,7 @@ ops:
       input and the incoming gradient; SIGMOID_GRAD and TANH_GRAD take the forward output instead of the input.
     outputs: One array of the broadcast shape, in the promoted dtype.
     differs_from_numpy: >-
-      LT, LEQ and EQ give 0 or 1 in the inputs' dtype; ElemwiseMultiType gives bools. Unless an operand is
+      Comparisons and tests give 0 or 1 in the inputs' dtype; ElemwiseMultiType gives bools. Unless an operand is
       64-bit, dtypes promote as in MegEngine, and modes such as TRUE_DIV, POW and EXP turn integers into float32.
 
   ElemwiseMultiType:
@@ -627,7 +627,7 @@ ops:
   # Products
 
   MatrixMul:
-    doc: Multiplies two matrices.
+    doc: Multiplies matrices, or whatever else `np.matmul` takes.
     params:
       transposeA: {type: bool, default: false, doc: "Whether to swap the last two axes of A first."}
       transposeB: {type: bool, default: false, doc: "Whether to swap the last two axes of B first."}

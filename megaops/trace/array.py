@@ -215,6 +215,8 @@ def _open_length(x: Traced, axis: int) -> Traced | int:
     measure = (recorder.measures or {}).get(dim)
     if measure is not None and measure[0].scope.is_open:
         x, axis = wrap(measure[0]), measure[1]
+    if GetVarShape(axis) == GetVarShape():  # to that op, this number means every axis
+        axis -= x.ndim
     length = apply(PythonArithmetic(np.positive), reshaped(apply(GetVarShape(axis), x), ()))
     length._kind = int
     if guarded is not None:

@@ -45,7 +45,7 @@ from megaops.trace.guarded_lengths import GuardedLengths
 from megaops.trace.refusals import Reason, escaped, refusal, refuse_lazy, users_line
 from megaops.trace.regions import Region
 from megaops.trace.restarts import Restart, Strategy, Switch
-from megaops.trace.scopes import Mark, Scope, SomeScope, Variable
+from megaops.trace.scopes import Bookmark, Scope, SomeScope, Variable
 
 _SMALL_CONSTANT_BYTES = 1024
 # A loop that makes a known array of this size in each turn would have the graph keep them all.
@@ -130,12 +130,12 @@ class Recorder:
             scope = scope.parent
         return scope is self.root
 
-    def mark(self) -> Mark:
-        return Mark(self.current_scope, len(self.current_scope.steps))
+    def bookmark(self) -> Bookmark:
+        return Bookmark(self.current_scope, len(self.current_scope.steps))
 
-    def since(self, mark: Mark) -> list[Step]:
-        assert mark.scope is self.current_scope
-        return mark.scope.steps[mark.position :]
+    def since(self, bookmark: Bookmark) -> list[Step]:
+        assert bookmark.scope is self.current_scope
+        return bookmark.scope.steps[bookmark.position :]
 
     @contextlib.contextmanager
     def scope(self, kind: type[SomeScope]) -> Iterator[SomeScope]:

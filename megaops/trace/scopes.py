@@ -60,7 +60,7 @@ class Scope:
         return None if self.parent is None else self.parent.innermost(kind)
 
 
-class Mark(NamedTuple):
+class Bookmark(NamedTuple):
     """A place among a scope's steps."""
 
     scope: Scope

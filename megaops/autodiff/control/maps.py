@@ -68,7 +68,7 @@ def pull_map(
             fresh_variable(wrap(x)) if axis is None else element_of(x)
             for x, axis in zip(given, axes, strict=True)
         ]
-        start = recorder.mark()
+        start = recorder.bookmark()
         with recorder.keeping_lines():
             results = [*map(wrap, results_of(op._graphs[0], own))]
         check_rules(forward := recorder.since(start))

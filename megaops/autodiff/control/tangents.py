@@ -35,7 +35,7 @@ def _with_tangents(
     """The outputs, and the tangents of those at the positions `wanted`."""
     recorder = current_recorder()
     inputs = [fresh_variable(wrap(x)) if n in tangents else x for n, x in enumerate(inputs)]
-    start = recorder.mark()
+    start = recorder.bookmark()
     outputs = results_of(graph, inputs)
     tape = tape_type(
         recorder.since(start), [wrap(inputs[n]) for n in tangents], [wrap(outputs[n]) for n in wanted]
@@ -102,7 +102,7 @@ def pull_control_gradient(
     varying = [n for n in range(1, count) if wanted[n]]
     operands = [fresh_variable(x) if n in varying else variable_of(x) for n, x in enumerate(inputs[:count])]
     places = [place for place, n in enumerate(op.seeds, count) if n >= 0]
-    start = recorder.mark()
+    start = recorder.bookmark()
     with measuring_at_first_sight({}):
         outputs = [op.seeds[place - count] for place in places]
         tangents = [*map(wrap, _tangents(tape_type, op.forward, operands, given, outputs))]

@@ -62,7 +62,7 @@ class PythonRule:
         recorder = current_recorder()
         # Through its stand-in, whatever the gradient reads from the op is guarded.
         stand_in: Any = recorder.environment.wrap_constant(op)
-        start = recorder.mark()
+        start = recorder.bookmark()
         with annotating(op):
             if isinstance(op, InternalPythonOp):
                 found = list(stand_in._pull(inputs, outputs, gradients, wanted))

@@ -49,7 +49,7 @@ class GraphRule:
             zeros_like(y) if g is None else cast(g, y.dtype) for y, g in zip(outputs, gradients, strict=True)
         ]
         operands = [*map(variable_of, (*inputs, *outputs, *given))]
-        start = recorder.mark()
+        start = recorder.bookmark()
         found = dict(
             zip(op.targets, map(wrap, recorder.inline(op.backward, operands, op.scope)), strict=True)
         )

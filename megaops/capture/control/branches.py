@@ -79,7 +79,7 @@ def check_is_storable(places: Places, place: Place, value: Any, strict: Sequence
             raise refusal(f"{places.name_of(place)} has no one type after this loop or branch: {problem}")
 
 
-class Fork:
+class OpenBranch:
     """Traces two sides, one after the other, and joins what they leave. The first is open at once."""
 
     def __init__(
@@ -252,7 +252,7 @@ _KNOWN = {flag: Known(flag) for flag in (False, True)}
 class If:
     def __init__(self, site: Site, condition: Traced, frame: types.FrameType) -> None:
         self._site = site
-        self._fork = Fork(site, condition, site.variables_in(frame), site.roots_in(frame))
+        self._branch = OpenBranch(site, condition, site.variables_in(frame), site.roots_in(frame))
         self.values: Iterable[Any] = ()
 
     def takes(self, side: bool) -> bool:
@@ -263,13 +263,13 @@ class If:
         return True
 
     def switch(self) -> bool:
-        return self._go_on(self._fork.switch)
+        return self._go_on(self._branch.switch)
 
     def finish(self) -> bool:
-        return self._go_on(self._fork.finish)
+        return self._go_on(self._branch.finish)
 
     def defers_error(self) -> bool:
-        return defers(self._fork.region, sys._getframe(1))
+        return defers(self._branch.region, sys._getframe(1))
 
 
 def branch(site: tuple[Any, ...], test: Any) -> Known | If:
@@ -283,7 +283,7 @@ class Choice:
     def __init__(
         self, condition: Traced, test: Any, roots: Iterable[Any], is_condition: bool = False
     ) -> None:
-        self._fork = Fork(Site(0, (_RESULT,), (_RESULT,)), condition, {_RESULT: UNWANTED}, roots)
+        self._branch = OpenBranch(Site(0, (_RESULT,), (_RESULT,)), condition, {_RESULT: UNWANTED}, roots)
         self._test, self._is_condition, self._side = test, is_condition, True
 
     @property
@@ -294,11 +294,11 @@ class Choice:
         return True
 
     def first(self, value: Any) -> None:
-        self._fork.switch({_RESULT: truth(value) if self._is_condition else value})
+        self._branch.switch({_RESULT: truth(value) if self._is_condition else value})
         self._side = False
 
     def join(self, _: Any, value: Any) -> Any:
-        result = self._fork.finish({_RESULT: truth(value) if self._is_condition else value})[_RESULT]
+        result = self._branch.finish({_RESULT: truth(value) if self._is_condition else value})[_RESULT]
         return bound(result, _RESULT)
 
 
@@ -323,8 +323,8 @@ def bound(value: Any, name: str) -> Any:
         raise refusal(f"{subject} has no one type after a compiled loop or branch: {value.problem}")
     if active_recorder() is None or is_protected(sys._getframe(1), by_except=True):
         raise refusal(f"`{name}` may be unbound here; give it a value before the loop or branch")
-    fork = Fork(Site(0), value.is_bound, {}, ())
-    fork.switch({})
+    opened = OpenBranch(Site(0), value.is_bound, {}, ())
+    opened.switch({})
     record_raise(error, users_line())
-    fork.finish({})
+    opened.finish({})
     return bound(value.value, name)

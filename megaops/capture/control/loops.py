@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from megaops._native import MISSING
-from megaops.capture.control.branches import Fork, negate, truth
+from megaops.capture.control.branches import OpenBranch, negate, truth
 from megaops.capture.control.errors import defers
 from megaops.capture.control.lists import GrowingList
 from megaops.capture.control.rolling import IsConstant, NeedsPeeling, Rolling
@@ -64,7 +64,7 @@ class Driver:
         self._known_count = -1
         self._rolling: Rolling | None = None
         # The branches on whether there is another turn, that the rest of the loop is inside.
-        self._forks: list[Fork] = []
+        self._branches: list[OpenBranch] = []
         self._mode = "undecided" if self._recorder else "unrolled"
         self._start = self._recorder.spent if self._recorder else 0
         self.sets_names = False
@@ -87,7 +87,7 @@ class Driver:
         if self._rolling is not None:
             is_certain = self._rolling.pass_count == 1 and self._location not in self._loops.chosen
             return is_certain and defers(self._rolling.region, sys._getframe(1))
-        return bool(self._forks) and defers(self._forks[-1].region, sys._getframe(1))
+        return bool(self._branches) and defers(self._branches[-1].region, sys._getframe(1))
 
     @property
     def _loops(self) -> Loops:
@@ -198,9 +198,9 @@ class Driver:
 
     # Turns that are traced one by one, under a condition
 
-    def _fork(self, condition: Traced) -> None:
-        self._forks.append(
-            Fork(
+    def _branch_on(self, condition: Traced) -> None:
+        self._branches.append(
+            OpenBranch(
                 self._site._replace(live=(*self._site.live, self._site.stop)),
                 condition,
                 self._variables,
@@ -210,11 +210,11 @@ class Driver:
         self._set({name: False for name in self._site.flags if name in self._variables})
 
     def _join(self) -> None:
-        fork = self._forks.pop()
-        self._set(fork.finish(fork.switch(self._variables)))
+        opened = self._branches.pop()
+        self._set(opened.finish(opened.switch(self._variables)))
 
     def _guarded_turn(self, go: Any) -> bool:
-        if self._forks:
+        if self._branches:
             self._join()
             go = negate(self._variables[self._site.stop])
         if not self._is_inert and type(go) is Traced:
@@ -225,11 +225,11 @@ class Driver:
         if go is False or not self._advance():
             return False
         if go is not True:
-            self._fork(go)
+            self._branch_on(go)
         return True
 
     def _end(self) -> bool:
-        while self._forks:
+        while self._branches:
             self._join()
         return False
 
@@ -297,7 +297,7 @@ class Driver:
         conditions = [self._go, self._has_turn if self._has_turn is True else _is_positive(self._has_turn)]
         if traced := [condition for condition in conditions if condition is not True]:
             self._loops.wanted_a_turn = True
-            self._fork(traced[0] if len(traced) == 1 else traced[0] & traced[1])
+            self._branch_on(traced[0] if len(traced) == 1 else traced[0] & traced[1])
         return True
 
 

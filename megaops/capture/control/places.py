@@ -18,7 +18,6 @@ import numpy as np
 
 from megaops._native import MISSING
 from megaops.capture.calls.foreign import ForeignHandler
-from megaops.capture.calls.rules import package_of
 from megaops.capture.control.forms import (
     EMPTY,
     UNBOUND,
@@ -186,8 +185,10 @@ class Places:
             # Changes to a class from outside go through its stand-in.
             is_local = "<locals>" in value.__qualname__ and self._captures.is_users(value)
             return [*self._hold(Attributes(value)), *value.__bases__] if is_local else []
-        if kind is types.FunctionType or (callable(value) and package_of(kind) == "megaops"):
-            inner = getattr(value, "__dict__", {}).get("__wrapped__")  # as in `grad(f)`
+        if callable(value) and not (
+            self._captures.is_users(kind) or issubclass(kind, (*_WRAPPERS, weakref.ref))
+        ):
+            inner = getattr(value, "__dict__", {}).get("__wrapped__")  # as in `grad(f)` or `lru_cache(0)(f)`
             return [inner] if _leads_to_traced_code(inner) else []
         if kind is types.CellType:
             return self._hold(Attributes(value))

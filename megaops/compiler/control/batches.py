@@ -9,8 +9,9 @@ from typing import Any
 from megaops import core
 from megaops.compiler.passes.simplify import live_nodes
 from megaops.core import Node
-from megaops.core.batching import Batch, moved
+from megaops.core.batching import Batch
 from megaops.core.node import RESHAPE, VIEW, append_new
+from megaops.core.views import moved
 from megaops.graph.control import Map
 from megaops.graph.inline import FlatStep, flatten
 from megaops.lowering import Context, lower_op

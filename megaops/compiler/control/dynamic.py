@@ -209,7 +209,7 @@ def _concat(block: Block, op: Any, result: Node, *pieces: Value) -> Value:
         target = elements.empty(shape, result.dtype)
     start = 0
     for piece in pieces:
-        place = elements.stretch(target, axis, start, piece.shape[axis])
+        place = elements.sliced(target, axis, start, piece.shape[axis])
         block.assign(dataclasses.replace(place, shape=piece.shape), elements.cast(piece, result.dtype))
         start += piece.shape[axis]
     return target
@@ -226,7 +226,7 @@ def _split(block: Block, op: Any, result: Node, x: Value, *lengths: Value) -> li
     require_equal(block, sum(counts), x.shape[axis], "pieces of {value} elements cannot be cut from {limit}")
     x = block.copied(x) if type(x) is Formula else x
     starts = itertools.accumulate(counts, initial=0)
-    return [block.elements.stretch(x, axis, *piece) for piece in zip(starts, counts, strict=False)]
+    return [block.elements.sliced(x, axis, *piece) for piece in zip(starts, counts, strict=False)]
 
 
 def _zeros(block: Block, shape: Shape, dtype: DType) -> Memory:

@@ -118,7 +118,7 @@ class Elements:
         axes.insert(destination % len(axes), axes.pop(source))
         return self.rearranged(value, axes)
 
-    def stretch(self, value: Value, axis: int, start: Int, length: Int) -> Value:
+    def sliced(self, value: Value, axis: int, start: Int, length: Int) -> Value:
         index_map = [(start if other == axis else 0, ((other, 1),)) for other in range(len(value.shape))]
         return self.view(value, (*value.shape[:axis], length, *value.shape[axis + 1 :]), index_map)
 

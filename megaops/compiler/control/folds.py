@@ -13,6 +13,9 @@ from megaops.compiler.control.scalars import COMPLEX128, Scalar, registers_of
 from megaops.compiler.control.values import Memory, Positions, Small, Value, parts_of
 from megaops.core.node import FLOAT32, FLOAT64, INT64, DType, Fault
 
+# With no identity to start from, these start from the first element, and can take it twice.
+_IDEMPOTENT = (np.maximum, np.minimum, np.fmax, np.fmin)
+
 
 def _set(elements: Elements, variable: Scalar, scalar: Scalar) -> None:
     elements.code.move_all(zip(registers_of(variable), registers_of(scalar), strict=True))
@@ -80,6 +83,10 @@ def fold(elements: Elements, ufunc: np.ufunc, x: Value, axes: Sequence[int]) -> 
     if ufunc.identity is None:
         message = f"zero-size array to reduction operation {ufunc.__name__} which has no identity"
         _require_elements(elements, x, axes, message)
+        if ufunc not in _IDEMPOTENT:
+            for axis in axes:
+                x = elements.sliced(scan(elements, ufunc, x, axis), axis, x.shape[axis] - 1, 1)
+            return x
     terms, last = elements.cast(elements.lazy(x), dtype), len(x.shape) - 1
     if (
         axes
@@ -92,7 +99,6 @@ def fold(elements: Elements, ufunc: np.ufunc, x: Value, axes: Sequence[int]) -> 
     with _each_line(elements, terms, axes, result) as (line, found):
         total = code.variable(dtype)
         code.reorderable.update(registers_of(total))
-        # Those with no identity, such as the maximum, can take the first element twice.
         start = (
             elements.element(line)
             if ufunc.identity is None
@@ -134,7 +140,7 @@ def scan(elements: Elements, ufunc: np.ufunc, x: Value, axis: int) -> Value:
     code, result = elements.code, elements.copied(x)
     lines = elements.moved(result, axis, -1)
     count = code.maximum(x.shape[axis] - 1, 0)
-    pairs = [elements.stretch(lines, len(x.shape) - 1, start, count) for start in (0, 1)]
+    pairs = [elements.sliced(lines, len(x.shape) - 1, start, count) for start in (0, 1)]
     with elements.each(pairs, len(x.shape)) as (before, place):
         elements.set_element(
             place, code.combine(ufunc, x.dtype, elements.element(before), elements.element(place))

@@ -60,8 +60,8 @@ def _pad(block: Block, op: Any, result: Node, x: Value) -> Value:
     inside = whole = elements.empty(tuple(shape), x.dtype)
     for axis, front, back in padded_axes(op):
         for start, count in (0, front), (front + x.shape[axis], back):
-            _fill(block, elements.stretch(inside, axis, start, count), value)
-        inside = elements.stretch(inside, axis, front, x.shape[axis])
+            _fill(block, elements.sliced(inside, axis, start, count), value)
+        inside = elements.sliced(inside, axis, front, x.shape[axis])
     elements.fill(inside, x)
     return whole
 

@@ -111,7 +111,7 @@ class _Mapper:
         block, elements = self.block, self.block.elements
 
         def part(x: Value) -> Value:
-            return elements.at(x, start) if length is None else elements.stretch(x, 0, start, length)
+            return elements.at(x, start) if length is None else elements.sliced(x, 0, start, length)
 
         inputs = [x if axis is None else part(x) for x, axis in zip(self.inputs, self.axes, strict=True)]
         inputs = [x if x.shape else elements.small(x) for x in (*inputs, *totals)]

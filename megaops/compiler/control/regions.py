@@ -25,6 +25,7 @@ from megaops.graph.inline import FlatGraph, FlatStep, flatten
 from megaops.graph.slicing import VIEWS, without_repeats
 from megaops.graph.subgraph import Subgraph
 from megaops.lowering.control import Pattern, check_condition, check_count, join_all
+from megaops.signals import comes_from_signal_handler
 
 # Writes the code of a block's steps, and gives its outputs.
 CompileBlock = Callable[[Block], list[Value]]
@@ -163,6 +164,8 @@ def inner_block(
             with code.attempt():
                 outputs = compile_block(inner)
         except (ValueError, IndexError) as error:
+            if comes_from_signal_handler(error):
+                raise
             inner.failure = str(error)
             emit_raise(inner, type(error), error.args, None)
         code.origin = origin

@@ -118,7 +118,7 @@ def _holds_objects(template: Template) -> bool:
     return template[0] == BuildCode.BUILD_OBJECT or any(map(_holds_objects, *template[2:] or [()]))
 
 
-def capture(function: StaticFunction) -> SavedFunction:
+def saved_form_of(function: StaticFunction) -> SavedFunction:
     instance, originals = function._get_instance(), _parameters_of(function)
     parameters = [
         p if p.default is p.empty else p.replace(default=_or_unstorable(p.default)) for p in originals

@@ -37,6 +37,7 @@ def _jax(workload: Loop) -> Any:
 
     assert workload.scanned is not None
     jax.config.update("jax_enable_x64", True)
+    jax.config.update("jax_cpu_enable_async_dispatch", False)
     function = functools.partial(workload.scanned, jax.numpy, jax.lax)
     compiled = jax.jit(jax.value_and_grad(function, workload.wrt) if workload.wrt else function)
     return lambda *args: jax.block_until_ready(compiled(*args))
