@@ -15,7 +15,7 @@ from megaops.trace.guarded_number import GuardedNumber
 from megaops.trace.opaque import is_opaque
 from megaops.trace.recorder import current_recorder
 from megaops.trace.refusals import refusal
-from megaops.trace.scopes import Mark, Variable
+from megaops.trace.scopes import Bookmark, Variable
 from megaops.trace.trees import leaves
 
 Argnums: TypeAlias = int | tuple[int, ...]
@@ -76,7 +76,7 @@ def _differentiated(leaf: Any, position: int, allow_integers: bool, differentiat
     raise TypeError(f"argument {position} must hold floats to be differentiated, not {came}")
 
 
-def _is_seen_otherwise(original: Traced, arguments: Any, start: Mark) -> bool:
+def _is_seen_otherwise(original: Traced, arguments: Any, start: Bookmark) -> bool:
     """Whether the function had it as another argument too, or read it some other way since `start`."""
     storage = original._storage
     if sum(type(leaf) is Traced and leaf._storage is storage for leaf in leaves(arguments)) > 1:
@@ -85,7 +85,7 @@ def _is_seen_otherwise(original: Traced, arguments: Any, start: Mark) -> bool:
     return storage.variable is not None and any(storage.variable.number in step.inputs for step in steps)
 
 
-def _pass_writes_on(differentiated: Sequence[_Argument], arguments: Any, start: Mark) -> None:
+def _pass_writes_on(differentiated: Sequence[_Argument], arguments: Any, start: Bookmark) -> None:
     """A write to a copy goes on to its original, unless the function could have told the two apart."""
     for original, copy, before in differentiated:
         if type(original) is Traced:

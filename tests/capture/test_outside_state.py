@@ -451,3 +451,11 @@ def test_other_threads_see_nothing_traced():
     to_static(f)(ramp(3))
     thread.join()
     assert seen == [np.ndarray, int, np.ndarray, np.ndarray]
+
+
+def test_a_partial_that_gains_a_keyword():
+    scaled = functools.partial(lambda x, factor=1: x * factor)
+    static = to_static(lambda x: scaled(x))
+    assert static(np.ones(1)) == 1
+    scaled.keywords["factor"] = 2
+    assert static(np.ones(1)) == 2

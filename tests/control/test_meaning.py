@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import dataclasses
+import functools
 import itertools
 import linecache
 import math
@@ -878,6 +879,10 @@ def with_a_static_function(tally):
     return to_static(lambda: tally.add())
 
 
+def with_a_cache_that_keeps_nothing(tally):
+    return functools.lru_cache(0)(lambda: tally.add())
+
+
 def with_a_gradient(tally):
     slope = megaops.grad(lambda x: tally.add(x * x))
     return lambda: slope(1.0)
@@ -894,6 +899,7 @@ def with_a_gradient(tally):
         with_a_weak_reference,
         with_a_context,
         with_a_static_function,
+        with_a_cache_that_keeps_nothing,
         with_a_gradient,
     ],
 )

@@ -12,6 +12,7 @@ from scipy import sparse, stats
 
 import megaops
 from megaops import check_grad, grad, to_static, vmap
+from megaops.trace.trees import leaves
 from tests.support.against_numpy import assert_agrees, cases
 from tests.support.control import noise
 from tests.support.levels import ISAS, using_isa
@@ -326,3 +327,35 @@ def test_a_power_of_one_half_is_numpys():
     ):
         assert_array_equal(found, expected)
         assert np.signbit(found[2]) == np.signbit(expected[2])
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning:numpy", "ignore:Mean of empty slice")
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: np.histogram(x[x > 9], 4),
+        lambda x: np.histogram(x[x > 9].astype(int), 3),
+        lambda x: (np.nanmedian(x[x > 9]), np.nanquantile(x[x > 9], 0.3)),
+        lambda x: np.nanmedian((x[:3] * 1.5e37).astype("f4")),
+    ],
+)
+def test_statistics_of_a_selection_that_may_be_empty(function):
+    static = megaops.to_static(function)
+    for x in (np.array([10.0, 21, 14, 1, 12]), np.arange(5.0)):
+        for ours, theirs in zip(leaves(static(x)), leaves(function(x)), strict=True):
+            np.testing.assert_allclose(ours, theirs, strict=True)
+
+
+def test_a_real_transform_along_one_axis_twice():
+    x = np.arange(18.0).reshape(3, 6)
+    found = megaops.to_static(lambda x: np.fft.rfftn(x, axes=(1, 1)))(x)
+    np.testing.assert_allclose(found, np.fft.rfftn(x, axes=(1, 1)), strict=True)
+
+
+def test_flat_goes_on_from_where_it_was_left():
+    def function(x):
+        items = x.flat
+        return next(iter(items)), sum(items)
+
+    with pytest.warns(megaops.FallbackWarning, match="where it was left"):
+        assert megaops.to_static(function)(np.arange(1.0, 4)) == (1, 5)

@@ -317,3 +317,8 @@ def test_threads_change_lengths_together():
     static = to_static(function)
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(lambda n: same(static(x := noise(n, n)), function(x)), range(2, 400)))
+
+
+def test_an_open_length_on_the_eighth_axis():
+    spec = megaops.InputSpec([2, *[1] * 6, None], "float64")
+    assert to_static(lambda x: x.sum() / x.shape[7], [spec])(np.ones((2, *[1] * 6, 5))) == 2

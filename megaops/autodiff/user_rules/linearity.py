@@ -16,7 +16,7 @@ from megaops.graph.custom_backward import CustomBackward
 from megaops.graph.subgraph import Step, Subgraph
 from megaops.trace.array import Traced, variable_of
 from megaops.trace.recorder import current_recorder
-from megaops.trace.scopes import Mark
+from megaops.trace.scopes import Bookmark
 
 # These are linear in their first operand, or in their first two together. Any others say where or how.
 _IN_FIRST = (
@@ -135,7 +135,7 @@ class _Linearity:
             varying |= outputs.intersection(carried)
 
 
-def is_linear(start: Mark, gradients: Sequence[Any], results: Sequence[Any]) -> bool:
+def is_linear(start: Bookmark, gradients: Sequence[Any], results: Sequence[Any]) -> bool:
     """Whether the steps since `start` only move, scale and add up the gradients. None stands for zeros."""
     given, found = (
         [variable_of(x).number for x in values if type(x) in (Traced, np.ndarray)]

@@ -85,6 +85,8 @@ def _along_several_axes(
     if s is not None and axes is None:
         raise refusal("NumPy warns of lengths without axes")
     *others, last = lengths_and_axes(x, s, axes)
+    if "r" in name and any(axis == last[1] for _, axis in others):
+        raise refusal("a real transform is traced for a last axis that is not repeated")
     steps: Any = [(name, *last), *((name.replace("r", ""), *pair) for pair in reversed(others))]
     for own, n, axis in steps[::-1] if name == "irfft" else steps:
         x = _along_one_axis(own, x, n, axis, norm)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from megaops._opdef import Where
+from megaops.core.dims import is_concrete
 from megaops.numpy_api.dispatch import implements
 from megaops.numpy_api.functions.arguments import is_single
 from megaops.numpy_api.functions.shapes import flattened, stretched
@@ -34,6 +35,15 @@ def _samples(a: Any) -> Any:
     return x
 
 
+def _range_of(x: Any) -> tuple[Any, Any]:
+    """That of no values is from 0 to 1, and an open length may turn out to be 0."""
+    if is_concrete(lengths_of(x)):
+        return x.min(), x.max()
+    bounds = (-np.inf, np.inf) if x.dtype.kind == "f" else (np.iinfo(x.dtype).min, np.iinfo(x.dtype).max)
+    is_empty = np.equal(x.shape[0], 0)
+    return np.where(is_empty, 0, x.min(initial=bounds[1])), np.where(is_empty, 1, x.max(initial=bounds[0]))
+
+
 def _edges(x: Any, bins: Any, limits: Any, is_typed_by_data: bool = True) -> Any:
     if isinstance(bins, str):
         raise refusal("the number of bins that a rule gives depends on the data")
@@ -46,7 +56,7 @@ def _edges(x: Any, bins: Any, limits: Any, is_typed_by_data: bool = True) -> Any
         )
     if (count := operator.index(bins)) < 1:
         raise ValueError("`bins` must be positive, when an integer")
-    low, high = (x.min(), x.max()) if limits is None else limits
+    low, high = _range_of(x) if limits is None else limits
     dtype: Any = np.result_type(low, high, x)
     dtype = None if not is_typed_by_data else dtype if dtype.kind == "f" else np.dtype(float)
     is_sound = np.isfinite(low) & np.isfinite(high) & np.less_equal(low, high)

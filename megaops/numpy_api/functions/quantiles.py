@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from megaops._opdef import AddAxis, Sort, Where
+from megaops.core.dims import is_concrete
 from megaops.numpy_api.dispatch import implements
 from megaops.numpy_api.functions.arguments import ABSENT, axes_of
 from megaops.numpy_api.functions.attributes import example_of
@@ -74,6 +75,9 @@ def _quantile(
     kept = [other for other in range(x.ndim) if other not in axes]
     count = product_of(shape[own] for own in axes)
     rows: Any = reshaped(permuted(x, [*kept, *axes]), (*(shape[own] for own in kept), count))
+    if skips_nan and x.dtype.kind == "f" and not is_concrete(lengths_of(rows)[-1:]):
+        # It may have no values, and then gives NaN.
+        rows = np.pad(rows, [*[(0, 0)] * len(kept), (0, 1)], constant_values=np.nan)
     is_number = rows == rows
     if skips_nan:
         count = np.maximum(np.sum(is_number, -1, keepdims=True), 1)
@@ -116,4 +120,4 @@ def nanmedian(
     )
     # The sum may be too large for float16.
     total = cast(low, np.promote_types(low.dtype, np.float32)) + high
-    return deliver_whole(cast(total / 2, low.dtype), out)
+    return deliver_whole(np.where(low == high, low, cast(total / 2, low.dtype)), out)

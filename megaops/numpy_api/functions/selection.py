@@ -95,12 +95,15 @@ class FlatIterator:
     """What `x.flat` gives."""
 
     def __init__(self, base: Traced) -> None:
-        self.base = base
+        self.base, self._is_started = base, False
 
     def __len__(self) -> int:
         return operator.index(size(self.base))
 
     def __iter__(self) -> Iterator[Any]:
+        if self._is_started:
+            raise refusal("`.flat` goes on from where it was left, which cannot be traced; use .ravel()")
+        self._is_started = True
         return (self[position] for position in range(len(self)))
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
