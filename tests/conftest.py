@@ -10,11 +10,12 @@ def pytest_addoption(parser):
     parser.addoption("--forbid-skips", action="store_true", help="fail a test that would be skipped")
 
 
-def pytest_collection_finish():
-    """Thousands of tests and their cases live to the end, and each full collection would walk them all."""
+@pytest.fixture(autouse=True, scope="module")
+def without_walking_old_objects():
+    """The tests, and the caches that they fill, live to the end. Each full collection would walk them."""
     gc.collect()
     gc.freeze()
-    gc.set_threshold(10_000)
+    gc.set_threshold(50_000, 20)
 
 
 def _without_skip(report, config):

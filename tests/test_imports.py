@@ -13,7 +13,7 @@ LAYERS = """
     _version python_versions _opdef _native locks signals llvm_support thread_limits old_names
     modes settings random_streams
     core graph python_ops lowering compiler/options compiler/passes compiler/cpu compiler/cpu/llvm
-    compiler/control compiler/nests compiler _builder
+    compiler/open_lengths compiler/control compiler/nests compiler _builder
     trace numpy_api scipy_api capture static runners ops autodiff compounds batching custom primitive
     reports files distributed __init__ onnx __main__
 """.split()

@@ -149,8 +149,11 @@ static int BuiltinOp_set_field(PyObject *self, PyObject *value, void *closure) {
     if (!value) return OpDef_refuse_delete();
     BuiltinOp *op = (BuiltinOp *)self;
     const FieldSpec *field = closure;
-    Site site = {.owner = short_type_name(op->spec->type), .op = &op->base, .parameter = field->name};
+    /* Converting may run the value's own code, which could rebind the scope. */
+    PyObject *scope = OpDef_load(&op->base, &op->base.scope);
+    Site site = {.owner = short_type_name(op->spec->type), .scope = scope, .parameter = field->name};
     PyObject *stored = Field_convert(field, value, &site);
+    Py_DECREF(scope);
     if (!stored) return -1;
     OpDef_store(&op->base, &op->values[field->index], stored);
     return 0;

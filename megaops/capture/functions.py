@@ -23,6 +23,7 @@ from megaops.capture.bytecode import (
     loads_to_call,
 )
 from megaops.capture.callers import for_caller
+from megaops.capture.control.sites import Loops
 from megaops.capture.proxies import real_of, refuse_write
 from megaops.capture.values import ARRAYS_MATCH_SEQUENCES
 from megaops.python_ops.snapshot import contents_of
@@ -131,6 +132,11 @@ class FunctionCopies:
                 "a sequence pattern cannot be traced in a function with no source; put it in a file", place
             )
         self.without_source.add(code.co_filename)
+        if has_loop(code):
+            location = code.co_filename, code.co_firstlineno, -1
+            recorder.state(Loops).unrolled[location] = (
+                "its function has no source; put that in a file or a cell"
+            )
         if any(type(test.argval) is bool or test.argval in ("nan", "inf") for test in tests):
             self.sees_stand_ins = self.sees_stand_ins or (code.co_filename, code.co_firstlineno)
         return code

@@ -40,7 +40,8 @@ def logsumexp(
         is_largest = cast(x == shift, x.dtype)
         rest = np.sum(np.exp(x - shift) - is_largest, axis, keepdims=True)
         rest = rest + (np.sum(is_largest, axis, keepdims=True) - 1)  # type: ignore[call-overload]
-        results = [np.log1p(rest) + shift, np.sign(rest + 1)]
+        # Terms that are all -inf, as for a state that cannot be reached, pass back zero and not NaN.
+        results = [np.where(rest == -1, -np.inf, np.log1p(rest) + shift), np.sign(rest + 1)]
     else:
         dtype = np.result_type(*(x if is_python_number(x) else lift(x) for x in (a, b)), 1.0)
         x, weights = np.broadcast_arrays(*(np.atleast_1d(_real(cast(lift(x), dtype))) for x in (a, b)))

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import scipy.special
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special, stats
 
@@ -208,3 +209,9 @@ def test_the_second_derivative_of_a_level_beside_two_equal_ones(values_of):
 )
 def test_smooth_points_where_a_factor_vanishes(function):
     assert_gradient(function, [3.0, 1.0])
+
+
+def test_a_logsumexp_of_nothing_but_impossible_terms():
+    allowed = np.array([[0, -np.inf], [0, -np.inf]])
+    gradient = grad(lambda x: scipy.special.logsumexp(scipy.special.logsumexp(x + allowed, axis=0)))
+    np.testing.assert_allclose(gradient(np.zeros((2, 2))), [[0.5, 0], [0.5, 0]])

@@ -289,6 +289,18 @@ def test_a_gradient_through_a_call_names_it_and_shows_a_way_out(function, name):
     assert_allclose(grad(lambda x: np.sum(np.sin(wrapped(x))))(X), expected, atol=1e-5)
 
 
+def test_that_way_out_serves_complex_values():
+    def loss(root, x):
+        return np.sum(np.sin(root(x * (1 + 2j)) * (3 - 1j)).imag)
+
+    with pytest.raises(TypeError) as caught:
+        grad(lambda x: loss(np.emath.sqrt, x))(X)
+    message, namespace = str(caught.value), {}
+    exec(textwrap.dedent(message[message.index("    import megaops") :]), namespace)
+    wrapped = namespace["with_gradient"](np.emath.sqrt)
+    assert_allclose(grad(lambda x: loss(wrapped, x))(X + 9), grad(lambda x: loss(np.sqrt, x))(X + 9), 1e-5)
+
+
 def test_a_call_off_the_differentiated_path_is_no_obstacle():
     def loss(w, x):
         print(f"{w.sum():.1f}")

@@ -182,3 +182,9 @@ def test_an_error_that_is_certain_waits_for_one_that_may_come_first(fallback):
     for sign, error in ((-1, KeyError), (1, ValueError), (-1, KeyError)):
         with pytest.raises(error):
             static(sign * np.ones(3))
+
+
+def test_explain_says_that_a_loop_has_no_source():
+    namespace = {}
+    exec("def function(x):\n    for i in range(50):\n        x = x * x\n    return x", namespace)
+    assert "unrolled: its function has no source" in str(megaops.explain(namespace["function"], np.ones(2)))

@@ -15,8 +15,11 @@ function that makes the call, use `with_gradient(f)(x)` in its place:
 
     def with_gradient(f, step=1e-6):
         def backward(x, g):  # central differences; an exact formula would be faster
+            def slope(d):
+                return np.vdot(g, f(x + d) - f(x - d)).real / (2 * step)
+
             steps = step * np.eye(np.size(x)).reshape(-1, *np.shape(x))
-            slopes = [np.sum(g * (f(x + d) - f(x - d))) / (2 * step) for d in steps]
+            slopes = [slope(d) + 1j * slope(1j * d) if np.iscomplexobj(x) else slope(d) for d in steps]
             return (np.reshape(slopes, np.shape(x)).astype(np.result_type(x)),)
 
         wrapped = megaops.custom_vjp(f)

@@ -188,7 +188,7 @@ def joined(a: Form, b: Form) -> Form:
         return a if is_same else dataclasses.replace(a, value=MISSING, parts=parts)
     if a.name == b.name and (a.structure is None) != (b.structure is None):
         return impossible(f"it may be {a.name} from outside the function, or another; start from a new one")
-    return impossible(f"it is {a.name} on one path and {b.name} on another")
+    return impossible(f"it is {a.name} on one path and {b.name} on another; give it one type from the start")
 
 
 def leaves_of(

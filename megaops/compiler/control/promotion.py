@@ -6,6 +6,7 @@ the most time tend to come first, and those that take none are never compiled.
 
 from __future__ import annotations
 
+import bisect
 import math
 import sys
 from collections.abc import Sequence
@@ -23,14 +24,11 @@ FIRST_PATIENCE, LATER_PATIENCE = 5_000_000, 2_000_000
 LOADING_STEPS = 30_000_000
 # A large nest waits for a part of the time that it takes to compile, which grows faster than its length.
 _PATIENCE_FOR_A_STEP, _DOUBLING_LENGTH = 5_000, 1000
-_MAX_NEST_STEPS = 8000
+# LLVM's time grows with the square of the loops in a function: 200 take 12 seconds.
+_MAX_NEST_STEPS, _MAX_NEST_LOOPS = 8000, 64
 # Code with more nests than this is a network with hundreds of small loops, of which none gains much. Each
 # further one waits for about as long as it takes to compile.
 _FEW_NESTS, _CROWDED_PATIENCE = 16, 10_000_000
-
-
-def _fits(loop: Span) -> bool:
-    return loop.next - loop.header <= _MAX_NEST_STEPS
 
 
 class _Promoter:
@@ -39,6 +37,10 @@ class _Promoter:
         self.loops = loops_of(listing.instructions)
         self.compiler: Any = None
         self.has_asked = False
+
+    def _fits(self, loop: Span) -> bool:
+        first, last = (bisect.bisect(self.loops, (position,)) for position in (loop.header + 1, loop.next))
+        return loop.next - loop.header <= _MAX_NEST_STEPS and last - first <= _MAX_NEST_LOOPS
 
     def compile(self, control: _native.Control, loops: Sequence[Span], positions: Sequence[int]) -> None:
         """The loops, and the launches at `positions`.
@@ -70,11 +72,11 @@ class _Promoter:
                 self.spent += (patience := int(left) + LATER_PATIENCE)
                 return patience
         around = [loop for loop in self.loops if loop.holds(position) and loop.header not in control.nests]
-        if any(loop.is_forked and not _fits(loop) for loop in around):
+        if any(loop.is_forked and not self._fits(loop) for loop in around):
             # Without a nest, its turns are shared only once there is nothing left to wait for.
             self.compile_all(control)
             return sys.maxsize
-        loops = [*filter(_fits, around)][:1]
+        loops = [*filter(self._fits, around)][:1]
         step = self.listing.instructions[position]
         if not (loops or (step.name == "LAUNCH" and step.operands[0].program.promoter)):
             return self.spent
@@ -90,7 +92,7 @@ class _Promoter:
 
     def compile_all(self, control: _native.Control) -> None:
         outermost: list[Span] = []
-        for loop in filter(_fits, self.loops):
+        for loop in filter(self._fits, self.loops):
             if not (outermost and outermost[-1].holds(loop.header)):
                 outermost.append(loop)
         llvm_support.attempt(lambda: self.compile(control, outermost, range(len(self.listing.instructions))))
