@@ -5,7 +5,7 @@ VENV := .venv
 PY := $(VENV)/bin/python
 # Builds in one checkout share build/, so they take turns where flock exists.
 LOCK := $(if $(shell command -v flock),flock $(VENV)/build.lock)
-PIP_INSTALL := -m pip install --quiet --disable-pip-version-check --no-compile
+PIP_INSTALL := -m pip install --quiet --disable-pip-version-check
 INSTALL := $(LOCK) $(PY) $(PIP_INSTALL)
 # The same as build-system.requires in pyproject.toml. They stay installed, for incremental builds.
 BUILD_TOOLS := "setuptools>=77" "Cython>=3.3" "numpy>=2" "PyYAML>=6"
@@ -52,7 +52,8 @@ NOT_SANITIZED := examples onnx/test_real_models.py test_imports.py native/test_p
 # These are slow, and spend their time in Python.
 NOT_SANITIZED += tools distributed files/test_bad_files.py stress/test_graphs.py
 # A child forked while another thread allocates may find AddressSanitizer's allocator locked for good.
-SELECTION := -n 2 -k "not minilm and not fork"
+NO_FORK := (not fork or test_forks)
+SELECTION := -n 2 -k "not minilm and $(NO_FORK)"
 # Watching each small Python object is slow, so it is kept for the tests that lean on the C API.
 WATCHING_OBJECTS := native/test_hostile_calls.py custom/test_python_ops.py static/test_to_static.py
 WATCHING_OBJECTS += $(patsubst %,ops/test_%.py,opdef enums builder bad_input)
@@ -100,6 +101,7 @@ test-with:
 	$(PYTHON) -m venv $(OTHER)/venv
 	$(OTHER)/venv/bin/python $(PIP_INSTALL) $(BUILD_TOOLS) "$(NUMPY)" $(OTHER_PACKAGES)
 	cd $(OTHER) && CFLAGS="$(QUICK_FLAGS)" venv/bin/python setup.py --quiet build_ext --inplace
+	$(OTHER)/venv/bin/python -m compileall -q $(OTHER)/megaops
 	cd $(OTHER) && PYTHONPATH="$(OTHER)" venv/bin/python -m pytest -n 2 $(TESTS:%=tests/%)
 
 # These two are not part of CI.
@@ -111,6 +113,7 @@ check-packages:
 
 # Runs tests on conda-forge's Python for Arm, under an emulator that is about ten times as slow.
 # It needs micromamba, and Debian's qemu-user, gcc-aarch64-linux-gnu and libc6-dev-arm64-cross.
+# The emulator itself fails when a forked child starts a thread.
 ARM := $(abspath build/aarch64)
 ARM_TESTS ?= $(NATIVE_TESTS)
 ARM_CC := aarch64-linux-gnu-gcc
@@ -122,7 +125,8 @@ check-aarch64: $(ARM)/env/bin/emulated
 	cd $(ARM) && CC=$(ARM_CC) LDSHARED="$(ARM_CC) -shared" SETUPTOOLS_EXT_SUFFIX=.so \
 		CFLAGS="-I$(ARM)/env/include/python$(PY_VERSION) -I$(ARM_PACKAGES)/numpy/_core/include" \
 		"$(abspath $(PY))" setup.py --quiet build_ext --inplace
-	cd $(ARM) && PYTHONPATH="$(ARM)" env/bin/emulated -m pytest -n 2 $(ARM_TESTS:%=tests/%)
+	$(PY) -m compileall -q $(ARM)/megaops
+	cd $(ARM) && PYTHONPATH="$(ARM)" env/bin/emulated -m pytest -n 2 -k "$(NO_FORK)" $(ARM_TESTS:%=tests/%)
 
 # The script passes for the interpreter, so that those which tests start are emulated too.
 $(ARM)/env/bin/emulated: | $(VENV)/installed-base
@@ -130,7 +134,7 @@ $(ARM)/env/bin/emulated: | $(VENV)/installed-base
 		python=$(PY_VERSION) libstdcxx
 	$(PY) $(PIP_INSTALL) --only-binary :all: --target $(ARM_PACKAGES) \
 		$(patsubst %,--platform manylinux%_aarch64,2014 _2_27 _2_28) numpy PyYAML $(OTHER_PACKAGES)
-	$(PY) -m compileall -q -j 0 $(ARM)/env/lib/python$(PY_VERSION) >/dev/null || true
+	$(PY) -m compileall -q -j 0 -x site-packages $(ARM)/env/lib/python$(PY_VERSION)
 	printf '#!/bin/sh\nexec qemu-aarch64 -cpu neoverse-n1 -L /usr/aarch64-linux-gnu -0 "%s" "%s" "$$@"\n' \
 		$@ $(ARM)/env/bin/python >$@
 	chmod +x $@

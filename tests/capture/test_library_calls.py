@@ -225,7 +225,7 @@ def test_warnings_reach_the_caller_once_a_call():
 
 def test_printing_and_logging(caplog):
     def function(x, k):
-        print("step", k, x.sum(), x[:2], sep=", ")
+        print("step", k, x[0] + x[3], x[:2], sep=", ")
         logging.getLogger("fit").warning("loss %.2f", x.max() * k)
         print(f"{x.mean():.3f}")
         x *= 2
