@@ -134,7 +134,7 @@ $(ARM)/env/bin/emulated: | $(VENV)/installed-base
 		python=$(PY_VERSION) libstdcxx
 	$(PY) $(PIP_INSTALL) --only-binary :all: --target $(ARM_PACKAGES) \
 		$(patsubst %,--platform manylinux%_aarch64,2014 _2_27 _2_28) numpy PyYAML $(OTHER_PACKAGES)
-	$(PY) -m compileall -q -j 0 -x site-packages $(ARM)/env/lib/python$(PY_VERSION)
+	$(PY) -m compileall -q -j 0 -x 'site-packages|/tests?/' $(ARM)/env/lib/python$(PY_VERSION)
 	printf '#!/bin/sh\nexec qemu-aarch64 -cpu neoverse-n1 -L /usr/aarch64-linux-gnu -0 "%s" "%s" "$$@"\n' \
 		$@ $(ARM)/env/bin/python >$@
 	chmod +x $@

@@ -141,7 +141,8 @@ def run_without_avx(directory: Path, python: Path) -> None:
         print("NOT CHECKED: a processor without AVX, which takes x86-64 and qemu-x86_64")
         return
     # The oldest model on which NumPy's own wheels run.
-    run_job(directory, MAIN_JOB, "qemu-x86_64", "-cpu", "Nehalem", python, arguments=["with"])
+    emulator = "qemu-x86_64", "-cpu", "Nehalem", "-U", "OPENBLAS_CORETYPE"
+    run_job(directory, MAIN_JOB, *emulator, python, arguments=["with"])
 
 
 def check(directory: Path, oldest: str, newest: str) -> None:

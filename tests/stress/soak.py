@@ -10,8 +10,8 @@ import numpy as np
 
 from tests.stress.subjects import FAILING, SUBJECTS, subject
 
-# Each of these is compiled or traced anew, at up to a millisecond a call.
-SLOW = ("bad_shapes", "untraceable")
+# Each call of it is traced anew, and takes a millisecond.
+SLOW = "untraceable"
 MAX_GROWTH_BYTES = 1 << 20
 
 
@@ -30,9 +30,10 @@ def main():
     parser.add_argument("names", nargs="*", default=[*SUBJECTS, *FAILING])
     options = parser.parse_args()
     worst = 0
+    resident_after(subject("highest_level"), 1)  # loads LLVM
     for name in options.names:
         function, start = subject(name), time.perf_counter()
-        count = options.count // (100 if name in SLOW else 1)
+        count = options.count // (20 if name == SLOW else 1)
         # The first calls fill caches, and bring machine code.
         before = resident_after(function, count // 5)
         worst = max(worst, growth := resident_after(function, count) - before)
