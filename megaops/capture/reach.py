@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import functools
 import gc
+import sys
 import types
 from collections.abc import Callable, Collection, Iterable
 from typing import Any
@@ -111,6 +112,16 @@ def holders_of(value: Any) -> list[Holder]:
     return found
 
 
+def _parts_of_generator(generator: Any) -> list[Any]:
+    """On Python 3.10 it holds no function, but a frame, which leads to all of its globals."""
+    if sys.version_info >= (3, 11):
+        return gc.get_referents(generator)
+    frame, code = generator.gi_frame, generator.gi_code
+    cells = tuple(types.CellType() for _ in code.co_freevars)
+    own = [x for x in gc.get_referents(frame) if x is not frame.f_globals and x is not frame.f_builtins]
+    return [types.FunctionType(code, frame.f_globals, closure=cells), *own]
+
+
 class Reach:
     """`names` has those that the user's code mentions. What lies inside `opaque` objects is the library's."""
 
@@ -162,7 +173,7 @@ class Reach:
             self._follow([value._function, value._instance_ref and value._instance_ref()])
         elif kind is types.GeneratorType and value.gi_frame is not None:
             self.names |= names_in(value.gi_code)
-            self._follow(gc.get_referents(value), False)
+            self._follow(_parts_of_generator(value), False)
         elif kind in (
             tuple,
             frozenset,

@@ -6,6 +6,7 @@ import cmath
 import functools
 import importlib.util
 import math
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -55,7 +56,10 @@ def _log(x: Any, base: Any = None) -> Any:
 
 
 def _pow(x: Any, y: Any) -> Traced:
-    power = require(np.power(x, y), np.not_equal(x, 0) | ~np.less(y, 0) | np.isinf(y), ValueError, _DOMAIN)
+    is_defined = np.not_equal(x, 0) | ~np.less(y, 0)
+    if sys.version_info >= (3, 11):
+        is_defined = is_defined | np.isinf(y)
+    power = require(np.power(x, y), is_defined, ValueError, _DOMAIN)
     return _checked(power, (x, y), overflows=True)
 
 

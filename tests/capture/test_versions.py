@@ -171,7 +171,7 @@ def test_descending_order(function, dtype):
         lambda x: (
             np.array(np.minmax(x)),
             *np.minmax(x, 0, keepdims=True),
-            *np.minmax(x, initial=1, where=x > 0),
+            np.array(np.minmax(x, initial=1, where=x > 0)),
         ),
         lambda x: np.minmax(x, 1, (x[:, 0] * 0, x[:, 0] * 0)),
         lambda x: (*np.top_k(x, 2), *np.top_k(x, 1, axis=0, mode="smallest"), *np.top_k(x, 5, axis=None)),

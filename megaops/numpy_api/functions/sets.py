@@ -58,7 +58,7 @@ def unique(
     sorted: Any = True,
 ) -> Any:
     whole: Any = lift(ar)
-    if 0 in lengths_of(whole) or np.lib.NumpyVersion(np.__version__) < "2.0.1":
+    if 0 in lengths_of(whole) or (return_inverse and np.lib.NumpyVersion(np.__version__) < "2.0.1"):
         raise refusal("np.unique of this has a shape that depends on NumPy's version")
     if axis is None or (as_axis(axis, whole.ndim), whole.ndim) == (0, 1):
         items: Any = flattened(whole)
