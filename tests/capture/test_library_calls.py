@@ -269,6 +269,11 @@ def smooth(x):
     return ndimage.uniform_filter1d(x**2, 3)
 
 
+def way_out_in(message):
+    exec(textwrap.dedent(message[message.index("    import megaops") :]), namespace := {})
+    return namespace["with_gradient"]
+
+
 @pytest.mark.parametrize(
     ("function", "name"),
     [
@@ -281,10 +286,9 @@ def smooth(x):
 def test_a_gradient_through_a_call_names_it_and_shows_a_way_out(function, name):
     with pytest.raises(TypeError, match=f"cannot differentiate .*{name}") as caught:
         grad(lambda x: np.sum(np.sin(function(x))))(X)
-    message, namespace = str(caught.value), {}
+    message = str(caught.value)
     assert __file__ in message and "site-packages" not in message
-    exec(textwrap.dedent(message[message.index("    import megaops") :]), namespace)
-    wrapped = namespace["with_gradient"](function)
+    wrapped = way_out_in(message)(function)
     expected = optimize.approx_fprime(X, lambda x: np.sum(np.sin(function(x))), 1e-7)
     assert_allclose(grad(lambda x: np.sum(np.sin(wrapped(x))))(X), expected, atol=1e-5)
 
@@ -295,9 +299,7 @@ def test_that_way_out_serves_complex_values():
 
     with pytest.raises(TypeError) as caught:
         grad(lambda x: loss(np.emath.sqrt, x))(X)
-    message, namespace = str(caught.value), {}
-    exec(textwrap.dedent(message[message.index("    import megaops") :]), namespace)
-    wrapped = namespace["with_gradient"](np.emath.sqrt)
+    wrapped = way_out_in(str(caught.value))(np.emath.sqrt)
     assert_allclose(grad(lambda x: loss(wrapped, x))(X + 9), grad(lambda x: loss(np.sqrt, x))(X + 9), 1e-5)
 
 

@@ -1,8 +1,6 @@
 """Of the compound ops, what MegEngine cannot run or gets wrong, and bad input."""
 
 import pickle
-import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -13,6 +11,7 @@ import megaops
 from megaops import InputSpec, ops
 from tests.support.finite_differences import assert_close, numeric_jacobian, uniform
 from tests.support.levels import compile_op
+from tests.support.stress import run_script
 
 X, W = uniform(2, 4, 5, 6), uniform(3, 4, 3, 2, seed=1)
 
@@ -87,7 +86,7 @@ def test_suppression_of_several_lines_and_of_none():
 
 def test_a_subclass_can_be_the_first_compound_that_is_used():
     code = "from megaops import ops; assert type('Own', (ops.FillLike,), {})(2.0)([0.0]) == 2"
-    subprocess.run([sys.executable, "-c", code], check=True)
+    run_script(code)
 
 
 def test_half_precision_stays():

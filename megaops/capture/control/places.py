@@ -185,17 +185,15 @@ class Places:
             # Changes to a class from outside go through its stand-in.
             is_local = "<locals>" in value.__qualname__ and self._captures.is_users(value)
             return [*self._hold(Attributes(value)), *value.__bases__] if is_local else []
-        if callable(value) and not (
-            self._captures.is_users(kind) or issubclass(kind, (*_WRAPPERS, weakref.ref))
-        ):
-            inner = getattr(value, "__dict__", {}).get("__wrapped__")  # as in `grad(f)` or `lru_cache(0)(f)`
-            return [inner] if _leads_to_traced_code(inner) else []
         if kind is types.CellType:
             return self._hold(Attributes(value))
         if kind is weakref.ref:
             return [value()]
         if issubclass(kind, _WRAPPERS):
             return gc.get_referents(value)
+        if callable(value) and not self._captures.is_users(kind):
+            inner = getattr(value, "__dict__", {}).get("__wrapped__")  # as in `grad(f)` or `lru_cache(0)(f)`
+            return [inner] if _leads_to_traced_code(inner) else []
         factory = value.default_factory if issubclass(kind, collections.defaultdict) else None
         if issubclass(kind, Copied):
             return [factory, *self._hold(holders_of(value)[0])]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
 from typing import Any
@@ -93,6 +94,7 @@ def _totals(places: Any, count: Any, weights: Any, dtype: Any) -> Any:
     return totals
 
 
+@functools.cache
 def _refuses_repeated_edges() -> bool:
     """An older NumPy does not."""
     try:
