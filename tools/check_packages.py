@@ -26,13 +26,14 @@ MAX_WHEEL_BYTES = 5_000_000
 TYPES = {f"megaops/{name}" for name in ("py.typed", "_opdef.pyi", "_builder.pyi", "_native.pyi")}
 
 MAIN_JOB = """
-import importlib.util, sys, warnings
+import importlib.metadata, sys, warnings
 import numpy as np
 import megaops
 
 warnings.simplefilter("error")
-has_llvmlite = importlib.util.find_spec("llvmlite") is not None
-assert has_llvmlite == (sys.argv[1] == "with")
+has_llvmlite = sys.argv[1] == "with"
+installed = {package.name for package in importlib.metadata.distributions()} - {"pip", "setuptools"}
+assert installed == {"megaops", "numpy", *["llvmlite"] * has_llvmlite}, installed
 assert megaops.__file__.startswith(sys.prefix), megaops.__file__
 
 @megaops.to_static

@@ -174,6 +174,20 @@ def test_a_run_changes_tiers_at_any_turn():
             assert runner.run(inputs)[0] == expected[0] and control.nests
 
 
+@pytest.mark.parametrize(("inner_count", "nest_count"), [(64, 1), (65, 65)])
+def test_a_loop_with_too_many_inside_leaves_machine_code_to_those(inner_count, nest_count):
+    def function(x, n):
+        for _ in range(n):
+            for step in iter(range(inner_count)):  # unrolled
+                for _ in range(n):
+                    x = 0.5 * x + step
+        return x
+
+    args = np.float64(1), np.array(3)
+    runner, inputs, control = compiled(to_static(function, gopt_level=3), *args)
+    assert runner.run(inputs)[0] == function(*args) and len(control.nests) == nest_count
+
+
 def test_the_ranges_of_a_triangle_need_no_checks():
     def function(a):
         for k in range(len(a)):
